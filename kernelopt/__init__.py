@@ -1,0 +1,28 @@
+"""Kernel methods as convex optimisation: any loss, proven optimal."""
+
+from kernelopt import kernels, losses, penalties
+from kernelopt.certificate import Certificate
+from kernelopt.certifying import certify
+from kernelopt.errors import KerneloptError, NotCertifiedWarning, NotPSDError
+from kernelopt.problem import Problem
+from kernelopt.program import to_cvxpy
+from kernelopt.solution import Solution, Status
+from kernelopt.solving import solve
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Certificate",
+    "KerneloptError",
+    "NotCertifiedWarning",
+    "NotPSDError",
+    "Problem",
+    "Solution",
+    "Status",
+    "certify",
+    "kernels",
+    "losses",
+    "penalties",
+    "solve",
+    "to_cvxpy",
+]

@@ -1,0 +1,235 @@
+"""The primal and the dual as cvxpy programs, compiled from the parts and their conjugates."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernelopt.arrays import Array, dense
+from kernelopt.errors import InputError, TooLargeError
+from kernelopt.form import Candidate, Form
+from kernelopt.gram import Gram
+from kernelopt.gram.factor import pivoted_cholesky
+from kernelopt.lazy import cp, linalg
+from kernelopt.losses.base import Loss
+from kernelopt.losses.custom import CvxpyLoss
+from kernelopt.numerics.expressions import split_constant
+from kernelopt.parts import summands
+from kernelopt.penalties.bound import CoefficientCost, RadialCost
+from kernelopt.validation import size_text
+
+#: Bytes that cvxpy and a solver take, together, for each entry of the matrix in a program.
+_BYTES_PER_ENTRY = 150
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A cvxpy program in the problem's own units.
+
+    Attributes:
+        read: The solved variables as a candidate. Its argument is the factor by which the
+            objective was multiplied for the solver, and so the multipliers were too.
+    """
+
+    objective: Any
+    constraints: list[Any]
+    read: Callable[[float], Candidate]
+
+
+def _has_narrow_features(form: Form, gram: Gram) -> bool:
+    radial = isinstance(form.cost, RadialCost)
+    return radial and gram.features is not None and gram.features.shape[1] <= len(form.used_rows)
+
+
+def objection(form: Form, gram: Gram) -> Exception | None:
+    rows = len(form.used_rows)
+    width = (
+        gram.features.shape[1]
+        if gram.features is not None and _has_narrow_features(form, gram)
+        else rows
+    )
+    needed = _BYTES_PER_ENTRY * len(form.rows) * width
+    if needed > gram.resources.memory:
+        return TooLargeError(
+            f"a cvxpy program for {rows:,} rows needs about {size_text(needed)} of memory, and "
+            f"`memory` allows {size_text(gram.resources.memory)}. Use backend='smo' or 'newton', "
+            "which never hold the whole Gram matrix, or raise `memory`"
+        )
+    for _, part in summands(form.source).terms:
+        if type(part).expression is Loss.expression:
+            return InputError(f"the loss {part!r} has no cvxpy form; losses.from_cvxpy gives one")
+    for _, penalty in form.cost.curved if isinstance(form.cost, RadialCost) else ():
+        if penalty.expression(cp.Variable(nonneg=True)) is None:
+            return InputError(
+                f"the penalty {penalty!r} has no cvxpy form; penalties.from_cvxpy gives one"
+            )
+    return None
+
+
+def _design(form: Form, gram: Gram) -> tuple[Any, Callable[[Array], Array]]:
+    """A matrix L, a row for each term, with f = L beta; and the map from beta to coefficients.
+
+    For a norm penalty |f| = |beta|. cvxpy gets this factor because its `quad_form` rejects many
+    valid kernels.
+    """
+    used = form.used_rows
+    places = np.searchsorted(used, form.rows)
+
+    def spread(rows: Array, values: Array) -> Array:
+        return np.bincount(rows, values, form.size).astype(float)
+
+    if isinstance(form.cost, CoefficientCost):
+        return gram.square(used)[places], lambda beta: spread(used, beta)
+    if gram.features is not None and _has_narrow_features(form, gram):
+        features = gram.features[used]
+        return features[places], lambda beta: spread(used, linalg.lstsq(dense(features).T, beta)[0])
+    factor, pivots = pivoted_cholesky(gram.square(used))
+    if len(pivots) == 0:
+        return np.zeros((len(places), 1)), lambda beta: np.zeros(form.size)
+    triangle = factor[pivots].T
+    return factor[places], lambda beta: spread(
+        used[pivots], linalg.solve_triangular(triangle, beta)
+    )
+
+
+def _loss_expression(form: Form, p: Any) -> Any:
+    """The terms' losses without `form.loss.constant`, whose size would only blunt a solver."""
+    terms = []
+    for weight, part in summands(form.source).terms:
+        expression = part.expression(p, form.targets)
+        if isinstance(part, CvxpyLoss):
+            expression = split_constant(expression)[0]
+        terms.append(expression if weight == 1 else weight * expression)
+    return sum(terms[1:], terms[0])
+
+
+def _curved(cost: RadialCost, r: Any) -> Any:
+    """The part of h(r) beyond its linear term, which is zero at r = 0."""
+    terms = [
+        w * (part.expression(r) - float(part.value(np.zeros(1))[0])) for w, part in cost.curved
+    ]
+    return sum(terms[1:], terms[0]) if terms else 0
+
+
+def primal(form: Form, gram: Gram) -> Compiled:
+    design, to_coef = _design(form, gram)
+    cost, offsets = form.cost, form.offsets
+    beta = cp.Variable(design.shape[1], name="beta" if isinstance(cost, RadialCost) else "a")
+    p = cp.Variable(len(form.rows), name="p")
+    free = [cp.Variable(name=name.replace(" ", "_")) for name in offsets.names]
+    link = p == sum(
+        (c * column for c, column in zip(free, offsets.columns, strict=True)), design @ beta
+    )
+    constraints = [link]
+    constraints += [
+        c >= least for c, least in zip(free, offsets.least, strict=True) if least > -math.inf
+    ]
+    losses = _loss_expression(form, p)
+    terms = [price * c for c, price in zip(free, offsets.prices, strict=True) if price]
+    if form.loss.hard:
+        constraints += losses.args
+    else:
+        terms.insert(0, form.weights @ losses)
+    if isinstance(cost, CoefficientCost):
+        terms += [
+            w * e for w, e in ((cost.l1, cp.norm1(beta)), (cost.l2, cp.sum_squares(beta))) if w
+        ]
+    elif cost.ridge is not None:
+        terms.append(cost.ridge * cp.sum_squares(beta))
+    else:
+        r = cp.Variable(name="r", nonneg=True)
+        constraints += [cp.norm(beta) <= r, *([r <= cost.radius] if cost.radius < math.inf else [])]
+        terms.append(cost.linear * r + _curved(cost, r))
+
+    def read(scale: float) -> Candidate:
+        values = np.array([c.value for c in free], dtype=float)
+        return Candidate(to_coef(beta.value), values, np.ravel(link.dual_value) / scale)
+
+    return Compiled(cp.Minimize(sum(terms[1:], terms[0])), constraints, read)
+
+
+def dual(form: Form, gram: Gram) -> Compiled:
+    design, to_coef = _design(form, gram)
+    v = cp.Variable(len(form.rows), name="v")
+    u = cp.multiply(form.weights, v)
+    pull = cp.Variable(design.shape[1], name="g")
+    link = pull == design.T @ u
+    balances = [
+        column @ u == price
+        for column, price in zip(form.offsets.columns, form.offsets.prices, strict=True)
+    ]
+    loss_term, loss_limits = _loss_conjugate(form, v)
+    penalty_term, penalty_limits = _penalty_conjugate(form.cost, pull)
+
+    def read(scale: float) -> Candidate:
+        offsets = np.array([float(each.dual_value) for each in balances]) / scale
+        return Candidate(
+            to_coef(-np.ravel(link.dual_value) / scale), offsets, form.weights * v.value
+        )
+
+    constraints = [link, *balances, *loss_limits, *penalty_limits]
+    return Compiled(cp.Maximize(-loss_term - penalty_term), constraints, read)
+
+
+def _support_function(size: int, epigraph: Callable[[Any, Any], list[Any]]) -> Any:
+    """(s, -t) -> t f*(s / t), from the constraints that make up the epigraph of f."""
+    point = cp.Variable(2 * size)
+    return cp.suppfunc(point, epigraph(point[:size], point[size:]))
+
+
+def _loss_conjugate(form: Form, v: Any) -> tuple[Any, list[Any]]:
+    """sum_t w_t phi(v_t), and the constraints of its domain."""
+    (weight, part), *others = summands(form.source).terms
+    known = (
+        None
+        if others
+        else part.conjugate_expression(-v if weight == 1 else -v / weight, form.targets)
+    )
+    if known is None:
+        support = _support_function(v.size, lambda p, t: [_loss_expression(form, p) <= t])
+        count = v.size  # so that the cone program's variables are near 1, like v
+        direction = cp.hstack([-cp.multiply(count * form.weights, v), -count * form.weights])
+        return support(direction) / count, []
+    least, greatest = (np.broadcast_to(s, v.size) for s in part.conjugate_domain(form.targets))
+    limits = []
+    for bound, sign in ((-weight * greatest, -1), (-weight * least, 1)):
+        finite = np.isfinite(bound)
+        if finite.any():
+            chosen = v if finite.all() else v[np.flatnonzero(finite)]
+            limits.append(chosen <= bound[finite] if sign > 0 else chosen >= bound[finite])
+    return (weight * form.weights) @ known, limits
+
+
+def _penalty_conjugate(cost: RadialCost | CoefficientCost, pull: Any) -> tuple[Any, list[Any]]:
+    """h*, as a function of L'u, and the constraints of its domain."""
+    if isinstance(cost, CoefficientCost):
+        if cost.l2 == 0:
+            return 0, [cp.abs(pull) <= cost.l1]
+        return cp.sum_squares(cp.pos(cp.abs(pull) - cost.l1)) / (4 * cost.l2), []
+    if cost.ridge is not None:
+        return cp.sum_squares(pull) / (4 * cost.ridge), []
+    if not cost.curved and cost.radius == math.inf:
+        return 0, [cp.norm(pull) <= cost.linear]
+    # A linear term shifts the conjugate of the rest.
+    excess = cp.Variable(name="z", nonneg=True)
+    limits = [cp.norm(pull) <= cost.linear + excess]
+    if not cost.curved:
+        return cost.radius * excess, limits
+    (weight, part), *others = cost.curved
+    known = None if others or cost.radius < math.inf else part.conjugate_expression(excess / weight)
+    if known is not None:
+        if part.conjugate_limit() < math.inf:
+            limits.append(excess <= weight * part.conjugate_limit())
+        return weight * (known + float(part.value(np.zeros(1))[0])), limits
+
+    def epigraph(point: Any, height: Any) -> list[Any]:
+        r = cp.Variable(nonneg=True)
+        ball = [r <= cost.radius] if cost.radius < math.inf else []
+        return [point[0] == r, _curved(cost, r) / weight <= height[0], *ball]
+
+    return weight * _support_function(1, epigraph)(cp.hstack([excess / weight, -1.0])), limits
+
+
+FORMS = {"primal": primal, "dual": dual}

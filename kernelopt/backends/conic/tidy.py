@@ -1,0 +1,54 @@
+"""Candidates from a cvxpy solver's answer, whose zeros and bounds are only approximate."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from kernelopt.backends.finish import finish, free_terms, scaled_pieces, take
+from kernelopt.backends.run import Run
+from kernelopt.form import Candidate
+from kernelopt.penalties.bound import RadialCost
+
+#: Shares of the largest entry below which an entry is tried as zero.
+_NEGLIGIBLE = (1e-5, 1e-8)
+_FINISH_ROUNDS = 4
+
+
+def variants(run: Run, raw: Candidate) -> Iterator[Candidate]:
+    """The sparsest and most exact forms first, and the solver's own answer last."""
+    form = run.form
+    if not isinstance(form.cost, RadialCost):
+        for share in _NEGLIGIBLE:
+            coef = np.where(np.abs(raw.coef) > share * np.abs(raw.coef).max(), raw.coef, 0)
+            yield Candidate(coef, raw.offsets, raw.dual)
+    else:
+        fitted = run.judge.times(raw.coef)
+        square, overlap = float(raw.coef @ fitted), float(raw.dual @ fitted[form.rows])
+        rho = form.cost.ridge or (overlap / square / 2 if square > 0 else 0.0)
+        if rho > 0:
+            if form.loss.pieces is not None:
+                yield _finished(run, raw, form.predictions(fitted, raw.offsets), rho)
+            for share in (_NEGLIGIBLE[-1], 0):
+                u = np.where(np.abs(raw.dual) > share * np.abs(raw.dual).max(), raw.dual, 0)
+                yield Candidate(form.per_row(u) / (2 * rho), raw.offsets, u)
+    yield raw
+
+
+def _finished(run: Run, raw: Candidate, p: np.ndarray, rho: float) -> Candidate:
+    """Reads off which terms are free, from both p and u, and solves for those exactly."""
+    form, offsets, pieces = run.form, run.form.offsets, scaled_pieces(run.form, rho)
+    alpha = raw.dual / (2 * rho)
+    softness = form.loss.unit / (np.abs(alpha).max() or 1.0)
+    alpha = pieces.respond(p - softness * alpha, softness)[0]
+    for _ in range(_FINISH_ROUNDS):
+        free = free_terms(pieces, alpha)
+        if len(free) == 0:
+            break
+        rows = form.rows[free]
+        fitted = run.judge.times(form.per_row(alpha))[rows]
+        residual = offsets.residual(2 * rho * alpha) / (2 * rho)
+        kernel, basis = run.gram.square(rows), offsets.basis[:, free]
+        alpha[free] = finish(kernel, take(pieces, free), alpha[free], fitted, basis, residual)
+        if len(free_terms(pieces, alpha)) == len(free):
+            break
+    return Candidate(form.per_row(alpha), raw.offsets, 2 * rho * alpha)

@@ -1,0 +1,143 @@
+"""Solves any norm penalty with a solver for the squared norm.
+
+Every convex h(r) has the same optimum as rho r^2 for some weight rho: the one where
+2 rho r = h'(r), or where r meets the ball. This searches for it on a logarithmic scale, with warm
+starts, and stops on the certificate of the real problem. For the squared norm there is nothing
+to search for, and the same loop only tightens the solver until it is certified.
+"""
+
+import math
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from kernelopt.arrays import Array
+from kernelopt.backends.run import Run
+from kernelopt.form import Candidate
+from kernelopt.penalties.bound import RadialCost
+
+_ROUNDS = 100
+#: The solver aims for this share of the tolerance, as its own estimates are not exact.
+_AIM = 0.8
+#: Rounds in a row that may fail to improve the gap by a tenth.
+_PATIENCE = 6
+_LARGEST_STEP = math.log(20)
+#: The relative gap to which the ridge problem is solved while rho is still far off.
+_ROUGH = 3e-3
+
+
+class RidgeSolver(ABC):
+    """Minimises the losses plus rho a'Ka, for a rho that may change."""
+
+    @abstractmethod
+    def __init__(self, run: Run, rho: float, start: Candidate | None) -> None: ...
+
+    @abstractmethod
+    def advance(self, tol: float) -> bool:
+        """Works until its estimate of the relative gap is at most `tol`; False if it is stuck."""
+
+    @abstractmethod
+    def candidate(self) -> Candidate:
+        """The current point. It may be asked for at any moment, after Ctrl-C."""
+
+    @abstractmethod
+    def correct(self, candidate: Candidate, fitted: Array) -> None:
+        """Goes on from its last candidate, given the exact K @ coef."""
+
+    @abstractmethod
+    def reweigh(self, rho: float) -> None: ...
+
+    @abstractmethod
+    def tighten(self) -> bool:
+        """Turns to more careful arithmetic, if it has any left."""
+
+
+def solve_by_ridge(run: Run, make: type[RidgeSolver]) -> str:
+    cost = run.form.cost
+    assert isinstance(cost, RadialCost)
+    start = run.current_start()
+    search = _WeightSearch(cost, cost.ridge or _first_weight(run, cost, start))
+    fixed = cost.ridge is not None or run.form.loss.hard  # a hard margin's f ignores the penalty
+    solver = make(run, search.rho, start)
+    run.latest = solver.candidate
+    target = _AIM * run.tol if fixed else max(_ROUGH, run.tol)
+    best, idle, care = math.inf, 0, 1.0
+    for _ in range(_ROUNDS):
+        moving = solver.advance(target)
+        candidate = solver.candidate()
+        verdict = run.offer(candidate)
+        if run.certified:
+            return ""
+        run.check_separable(verdict)
+        run.check_time()
+        fitted = run.judge.times(candidate.coef)
+        solver.correct(candidate, fitted)
+        assert run.best is not None
+        gap = run.best.certificate.gap + run.best.certificate.rounding
+        best, idle = (gap, 0) if gap < 0.9 * best else (best, idle + 1)
+        if not moving or (idle and fixed):
+            if not solver.tighten() and not moving:
+                return "it stopped making progress"
+        if idle > (_PATIENCE if fixed else 3 * _PATIENCE):
+            break
+        if fixed:
+            target /= 4 if idle else 1.25
+        elif moving:
+            step = search.step(math.sqrt(max(float(candidate.coef @ fitted), 0)))
+            solver.reweigh(search.rho)
+            care /= 3 if idle and step < 0.01 else 1
+            target = care * min(_ROUGH, max(0.01 * step * min(1, 10 * step), 0.1 * run.tol))
+            if step > 1 and idle:  # no root is near: the ball is inactive, or f = 0
+                target = min(target, max(0.1 * run.best.certificate.relative_gap, 0.1 * run.tol))
+    return "the gap stopped falling"
+
+
+def _first_weight(run: Run, cost: RadialCost, start: Candidate | None) -> float:
+    """From the start if there is one, and otherwise from a norm that moves f by a few units."""
+    form = run.form
+    if form.loss.hard:
+        return 0.5
+    if start is not None and start.coef.any():
+        ratio = float(form.per_row(start.dual) @ start.coef) / float(start.coef @ start.coef)
+        if ratio > 0:
+            return ratio / 2
+    typical = float(form.weights @ run.gram.diagonal[form.rows]) or 1.0
+    norm = min(3 * form.loss.unit / math.sqrt(typical), cost.radius / 2)
+    moderate = typical / (2 * len(form.rows) * form.loss.unit)  # C = 1, on standardised data
+    return min(max(cost.slope(norm) / (2 * norm), moderate), 1e6 * moderate)
+
+
+class _WeightSearch:
+    """A secant search for the root of a mismatch that rises with log rho.
+
+    Values come from inexact solves, so an old bracket may be wrong; it is only a safeguard, and
+    widens again when the search presses against it.
+    """
+
+    def __init__(self, cost: RadialCost, rho: float) -> None:
+        self.cost, self.rho = cost, rho
+        self.previous: tuple[float, float] | None = None
+        self.low, self.high, self.slope = -math.inf, math.inf, 0.5
+
+    def _mismatch(self, norm: float) -> float:
+        if norm == 0:
+            return _LARGEST_STEP
+        with np.errstate(divide="ignore"):
+            ratio = np.divide(2 * self.rho * norm, max(self.cost.slope(norm), 0.0))
+            mismatch = np.log(min(ratio, self.cost.radius / norm))
+        return float(np.clip(mismatch, -50, 50))
+
+    def step(self, norm: float) -> float:
+        """Moves rho, given the norm at its present value, and returns the size of the step."""
+        x, mismatch = math.log(self.rho), self._mismatch(norm)
+        if self.previous is not None and x != self.previous[0]:
+            secant = (mismatch - self.previous[1]) / (x - self.previous[0])
+            self.slope = secant if secant > 1e-6 else self.slope / 4
+        self.low, self.high = (x, self.high) if mismatch < 0 else (self.low, x)
+        goal = x + min(max(-mismatch / self.slope, -_LARGEST_STEP), _LARGEST_STEP)
+        if not self.low <= goal <= self.high:
+            goal = (self.low + self.high) / 2
+            if self.high - self.low < 0.3 * abs(mismatch):  # too narrow for any true slope
+                self.low, self.high = -math.inf, math.inf
+        self.previous, self.rho = (x, mismatch), math.exp(goal)
+        return abs(goal - x)

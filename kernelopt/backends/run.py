@@ -1,0 +1,151 @@
+"""What every backend shares during one solve: the judge, the best answer, and the clock."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernelopt.certificate import Judge, Verdict
+from kernelopt.form import Candidate
+from kernelopt.progress import Progress
+from kernelopt.solution import Status, Step
+
+#: A hard margin below this share of the inputs' length in feature space counts as none.
+_LEAST_MARGIN = 1e-6
+
+
+class Stop(Exception):
+    """Ends a solve, whatever backend is next."""
+
+    def __init__(self, status: Status, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Run:
+    """Backends `offer` candidates and `report` progress; the run keeps what is best.
+
+    Attributes:
+        start: Where to begin, if anywhere.
+        solver: The cvxpy solver that the user named.
+        has_successor: Whether another backend follows, so that this one may give up early.
+        latest: Gives the running backend's current point, for a solve that is cut short.
+    """
+
+    def __init__(
+        self, judge: Judge, progress: Progress, started: float, time_limit: float | None = None
+    ) -> None:
+        self.judge, self.form, self.gram, self.tol = judge, judge.form, judge.gram, judge.tol
+        self.progress, self.started, self.time_limit = progress, started, time_limit
+        self.start: Candidate | None = None
+        self.solver: str | None = None
+        self.backend = self.best_backend = ""
+        self.has_successor = False
+        self.latest: Callable[[], Candidate] | None = None
+        self.best: Verdict | None = None
+        self.history: list[Step] = []
+        self._tried_zero = False
+
+    @property
+    def certified(self) -> bool:
+        return self.best is not None and self.best.certificate.certified
+
+    @property
+    def elapsed(self) -> float:
+        return time.perf_counter() - self.started
+
+    @property
+    def time_left(self) -> float:
+        return math.inf if self.time_limit is None else self.time_limit - self.elapsed
+
+    def offer(self, candidate: Candidate) -> Verdict:
+        """Judges a candidate, and keeps whichever of its two sides beats the best so far."""
+        verdict = self.judge(candidate)
+        self._keep(verdict)
+        return verdict
+
+    def offer_zero(self) -> None:
+        """Tries f = 0 with the best offsets, against u = 0 and against the loss's slopes there."""
+        if not self._tried_zero:
+            primal = self.offer(self.form.zero()).primal
+            with np.errstate(all="ignore"):
+                slopes = self.form.weights * self.form.loss.pull(primal.predictions)
+            if not self.certified and self.form.cost.may_vanish:
+                self._keep(self.judge.bound(primal, slopes))
+            self._tried_zero = True
+
+    def _keep(self, new: Verdict) -> None:
+        old = self.best
+        if old is not None and not new.certificate.certified:
+            if old.certificate.certified:
+                return
+            primal = min(new.primal, old.primal, key=lambda point: point.objective)
+            dual = max(new.dual, old.dual, key=lambda point: point.objective - point.error)
+            if primal is old.primal and dual is old.dual:
+                return
+            if primal is not new.primal or dual is not new.dual:
+                new = self.judge.compare(primal, dual)
+        if old is None or new.primal is not old.primal:
+            self.best_backend = self.backend
+        self.best, certificate = new, new.certificate
+        self.history.append(
+            Step(self.elapsed, certificate.primal_objective, certificate.dual_objective, True)
+        )
+        self.progress.update(f"{self.backend}: gap {certificate.relative_gap:.1e}")
+
+    def report(self, relative_gap: float, objectives: tuple[float, float] | None = None) -> None:
+        """Takes a backend's own estimates, and raises `Stop` if the time is up."""
+        if objectives is not None:
+            primal, dual = (value + self.form.constant for value in objectives)
+            self.history.append(Step(self.elapsed, primal, dual, False))
+        self.progress.update(f"{self.backend}: gap about {relative_gap:.1e} (tol {self.tol:g})")
+        self.check_time()
+
+    def check_time(self) -> None:
+        if self.time_left <= 0:
+            raise Stop(
+                Status.TIME_LIMIT,
+                f"The time limit of {self.time_limit:g} s was reached. Raise time_limit or tol, "
+                "or go on from here with warm_start=solution.",
+            )
+
+    def check_separable(self, verdict: Verdict) -> None:
+        """Under a hard margin, a dual point u bounds every margin by |u|_K / sum |u|."""
+        total = float(np.abs(self.form.weights * verdict.dual.v).sum())
+        feasible = self.best is not None and self.best.primal.objective < math.inf
+        if self.form.loss.hard and not feasible and total > 0:
+            reach = math.sqrt(self.gram.diagonal[self.form.rows].max())
+            margin = math.sqrt(verdict.dual.square) / total
+            radius = getattr(self.form.cost, "radius", None)
+            if radius is not None and (margin <= _LEAST_MARGIN * reach or margin * radius < 1):
+                raise not_separable(f"No margin exceeds {margin:.1e}.")
+
+    def current_start(self) -> Candidate | None:
+        """The best point so far, unless the given start has not been improved on."""
+        if self.best is None or not self.best.primal.coef.any():
+            return self.start
+        primal, dual = self.best.primal, self.best.dual
+        return Candidate(primal.coef, primal.offsets, self.form.weights * dual.v)
+
+
+def not_separable(evidence: str) -> Stop:
+    return Stop(
+        Status.INFEASIBLE,
+        f"The classes are not separable with this kernel and penalty. {evidence} Use "
+        "losses.Hinge() with a large C, or a more flexible kernel.",
+    )
+
+
+@dataclass(frozen=True)
+class Backend:
+    """A way to solve problems.
+
+    Attributes:
+        objection: An error that says why it cannot take this problem, or None if it can.
+        solve: Offers candidates until the run is certified, or returns why it gave up.
+    """
+
+    objection: Callable[[Run], Exception | None]
+    solve: Callable[[Run], str]

@@ -1,0 +1,50 @@
+"""The linear system of a Newton step: a kernel block bordered by the offsets' constraints."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from kernelopt.arrays import EPS, Array
+from kernelopt.lazy import linalg
+
+#: Applies the inverse of a positive definite matrix to the columns of its argument.
+Inverse = Callable[[Array], Array]
+
+
+def cholesky_inverse(matrix: Array) -> Inverse:
+    """The inverse of a PSD matrix, whose diagonal is raised by as little as Cholesky needs.
+
+    The matrix is overwritten.
+    """
+    diagonal = np.diagonal(matrix).copy()
+    diagonal += EPS * (diagonal.mean() or 1.0) * (diagonal <= 0)
+    raised = 8 * EPS
+    while True:
+        matrix[np.diag_indices_from(matrix)] = diagonal * (1 + raised)
+        factor, failed = linalg.lapack.dpotrf(matrix.T, lower=True, overwrite_a=True, clean=False)
+        if not failed:
+            return lambda right: linalg.lapack.dpotrs(factor, right, lower=True)[0]
+        if raised > len(matrix):
+            return lambda right: (right.T / np.abs(diagonal)).T
+        lower = np.tril(matrix, -1)  # LAPACK left this triangle alone
+        np.add(lower, lower.T, out=matrix)
+        raised *= 100
+
+
+class Bordered:
+    """Solves A x + B'y = r and B x - damping y = s, given the inverse of A.
+
+    The damping keeps y determined when B has too few columns to do so.
+    """
+
+    def __init__(self, inverse: Inverse, border: Array, damping: Array | float = 0.0) -> None:
+        self.inverse, self.border = inverse, border
+        self.solved = inverse(border.T) if border.size else border.T
+        schur = border @ self.solved
+        self.damping = damping + 1e-13 * np.diagonal(schur)
+        self.schur_inverse = np.linalg.pinv(schur + np.diag(self.damping), rcond=0, hermitian=True)
+
+    def __call__(self, r: Array, s: Array) -> tuple[Array, Array]:
+        x = self.inverse(r) if r.size else r
+        y = self.schur_inverse @ (self.border @ x - s)
+        return x - self.solved @ y, y

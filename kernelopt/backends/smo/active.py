@@ -1,0 +1,98 @@
+"""The terms that SMO is still working on, and the choice of a working set among them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kernelopt.arrays import Array, Index
+from kernelopt.backends.smo import inner
+from kernelopt.backends.smo.cache import ActiveKernel
+
+#: A term is set aside when it is this many violations away from wanting to move.
+_SETTLED = 0.3
+#: Shrinking is worth its cost when it leaves at most this share.
+_SHRINK_TO = 0.75
+
+
+class Group(NamedTuple):
+    """A run of terms whose sum is fixed, with its greatest rise, least fall and offset."""
+
+    span: slice
+    top: float
+    bottom: float
+    offset: float
+
+
+class ActiveSet:
+    """Compact copies of what belongs to the active terms, ordered by group.
+
+    Attributes:
+        terms: Their indices among all terms.
+        pieces: The scaled `Pieces`, as the rows of one matrix.
+        fitted: f at each, plus the part of the offsets that no group accounts for.
+        extra: The basis columns that are not group indicators.
+        recent: The places of the last working set.
+    """
+
+    def __init__(
+        self, terms: Index, groups: Index | None, arrays: tuple[Array, ...], kernel: ActiveKernel
+    ) -> None:
+        self.terms, self.kernel = terms, kernel
+        self.pieces, self.alpha, self.fitted, self.extra = (a.take(terms, axis=-1) for a in arrays)
+        self.balanced = groups is not None
+        sizes = [len(terms)] if groups is None else np.bincount(groups)
+        self.ends = np.concatenate([[0], np.cumsum(sizes)])
+        self.rise, self.fall = np.empty((2, len(terms)))
+        self.groups: list[Group] = []
+        self.recent = np.zeros(0, np.intp)
+
+    def measure(self, cap: float) -> tuple[float, float]:
+        """The largest violation, and an estimate of the scaled duality gap."""
+        inner.measure(self.pieces, self.alpha, self.fitted, self.rise, self.fall)
+        self.groups, gap = [], 0.0
+        for first, last in zip(self.ends[:-1], self.ends[1:], strict=True):
+            top, bottom, offset = inner.extremes(self.rise[first:last], self.fall[first:last])
+            if not self.balanced:  # as if with one more variable, free and with no effect
+                top, bottom, offset = max(top, 0.0), min(bottom, 0.0), 0.0
+            self.groups.append(Group(slice(first, last), top, bottom, offset))
+            state = self.pieces, self.alpha, self.fitted, self.rise, self.fall
+            gap += inner.duality_gap(*state, first, last, offset, cap)
+        return max(0.0, *(group.top - group.bottom for group in self.groups)), gap
+
+    def shrink(self, violation: float, least: int) -> None:
+        """Sets aside terms that are unlikely to move again, if more than `least` are active."""
+        if len(self.terms) <= least:
+            return
+        keep, slack = np.empty(len(self.terms), bool), _SETTLED * violation
+        for span, top, bottom, offset in self.groups:
+            keep[span] = self.rise[span] > min(bottom, offset) - slack
+            keep[span] |= self.fall[span] < max(top, offset) + slack
+        places = np.flatnonzero(keep)
+        if not 0 < len(places) <= _SHRINK_TO * len(keep):
+            return
+        self.recent = np.searchsorted(places, self.recent[keep[self.recent]])
+        self.ends = np.searchsorted(places, self.ends)
+        self.groups = [
+            group._replace(span=slice(first, last))
+            for group, first, last in zip(self.groups, self.ends[:-1], self.ends[1:], strict=True)
+        ]
+        for name in ("terms", "pieces", "alpha", "fitted", "extra", "rise", "fall"):
+            setattr(self, name, getattr(self, name).take(places, axis=-1))
+        self.kernel.shrink(places)
+
+    def working_set(self, size: int) -> Index:
+        """The worst offenders on both sides, and the free terms of the last working set."""
+        if len(self.terms) <= size:
+            return np.arange(len(self.terms))
+        kept = self.recent[self.rise[self.recent] == self.fall[self.recent]][: size // 2]
+        count = max(1, (size - len(kept)) // (2 * len(self.groups)))
+        chosen = []
+        for span, top, bottom, _ in self.groups:
+            for urgency, threshold in ((self.rise[span], bottom), (-self.fall[span], -top)):
+                places = np.flatnonzero(urgency > threshold)
+                if len(places) > count:
+                    places = places[np.argpartition(urgency[places], -count)[-count:]]
+                chosen.append(span.start + places)
+        new = np.unique(np.concatenate(chosen))
+        self.recent = np.concatenate([new, kept[~np.isin(kept, new, assume_unique=True)]])
+        return np.sort(self.recent)

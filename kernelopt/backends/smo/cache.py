@@ -1,0 +1,111 @@
+"""A cache of kernel rows, for kernels that cost more to evaluate than to read."""
+
+import numpy as np
+
+from kernelopt.arrays import Array, Index
+from kernelopt.compiled import compiled
+from kernelopt.gram import Gram, Strip
+
+#: Reading a cached entry takes as long as this many multiply-adds.
+_READ_COST = 40.0
+
+
+@compiled
+def _combine(lines: Array, slots: Array, weights: Array, first: int, out: Array) -> None:
+    for j in range(len(slots)):
+        line, weight = lines[slots[j], first : first + len(out)], weights[j]
+        for t in range(len(out)):
+            out[t] += weight * line[t]
+
+
+@compiled
+def _gather(lines: Array, slots: Array, places: Array, out: Array, out_rows: Array) -> None:
+    for j in range(len(slots)):
+        line, target = lines[slots[j]], out[out_rows[j]]
+        for t in range(len(places)):
+            target[t] = line[np.uintp(places[t])]
+
+
+class ActiveKernel:
+    """The kernel between the active terms and any of them, by their places among the active.
+
+    It keeps the most recently used rows within `budget` bytes, where that pays.
+    """
+
+    def __init__(self, gram: Gram, rows: Index, single: bool, budget: int) -> None:
+        self.gram, self.rows, self.single = gram, rows, single
+        self.strip: Strip = gram.strip(rows, single=single)
+        self.dtype = np.dtype(self.strip.dtype)
+        worthwhile = gram.cost > 2 * _READ_COST and not gram.stored and gram.features is None
+        entries = min(budget // self.dtype.itemsize, len(rows) ** 2) if worthwhile else 0
+        self.buffer = np.empty(max(entries, 0), self.dtype)  # pages are taken only when written
+        self.lines = self._as_lines(len(rows))
+        self.slot_of = np.full(gram.size, -1)
+        self.owner = np.zeros(0, np.intp)
+        self.last_used = np.zeros(0, np.intp)
+        self.clock = 0
+
+    def _as_lines(self, width: int) -> Array:
+        return self.buffer[: len(self.buffer) // width * width].reshape(-1, width)
+
+    def shrink(self, places: Index) -> None:
+        """Keeps only the terms at these increasing places, and moves the cached rows up."""
+        self.rows, old = self.rows[places], self.lines
+        self.strip, self.lines = (
+            self.gram.strip(self.rows, single=self.single),
+            self._as_lines(len(places)),
+        )
+        if len(self.owner):
+            kept = np.flatnonzero(np.isin(self.owner, self.rows))
+            # In place: no entry moves to a later address, or over one that is still to be read.
+            _gather(old, kept, places, self.lines, np.arange(len(kept)))
+            self.slot_of[self.owner] = -1
+            self.owner, self.last_used = self.owner[kept], self.last_used[kept]
+            self.slot_of[self.owner] = np.arange(len(kept))
+
+    def block(self, places: Index, out: Array) -> None:
+        """Writes the kernel among these terms to the top left of `out`."""
+        rows, resources = self.rows[places], self.gram.resources
+        if len(self.lines) and not self.gram.has_single:  # so costly that nothing is done twice
+            self._load(rows)
+        slots = self.slot_of[rows]
+        hits, misses = np.flatnonzero(slots >= 0), np.flatnonzero(slots < 0)
+        if len(misses):
+            self.gram.strip(rows, single=self.single).fill(rows[misses], out, misses)
+        if len(hits):
+            parts = resources.split(len(hits), 4 * _READ_COST * len(hits) * len(places))
+            resources.map(
+                lambda i: _gather(self.lines, slots[hits[i]], places, out, hits[i]), parts
+            )
+
+    def product(self, places: Index, weights: Array) -> Array:
+        """K[active, places] @ weights."""
+        rows, resources = self.rows[places], self.gram.resources
+        if len(self.lines) == 0:
+            return self.strip.product(rows, weights)
+        self._load(rows)
+        slots = self.slot_of[rows]
+        hit = slots >= 0
+        out = self.strip.product(rows[~hit], weights[~hit])
+        slots, weights = slots[hit], weights[hit]
+        parts = resources.split(len(out), _READ_COST * len(out) * len(slots), most=1 << 14)
+        resources.map(
+            lambda part: _combine(self.lines, slots, weights, part.start, out[part]), parts
+        )
+        return out
+
+    def _load(self, rows: Index) -> None:
+        """Caches as many of these rows as fit, in place of those unused for longest."""
+        self.clock += 1
+        slots = self.slot_of[rows]
+        self.last_used[slots[slots >= 0]] = self.clock
+        missing, used = np.unique(rows[slots < 0]), len(self.owner)
+        fresh = min(len(missing), len(self.lines) - used)
+        stale = np.flatnonzero(self.last_used < self.clock)
+        evicted = stale[np.argsort(self.last_used[stale], kind="stable")[: len(missing) - fresh]]
+        slots = np.concatenate([np.arange(used, used + fresh), evicted])
+        missing = missing[: len(slots)]
+        self.slot_of[self.owner[evicted]] = -1
+        self.owner, self.last_used = (np.pad(a, (0, fresh)) for a in (self.owner, self.last_used))
+        self.strip.fill(missing, self.lines, slots)
+        self.owner[slots], self.last_used[slots], self.slot_of[missing] = missing, self.clock, slots

@@ -1,0 +1,208 @@
+"""The compiled loops of SMO, on the scaled dual of `backends.finish`.
+
+A variable's *rise* is the rate at which the objective improves as it grows, and its *fall* the
+rate at which it worsens as it shrinks. A group is optimal when no rise exceeds any fall.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from kernelopt.arrays import Array
+from kernelopt.compiled import compiled, inlined
+
+#: The most variables in a block. A variable's place fits in the low bits of a key.
+CAPACITY = 2048
+_BARRED = 1e30
+#: The six arrays of `losses.base.Pieces`, as rows.
+LOW, HIGH, TARGET_UP, TARGET_DOWN, CURVATURE_UP, CURVATURE_DOWN = range(6)
+
+
+@intrinsic
+def _bits(_: Any, value: Any) -> Any:
+    """A float32's bits, which for positive numbers grow like its logarithm."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        # LLVM otherwise keeps to half-width vectors on processors that have AVX-512.
+        set.add(builder.function.attributes, '"prefer-vector-width"="512"')
+        return builder.bitcast(values[0], context.get_value_type(types.int32))
+
+    return types.int32(types.float32), generate
+
+
+@inlined
+def _key(bits: Any, place: Any) -> Any:
+    """A score with its place in the low bits: an integer maximum vectorises, an argmax does not."""
+    return np.int32((bits & np.int32(-CAPACITY)) | np.int32(place))
+
+
+@inlined
+def _rates(pieces: Array, t: int, alpha: float) -> tuple[float, float]:
+    """The rise and the fall of variable t, before f is subtracted."""
+    above = pieces[TARGET_UP, t] - pieces[CURVATURE_UP, t] * alpha
+    below = pieces[TARGET_DOWN, t] - pieces[CURVATURE_DOWN, t] * alpha
+    rise = (above if alpha >= 0 else below) if alpha < pieces[HIGH, t] else -np.inf
+    fall = (above if alpha > 0 else below) if alpha > pieces[LOW, t] else np.inf
+    return rise, fall
+
+
+@compiled
+def measure(pieces: Array, alpha: Array, fitted: Array, rise: Array, fall: Array) -> None:
+    """Fills `rise` and `fall` for every variable."""
+    for t in range(len(alpha)):
+        up, down = _rates(pieces, t, alpha[t])
+        rise[t], fall[t] = up - fitted[t], down - fitted[t]
+
+
+@compiled
+def extremes(rise: Array, fall: Array) -> tuple[float, float, float]:
+    """The greatest rise, the least fall, and the offset that the free variables suggest."""
+    top, bottom, total, count = -np.inf, np.inf, 0.0, 0
+    for t in range(len(rise)):
+        top, bottom = max(top, rise[t]), min(bottom, fall[t])
+        if rise[t] == fall[t]:
+            total, count = total + rise[t], count + 1
+    if count:
+        return top, bottom, total / count
+    if top == -np.inf or bottom == np.inf:
+        return top, bottom, (top if top > -np.inf else bottom if bottom < np.inf else 0.0)
+    return top, bottom, (top + bottom) / 2
+
+
+@compiled
+def duality_gap(
+    pieces: Array,
+    alpha: Array,
+    fitted: Array,
+    rise: Array,
+    fall: Array,
+    first: int,
+    last: int,
+    offset: float,
+    cap: float,
+) -> float:
+    """What each variable could gain alone, summed. `cap` stands in for a hard margin's bound."""
+    total = 0.0
+    for t in range(first, last):
+        if rise[t] > offset or fall[t] < offset:
+            p, a = fitted[t] + offset, alpha[t]
+            side = CURVATURE_UP if p < pieces[TARGET_UP, t] else CURVATURE_DOWN
+            pull = max(pieces[TARGET_UP, t] - p, 0.0) + min(pieces[TARGET_DOWN, t] - p, 0.0)
+            best = pull / pieces[side, t] if pull != 0 else 0.0
+            best = min(max(best, pieces[LOW, t]), pieces[HIGH, t])
+            best = best if np.isfinite(best) else np.sign(best) * cap
+            own = TARGET_UP if a > 0 else TARGET_DOWN
+            total += a * (p - pieces[own, t] + pieces[own + 2, t] * a / 2)
+            total += best * (pull - pieces[side, t] * best / 2)
+    return total
+
+
+@inlined
+def _limit(pieces: Array, t: int, alpha: float, growing: bool) -> tuple[float, float]:
+    """Where variable t meets a bound or a kink, and its curvature until then."""
+    kinked = pieces[TARGET_UP, t] != pieces[TARGET_DOWN, t]
+    kinked |= pieces[CURVATURE_UP, t] != pieces[CURVATURE_DOWN, t]
+    if growing:
+        end = min(pieces[HIGH, t], 0.0) if alpha < 0 and kinked else pieces[HIGH, t]
+        return end, pieces[CURVATURE_UP if alpha >= 0 else CURVATURE_DOWN, t]
+    end = max(pieces[LOW, t], 0.0) if alpha > 0 and kinked else pieces[LOW, t]
+    return end, pieces[CURVATURE_UP if alpha > 0 else CURVATURE_DOWN, t]
+
+
+@compiled
+def _steepest(rise: Array, floor: Any) -> int:
+    """The place of the greatest rise, to a precision relative to its height above `floor`."""
+    best = np.int32(0)
+    for t in range(len(rise)):
+        best = max(best, _key(_bits(np.float32(rise[t] - floor)), t))
+    return best & (CAPACITY - 1)
+
+
+@compiled
+def _partner(
+    top: Any, own: Any, least: Any, row: Array, diagonal: Array, fall: Array
+) -> tuple[int, Any]:
+    """The variable to shrink for the greatest gain, slope^2 / curvature; and the violation.
+
+    The bits of the slope less half those of the curvature rank the gains with no division.
+    """
+    best, worst = np.int32(-(2**31)), np.int32(0)
+    for t in range(len(fall)):
+        slope = max(_bits(np.float32(top - fall[t])), np.int32(0))
+        curvature = max(_bits(np.float32(own + diagonal[t] - row[t] - row[t])), least)
+        score = np.int32(slope - np.int32(curvature >> np.int32(1)))
+        best, worst = max(best, _key(score, t)), max(worst, slope)
+    return best & (CAPACITY - 1), np.int32(worst).view(np.float32)
+
+
+@compiled
+def _shift(step: Any, grown: Array, shrunk: Array, change: Array, rise: Array, fall: Array) -> None:
+    for t in range(len(change)):
+        moved = step * (grown[t] - shrunk[t])
+        change[t] += moved
+        rise[t] -= moved
+        fall[t] -= moved
+
+
+@compiled
+def solve_block(
+    kernel: Array,
+    pieces: Array,
+    alpha: Array,
+    fitted: Array,
+    ends: Array,
+    scales: tuple[float, float],
+    enough: float,
+    most_steps: int,
+    scratch: Array,
+) -> int:
+    """Second-order SMO on `alpha`, in place, keeping the sum of each group; returns its steps.
+
+    Group g is `ends[g]:ends[g + 1]`, and `fitted` includes its offset. The loop works in the
+    precision of `kernel`, on rates divided by `scales[0]`, the violation at the start, and ends
+    when the violation is at most `enough` in those units. `scales[1]` is a typical curvature.
+    """
+    real, (violation, typical) = scratch.dtype.type, scales
+    change, rise, fall, diagonal = scratch[0], scratch[1], scratch[2], scratch[3]
+    for t in range(len(alpha)):
+        up, down = _rates(pieces, t, alpha[t])
+        change[t] = 0
+        rise[t] = max((up - fitted[t]) / violation, -_BARRED)
+        fall[t] = min((down - fitted[t]) / violation, _BARRED)
+        diagonal[t] = kernel[t, t] + min(pieces[CURVATURE_UP, t], pieces[CURVATURE_DOWN, t])
+    least = np.finfo(scratch.dtype).eps * typical
+    least_bits = max(_bits(np.float32(least)), np.int32(0))
+    groups, settled = len(ends) - 1, 0
+    floors = np.full(groups, -4.0)
+    for count in range(most_steps):
+        group = count % groups
+        first, last = ends[group], ends[group + 1]
+        i = first + _steepest(rise[first:last], real(floors[group]))
+        row = kernel[i, first:last]
+        j, worst = _partner(
+            rise[i], diagonal[i], least_bits, row, diagonal[first:last], fall[first:last]
+        )
+        j += first
+        floors[group] = rise[i] - 4 * max(worst, enough) if worst > 0 else floors[group] - 1
+        slope = (np.float64(rise[i]) - fall[j]) * violation
+        if worst <= enough or slope <= 0:
+            settled += 1
+            if settled >= 2 * groups:
+                return count
+            continue
+        settled = 0
+        end_i, curvature_i = _limit(pieces, i, alpha[i], True)
+        end_j, curvature_j = _limit(pieces, j, alpha[j], False)
+        curvature = np.float64(kernel[i, i]) + kernel[j, j] - 2.0 * kernel[i, j]
+        curvature = max(curvature, least) + curvature_i + curvature_j
+        step = min(slope / curvature, end_i - alpha[i], alpha[j] - end_j)
+        alpha[i] = end_i if step == end_i - alpha[i] else alpha[i] + step
+        alpha[j] = end_j if step == alpha[j] - end_j else alpha[j] - step
+        _shift(real(step / violation), kernel[i], kernel[j], change, rise, fall)
+        for t in (i, j):
+            up, down = _rates(pieces, t, alpha[t])
+            rise[t] = max((up - fitted[t]) / violation - change[t], -_BARRED)
+            fall[t] = min((down - fitted[t]) / violation - change[t], _BARRED)
+    return most_steps

@@ -1,0 +1,248 @@
+"""Two-level SMO.
+
+Python picks a working set of about a thousand terms, compiled second-order SMO improves it, and
+one blocked product passes the change on to the others. It iterates in float32 where the kernel
+can, and goes on from the certificate's float64 product, so errors scale with the last change only.
+
+Sums over groups of terms are kept by moving pairs. Any other constraint, such as a covariate's,
+is met by an augmented Lagrangian, which adds a low-rank term to the kernel.
+"""
+
+import math
+
+import numpy as np
+
+from kernelopt.arrays import EPS, Array, Index
+from kernelopt.backends.finish import finish, free_terms, scaled_pieces
+from kernelopt.backends.ridge import RidgeSolver
+from kernelopt.backends.run import Run
+from kernelopt.backends.smo import inner
+from kernelopt.backends.smo.active import ActiveSet
+from kernelopt.backends.smo.cache import ActiveKernel
+from kernelopt.backends.smo.start import feasible_start
+from kernelopt.certificate.repair import feasible_dual
+from kernelopt.form import Candidate
+from kernelopt.losses.base import Pieces
+from kernelopt.penalties.bound import RadialCost
+
+BLOCK = 1024
+#: A block is solved until its violation has fallen to this share; less if it holds every term.
+_REDUCTION, _WHOLE_REDUCTION = 0.1, 0.02
+#: Steps in a block, per variable. This bounds the time for which Ctrl-C goes unnoticed.
+_STEPS = 16
+#: Work is counted in multiply-adds, so that decisions do not depend on the clock. These are for
+#: a step, for each variable in it, for a sweep's Python, and for each active term in a sweep.
+_STEP_WORK, _LANE_WORK, _SWEEP_WORK, _TERM_WORK = 3e3, 25.0, 1e7, 600.0
+#: Work that may pass without halving the gap, beside two passes over the whole Gram matrix;
+#: and how many times that if no other backend follows.
+_PATIENCE, _LAST_RESORT = 3e9, 15
+#: Growth of a hard margin's dual objective after which the run is asked to look at it.
+_RUNAWAY = 1e4
+#: The most free terms that the finishing step takes.
+_FINISH_LIMIT = 3000
+
+
+class SMO(RidgeSolver):
+    def __init__(self, run: Run, rho: float, start: Candidate | None) -> None:
+        form, gram = run.form, run.gram
+        self.run, self.form, self.gram, self.rho = run, form, gram, rho
+        self.groups = form.offsets.group_count
+        self.pieces = np.array(scaled_pieces(form, rho))
+        self.alpha = feasible_start(form, rho, start)
+        self.fitted = np.zeros(len(form.rows))
+        self.theta = np.zeros(form.offsets.count)
+        self.typical = float(np.mean(gram.diagonal[form.rows])) or 1.0
+        self.single = gram.has_single
+        self.block_size = max(8, min(BLOCK, int(math.sqrt(max(gram.spare_memory, 0) / 32))))
+        self.order = np.argsort(form.offsets.groups, kind="stable")
+        self.work = self.finished_at = 0.0
+        self.buffer = np.empty(0, np.uint8)
+        if self.alpha.any():
+            self.fitted = run.judge.times(form.per_row(self.alpha))[form.rows]
+
+    def candidate(self) -> Candidate:
+        form, alpha = self.form, self.alpha.copy()
+        v = feasible_dual(form, 2 * self.rho * alpha)
+        if v is not None:  # a = u / (2 rho) exactly, and no other coefficient moves by rounding
+            repaired = form.weights * v / (2 * self.rho)
+            alpha = np.where(np.abs(repaired - alpha) > 4 * EPS * np.abs(alpha), repaired, alpha)
+        return Candidate(
+            form.per_row(alpha), self.theta @ form.offsets.change, 2 * self.rho * alpha
+        )
+
+    def correct(self, candidate: Candidate, fitted: Array) -> None:
+        alpha = candidate.dual / (2 * self.rho)
+        moved = np.abs(alpha - self.alpha) > 4 * EPS * np.abs(alpha)
+        self.alpha = np.where(moved, np.clip(alpha, *self.pieces[:2]), self.alpha)
+        self.fitted = fitted[self.form.rows]
+
+    def reweigh(self, rho: float) -> None:
+        old, ratio = self.pieces, self.rho / rho
+        pieces = np.array(scaled_pieces(self.form, rho))
+        alpha = np.where(self.alpha == old[inner.LOW], pieces[inner.LOW], ratio * self.alpha)
+        alpha = np.where(self.alpha == old[inner.HIGH], pieces[inner.HIGH], alpha)
+        self.rho, self.pieces, self.alpha = rho, pieces, np.clip(alpha, *pieces[:2])
+        self.fitted = ratio * self.fitted
+
+    def tighten(self) -> bool:
+        was_single, self.single = self.single, False
+        return was_single
+
+    def advance(self, tol: float) -> bool:
+        active, passes = self._activate(), 2 * len(self.alpha) ** 2 * min(self.gram.cost, 100)
+        patience = (_PATIENCE + passes) * (
+            1 if self.run.has_successor or self.single else _LAST_RESORT
+        )
+        self.dual = -float(
+            self.alpha @ self.fitted / 2 + Pieces(*self.pieces).phi(self.alpha).sum()
+        )
+        record, record_at, finest, first_dual = math.inf, self.work, None, self.dual
+        for sweep in range(1 << 62):
+            violation, gap = self._measure(active)
+            relative = gap / (max(abs(self.dual), abs(self.dual + gap)) or 1.0)
+            self._report(relative, gap)
+            finest = finest or 8 * EPS * (np.abs(active.fitted).max() + self.form.loss.unit)
+            if relative <= tol and (sweep or violation <= finest):
+                return True
+            if gap < record / 2:
+                record, record_at = gap, self.work
+            if self.work - record_at > patience or not math.isfinite(gap):
+                return False
+            if violation <= finest and len(active.extra) == 0:
+                return True
+            if sweep % 2 == 1 or (sweep == 0 and self.work):
+                active.shrink(violation, self.block_size // 4)
+            if not self._finish(active):
+                self._sweep(active, max(violation, finest), tol / max(relative, tol))
+            if self.form.loss.hard and self.dual > _RUNAWAY * max(first_dual, 1 / self.typical):
+                return True  # the classes may not be separable, which is for the judge to see
+        return False
+
+    def _activate(self) -> ActiveSet:
+        offsets, size = self.form.offsets, min(self.block_size, len(self.alpha)) + 1
+        budget = int(0.75 * self.gram.spare_memory) - 24 * size**2
+        self.finish_limit = min(_FINISH_LIMIT, int(math.sqrt(max(self.gram.spare_memory, 0) / 200)))
+        small = len(self.alpha) <= self.block_size
+        kernel = ActiveKernel(
+            self.gram, self.form.rows[self.order], self.single, 0 if small else budget
+        )
+        extra = offsets.basis[self.groups :]
+        arrays = self.pieces, self.alpha, self.fitted + self.theta[self.groups :] @ extra, extra
+        self.residual = extra @ self.alpha - offsets.totals[self.groups :] / (2 * self.rho)
+        self.block_terms: Index | None = None
+        if len(self.buffer) < 8 * size * (size + 16):
+            self.buffer = np.empty(8 * size * (size + 16) + 64, np.uint8)
+        return ActiveSet(self.order, offsets.groups if self.groups else None, arrays, kernel)
+
+    def _measure(self, active: ActiveSet) -> tuple[float, float]:
+        cap = (
+            2 * float(np.abs(active.alpha).max()) or 1 / self.typical
+            if self.form.loss.hard
+            else 0.0
+        )
+        violation, gap = active.measure(cap)
+        self.theta[: self.groups] = [group.offset for group in active.groups[: self.groups]]
+        self.work += _SWEEP_WORK + _TERM_WORK * len(active.terms)
+        # Removing the constraints' residual will move f by about this much.
+        drift = self.typical * float(np.abs(self.residual).sum())
+        return violation, max(gap, 0.0) + drift * float(
+            np.abs(active.alpha).sum()
+        ) if drift else max(gap, 0.0)
+
+    def _report(self, relative: float, gap: float) -> None:
+        cost, scale = self.form.cost, 2 * self.rho
+        own = isinstance(cost, RadialCost) and cost.ridge is not None
+        self.run.report(relative, (scale * (self.dual + gap), scale * self.dual) if own else None)
+
+    def _block(self, active: ActiveSet, places: Index) -> Array:
+        """The working set's kernel, with a spare row and column of zeros and padded rows."""
+        size, dtype = len(places), active.kernel.dtype
+        width = -(-(size + 1) // 16) * 16
+        start = -self.buffer.__array_interface__["data"][0] % 64
+        block = self.buffer[start : start + (size + 1) * width * dtype.itemsize].view(dtype)
+        block, terms = block.reshape(size + 1, width), active.terms[places]
+        if self.block_terms is None or not np.array_equal(terms, self.block_terms):
+            active.kernel.block(places, block)
+            block[size], block[:, size:] = 0, 0
+            if len(active.extra):
+                extra = active.extra[:, places]
+                block[:size, :size] += (self.typical * extra.T @ extra).astype(dtype)
+            self.block_terms = terms
+            self.work += size**2 * self.gram.cost
+        return block
+
+    def _sweep(self, active: ActiveSet, violation: float, wanted: float) -> None:
+        """Improves one working set. The gap is to fall to the share `wanted` of what it is."""
+        places = active.working_set(self.block_size)
+        size, block = len(places), self._block(active, places)
+        # One more variable, free and with no effect, takes up the sum where none is fixed.
+        count = size + (not self.groups)
+        pieces, alpha, fitted = np.zeros((6, count)), np.zeros(count), np.zeros(count)
+        pieces[inner.LOW], pieces[inner.HIGH] = -np.inf, np.inf
+        pieces[:, :size], alpha[:size] = active.pieces[:, places], active.alpha[places]
+        ends = np.searchsorted(places, active.ends)
+        fitted[:size] = active.fitted[places] + np.repeat(
+            [g.offset for g in active.groups], np.diff(ends)
+        )
+        if len(active.extra):
+            fitted[:size] += self.typical * self.residual @ active.extra[:, places]
+        ends[-1] = count
+        whole = size == len(active.terms) and not len(active.extra)
+        enough = max(_WHOLE_REDUCTION if whole else _REDUCTION, 0.3 * wanted)
+        scratch = np.zeros((4, block.shape[1]), block.dtype)
+        scales = violation, self.typical
+        steps = inner.solve_block(
+            block,
+            pieces,
+            alpha,
+            fitted,
+            np.unique(ends),
+            scales,
+            enough,
+            _STEPS * (size + 64),
+            scratch,
+        )
+        self.work += steps * (_STEP_WORK + _LANE_WORK * size) * (1 if self.single else 1.5)
+        self._move(active, places, alpha[:size])
+        if len(active.extra):
+            self._shift_offsets(active, self.typical * self.residual)
+
+    def _move(self, active: ActiveSet, places: Index, alpha: Array) -> None:
+        moved = np.flatnonzero(alpha != active.alpha[places])
+        places, alpha = places[moved], alpha[moved]
+        before, change = active.alpha[places], alpha - active.alpha[places]
+        shift = active.kernel.product(places, change)
+        pieces, extra = Pieces(*active.pieces[:, places]), active.extra[:, places]
+        fitted = active.fitted[places] - self.theta[self.groups :] @ extra
+        self.dual -= float(
+            change @ (fitted + shift[places] / 2) + (pieces.phi(alpha) - pieces.phi(before)).sum()
+        )
+        self.residual += extra @ change
+        active.fitted += shift
+        active.alpha[places] = self.alpha[active.terms[places]] = alpha
+        self.work += len(places) * len(active.terms) * min(self.gram.cost, 100)
+
+    def _shift_offsets(self, active: ActiveSet, step: Array) -> None:
+        self.theta[self.groups :] += step
+        active.fitted += step @ active.extra
+
+    def _finish(self, active: ActiveSet) -> bool:
+        """Takes the finishing step, if SMO has done as much work since the last as it would cost."""
+        count = np.count_nonzero(active.rise == active.fall)
+        cost = 5 * _SWEEP_WORK + count**2 * (count + 300 + 2 * self.gram.cost)
+        if not 1 < count <= self.finish_limit or self.work - self.finished_at < 2 * cost:
+            return False
+        places = free_terms(Pieces(*active.pieces), active.alpha)
+        terms = active.terms[places]
+        alpha = finish(
+            self.gram.square(self.form.rows[terms]),
+            Pieces(*active.pieces[:, places]),
+            active.alpha[places],
+            active.fitted[places],
+            self.form.offsets.basis[:, terms],
+            np.concatenate([np.zeros(self.groups), self.residual]),
+        )
+        self._move(active, places, alpha)
+        self.work += cost
+        self.finished_at = self.work
+        return True

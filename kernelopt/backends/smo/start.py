@@ -1,0 +1,25 @@
+"""A feasible first point for SMO, with few non-zeros."""
+
+import numpy as np
+
+from kernelopt.arrays import Array
+from kernelopt.certificate.repair import feasible_dual
+from kernelopt.form import Candidate, Form
+
+
+def feasible_start(form: Form, rho: float, start: Candidate | None) -> Array:
+    """alpha = u / (2 rho) for a u in range whose sum over each group is right."""
+    loss, offsets, C = form.loss, form.offsets, form.weights / (2 * rho)
+    if start is not None and (v := feasible_dual(form, start.dual)) is not None:
+        # Dividing by the weights has rounded, and SMO tells a bound by equality.
+        for bound in (loss.low, loss.high):
+            v = np.where(np.isclose(v, bound, rtol=1e-14, atol=0), bound, v)
+        return C * v
+    alpha = np.zeros(len(C))
+    for group in np.flatnonzero(offsets.totals[: offsets.group_count]):
+        total = offsets.totals[group] / (2 * rho)
+        # The same order for every group, so that a row's two terms in nu-SVR cancel.
+        terms = np.random.default_rng(0).permutation(np.flatnonzero(offsets.groups == group))
+        room = np.abs(C * (loss.high if total > 0 else loss.low))[terms]
+        alpha[terms] = np.sign(total) * np.clip(abs(total) - (np.cumsum(room) - room), 0, room)
+    return alpha

@@ -1,0 +1,6 @@
+"""Judges candidates. Nothing here trusts, or imports, a solver."""
+
+from kernelopt.certificate.judge import Judge, Verdict
+from kernelopt.certificate.report import KKT, Certificate
+
+__all__ = ["KKT", "Certificate", "Judge", "Verdict"]

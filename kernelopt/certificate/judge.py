@@ -1,0 +1,180 @@
+"""Compares a primal point with a dual point, and decides what that proves."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernelopt.arrays import EPS, Array
+from kernelopt.certificate import dual as duals
+from kernelopt.certificate import primal as primals
+from kernelopt.certificate.dual import DualPoint
+from kernelopt.certificate.primal import PrimalPoint
+from kernelopt.certificate.report import KKT, Certificate
+from kernelopt.errors import KerneloptError
+from kernelopt.form import Candidate, Form
+from kernelopt.gram import Gram, GramSource
+from kernelopt.gram.psd import Evidence, refute
+from kernelopt.penalties.bound import RadialCost
+
+#: Rounding in a sum of losses, relative to the sizes of its terms.
+_SUM_ROUNDING = 8 * EPS
+#: Where the optimum may be a perfect fit, this share of the trivial model's loss counts as zero.
+_PERFECT_FIT = 64 * EPS
+#: A gap this many times further below zero than rounding explains is an error.
+_CLEARLY = 1e3
+
+
+@dataclass(frozen=True)
+class Verdict:
+    primal: PrimalPoint
+    dual: DualPoint
+    certificate: Certificate
+
+
+class Judge:
+    """Evaluates candidates for one problem with its own float64 kernel products.
+
+    It checks the kernel before its first verdict. `evidence` stands in for that check only where
+    the caller has made it already, on the same matrix or a larger one that contains it.
+    """
+
+    def __init__(
+        self,
+        form: Form,
+        source: GramSource,
+        gram: Gram,
+        tol: float,
+        evidence: Evidence | None = None,
+    ) -> None:
+        self.form, self.source, self.gram, self.tol = form, source, gram, tol
+        self._evidence = evidence
+        #: The last product, and the total size of all the coefficients that went into it.
+        self._last = np.zeros(form.size), np.zeros(form.size), 0.0
+
+    def check_kernel(self) -> Evidence:
+        """Raises unless the kernel is valid for this problem."""
+        if self._evidence is None:
+            needs_psd = isinstance(self.form.cost, RadialCost)
+            self._evidence = self.source.evidence(self.gram, needs_psd=needs_psd)
+        return self._evidence
+
+    evidence = property(check_kernel)
+
+    def times(self, coef: Array) -> Array:
+        """K @ coef. Where few coefficients differ from the last call's, only they are applied."""
+        before, fitted, mass = self._last
+        change, size = coef - before, float(np.abs(coef).sum())
+        mass += float(np.abs(change).sum())
+        cheaper = np.count_nonzero(change) < np.count_nonzero(coef) and self.gram.features is None
+        if not change.any():
+            return fitted
+        if cheaper and mass <= 3 * size:  # so the errors are no larger than a fresh product's
+            fitted = fitted + self.gram.times(change)
+        else:
+            fitted, mass = self.gram.times(coef), size
+        self._last = coef.copy(), fitted, mass
+        return fitted
+
+    def __call__(self, candidate: Candidate) -> Verdict:
+        return self.bound(self.evaluate(candidate.coef, candidate.offsets), candidate.dual)
+
+    def evaluate(self, coef: Array, offsets: Array, *, improve: bool = True) -> PrimalPoint:
+        """With `improve`, the model may be rescaled to feasibility and given better offsets."""
+        evaluate = primals.improve if improve else primals.evaluate
+        with np.errstate(all="ignore"):  # a wild candidate gets an infinite gap
+            fitted = self.times(coef)
+            if self.evidence.psd == "sampled":
+                refute(self.source.fitted, self.source.rows, self.gram, coef, fitted)
+            return evaluate(self.form, self.gram, coef, fitted, offsets)
+
+    def bound(self, primal: PrimalPoint, dual: Array) -> Verdict:
+        """The verdict on an evaluated model, by another dual point."""
+        with np.errstate(all="ignore"):
+            return self.compare(primal, duals.evaluate(self.form, self.gram, dual, primal))
+
+    def compare(self, primal: PrimalPoint, dual: DualPoint) -> Verdict:
+        form = self.form
+        gap, relative, rounding, certified = math.inf, math.inf, 0.0, False
+        with np.errstate(all="ignore"):
+            u = form.weights * dual.v
+            term_gaps = form.weights * (primal.losses + dual.phi) + u * primal.predictions
+            stationarity = primal.penalty + dual.conjugate - float(u @ primal.fitted[form.rows])
+            if math.isfinite(primal.objective - dual.objective):
+                gap = primal.objective - dual.objective
+                relative, rounding, certified = self._decide(primal, dual, u, gap)
+        term_gaps = np.where(np.isnan(term_gaps), np.inf, np.maximum(term_gaps, 0))
+        ridge = form.cost.ridge if isinstance(form.cost, RadialCost) else None
+        certificate = Certificate(
+            primal_objective=primal.objective + form.constant,
+            dual_objective=dual.objective + form.constant,
+            gap=gap,
+            relative_gap=relative,
+            certified=certified and self.evidence.psd != "unchecked",
+            tol=self.tol,
+            rounding=rounding,
+            kkt=KKT(max(0.0, stationarity), primal.violation, dual.moved, float(term_gaps.sum())),
+            psd=self.evidence.psd,
+            assumptions=self.evidence.assumptions + form.loss.assumptions + form.cost.assumptions,
+            distance_bound=None if ridge is None else math.sqrt((abs(gap) + rounding) / ridge),
+            row_gaps=form.per_row(term_gaps),
+        )
+        return Verdict(primal, dual, certificate)
+
+    def _decide(
+        self, primal: PrimalPoint, dual: DualPoint, u: Array, gap: float
+    ) -> tuple[float, float, bool]:
+        """The relative gap, its rounding error in the gap's units, and whether it is in `tol`."""
+        form, weights = self.form, self.form.weights
+        alone = float(np.abs(u) @ primal.noise[form.rows]) + dual.error
+        rounding = self._rounding(primal, dual, u) + (0 if dual.partner is primal else alone)
+        sizes = float(weights @ (np.abs(primal.losses) + np.abs(dual.phi)))
+        sizes += (
+            primal.penalty
+            + dual.conjugate
+            + float(np.abs(form.offsets.prices * primal.offsets).sum())
+        )
+        slack = _SUM_ROUNDING * sizes + self._perfect_fit_slack(primal, u)
+        if form.loss.floor is None or form.offsets.prices.any():
+            scale = max(abs(primal.objective), abs(dual.objective))
+        else:
+            scale = float(weights @ np.maximum(primal.losses - form.loss.floor, 0)) + primal.penalty
+        impossible = gap < -_CLEARLY * (slack + rounding + alone) - 1e-9 * scale
+        if impossible and self.evidence.psd != "unchecked":
+            raise KerneloptError(
+                f"The duality gap is negative ({gap:.3g}), which is impossible for a convex "
+                "problem, so nothing is certified. Check that a custom loss, penalty or kernel is "
+                "convex or PSD and gives the same values every time; see kernelopt.testing."
+            )
+        if abs(gap) + rounding <= slack and not abs(gap) + rounding <= self.tol * scale:
+            return 0.0, rounding, True
+        relative = gap / scale if scale > 0 else math.inf if gap else 0.0
+        return relative, rounding, abs(gap) + rounding <= self.tol * max(scale - alone, 0)
+
+    def _rounding(self, primal: PrimalPoint, dual: DualPoint, u: Array) -> float:
+        """How far the gap may move with the errors in f, which matter only where a loss bends."""
+        form, p = self.form, primal.predictions
+        noise = primal.noise[form.rows]
+        constraint = float(
+            np.abs(form.offsets.residual(u)) @ np.abs(form.offsets.in_basis(primal.offsets))
+        )
+        if form.loss.hard:
+            return constraint + float(np.abs(u) @ noise)
+        if not noise.any():
+            return constraint
+        moves = [form.loss.value(p + e) - primal.losses + dual.v * e for e in (noise, -noise)]
+        worst = np.maximum(*(np.where(np.isfinite(move), move, 0) for move in moves))
+        return constraint + float(form.weights @ np.maximum(worst, 0))
+
+    def _perfect_fit_slack(self, primal: PrimalPoint, u: Array) -> float:
+        """What counts as zero when the objective itself may be zero at the optimum."""
+        form, cost = self.form, self.form.cost
+        if primal.penalty > 0 or form.loss.floor is None:
+            return 0.0
+        trivial = form.loss.value(form.predictions(np.zeros(form.size), primal.offsets))
+        height = float(form.weights @ np.where(np.isfinite(trivial), trivial - form.loss.floor, 0))
+        slack = _PERFECT_FIT * max(height, 0)
+        if isinstance(cost, RadialCost) and cost.ridge is not None:  # f = 0, and u'Ku is all noise
+            rows = form.per_row(u)
+            slack += 4 * float(np.abs(rows) @ Gram.rounding(self.gram, rows)) / (4 * cost.ridge)
+        return slack

@@ -1,0 +1,107 @@
+"""The best offsets for a given f, found by minimising the primal objective over them.
+
+The textbook formula for the intercept needs a free support vector, and there may be none.
+"""
+
+import math
+
+import numpy as np
+
+from kernelopt.arrays import EPS, Array
+from kernelopt.form import Form
+from kernelopt.losses.base import Pieces
+from kernelopt.numerics.roots import find_root
+
+#: Passes over the offsets, when they are not independent of each other.
+_CYCLES = 3
+#: A slope is zero if it is this small beside the sum of the sizes of its terms.
+_FLAT = 1e-12
+
+
+def best_offsets(form: Form, fitted: Array, start: Array, *, keep_intercept: bool = False) -> Array:
+    """Offsets at least as good as `start`; where many are best, the middle ones."""
+    offsets = form.offsets
+    first = int(keep_intercept and offsets.has_intercept)
+    directions = np.eye(offsets.count)[first:] if first else offsets.change
+    coupled = len(directions) > (1 if first else max(1, offsets.group_count))
+    best = _descend(form, fitted, start, directions, _CYCLES if coupled else 1)
+    bounded = best < offsets.least
+    if bounded.any():
+        others = np.eye(offsets.count)[first:][~bounded[first:]]
+        best = _descend(form, fitted, np.maximum(best, offsets.least), others, 1)
+    return best
+
+
+def _descend(form: Form, fitted: Array, offsets: Array, directions: Array, cycles: int) -> Array:
+    for direction in list(directions) * cycles:
+        p, move = form.predictions(fitted, offsets), direction @ form.offsets.columns
+        price, pieces = float(direction @ form.offsets.prices), form.loss.pieces
+        if pieces is not None and form.loss.hard:
+            step = _widest_margin(pieces, p, move) if form.offsets.count == 1 else 0.0
+        elif pieces is not None and pieces.is_linear:
+            step = _weighted_quantile(pieces, form.weights, p, move, price)
+        else:
+            step = _slope_root(form, p, move, price)
+        offsets = offsets + step * direction
+    return offsets
+
+
+def _middle(lower: float | None, upper: float | None) -> float:
+    ends = [end for end in (lower, upper) if end is not None and math.isfinite(end)]
+    return sum(ends) / len(ends) if ends else 0.0
+
+
+def _widest_margin(pieces: Pieces, p: Array, move: Array) -> float:
+    """The step that leaves the least margin greatest, for a constant `move`."""
+    if np.ptp(move) > 0:
+        return 0.0
+    lower = np.max((pieces.target_up - p)[pieces.high > 0], initial=-np.inf)
+    upper = np.min((pieces.target_down - p)[pieces.low < 0], initial=np.inf)
+    return _middle(lower, upper) / move[0]
+
+
+def _weighted_quantile(
+    pieces: Pieces, weights: Array, p: Array, move: Array, price: float
+) -> float:
+    """For a piecewise linear loss the slope is a staircase, with a step at each kink."""
+    up = np.flatnonzero((pieces.high > 0) & (move != 0))
+    down = np.flatnonzero((pieces.low < 0) & (move != 0))
+    terms = np.concatenate([up, down])
+    targets = np.concatenate([pieces.target_up[up], pieces.target_down[down]])
+    pulls = np.concatenate([pieces.high[up], pieces.low[down]]) * (weights * move)[terms]
+    kinks = (targets - p[terms]) / move[terms]
+    order = np.argsort(kinks)
+    climbed = np.cumsum(np.abs(pulls)[order])
+    deficit, slack = np.maximum(pulls, 0).sum() - price, _FLAT * climbed[-1]
+    lower, upper = np.minimum(
+        np.searchsorted(climbed, [deficit - slack, deficit + slack]), len(order) - 1
+    )
+    return float(kinks[order[lower]] + kinks[order[upper]]) / 2
+
+
+def _slope_root(form: Form, p: Array, move: Array, price: float) -> float:
+    loss, weighted = form.loss, form.weights * move
+
+    def slope(t: float) -> float:
+        with np.errstate(invalid="ignore", over="ignore"):
+            return price - float(weighted @ loss.pull(p + t * move))
+
+    def objective(t: float) -> float:
+        return float(form.weights @ loss.value(p + t * move)) + price * t
+
+    pull, curvature = loss.derivatives(p)
+    with np.errstate(all="ignore"):
+        at_start, size = price - weighted @ pull, np.abs(weighted) @ np.abs(pull)
+        newton = abs(at_start) / ((weighted * move) @ curvature)
+    reach = loss.unit / np.abs(move).max()
+    flat = _FLAT * size if np.isfinite(size) else 0.0
+    step = newton if EPS * reach < newton < reach else reach
+    t = find_root(slope, 0.0, step, accept=flat, value=at_start) or 0.0
+    if not np.any(loss.derivatives(p + t * move)[1][move != 0]):  # the minimisers may be many
+        level = max(flat, EPS * np.abs(weighted).sum()) * (1 if loss.pieces is not None else 1e4)
+        ends = [
+            find_root(lambda x, side=side: slope(x) - side, t, reach) for side in (-level, level)
+        ]  # type: ignore[misc]
+        t = _middle(*ends) if None not in ends else t
+    before = objective(0.0)
+    return t if objective(t) <= before + 8 * EPS * abs(before) else 0.0

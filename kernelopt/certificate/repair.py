@@ -1,0 +1,60 @@
+"""Makes a dual point exactly feasible. Clipping alone is not enough to give a true bound."""
+
+import numpy as np
+
+from kernelopt.arrays import EPS, Array, Index
+from kernelopt.form import Form
+from kernelopt.numerics.roots import find_root
+
+_NEWTON_STEPS = 40
+#: A constraint holds if it is met to this share of the size of its terms.
+_ROUNDING = 16 * EPS
+
+
+def feasible_dual(form: Form, u: Array) -> Array | None:
+    """A nearby v = u / w in the conjugate's domain that meets the offsets' constraint.
+
+    Terms strictly inside their range move first, since that costs least and keeps zeros zero.
+    None means that no feasible point was found.
+    """
+    loss = form.loss
+    v = np.clip(np.where(np.isfinite(u), u, 0) / form.weights, loss.low, loss.high)
+    if _holds(form, v):
+        return v
+    inside = (v > loss.low) & (v < loss.high)
+    for movable in (inside & (v != 0), v != 0, loss.low < loss.high):
+        if movable.any() and (moved := _shift(form, v, np.flatnonzero(movable))) is not None:
+            return moved
+    return None
+
+
+def _holds(form: Form, v: Array) -> bool:
+    offsets, u = form.offsets, form.weights * v
+    size = np.abs(offsets.basis) @ np.abs(u) + np.abs(offsets.totals)
+    return bool((np.abs(offsets.residual(u)) <= _ROUNDING * size).all())
+
+
+def _shift(form: Form, v: Array, terms: Index) -> Array | None:
+    """Newton's method on theta for v[terms] <- clip(v[terms] - theta @ basis)."""
+    basis, weights = form.offsets.basis[:, terms], form.weights[terms]
+    low, high, v = form.loss.low[terms], form.loss.high[terms], v.copy()
+    whole = (basis * weights) @ basis.T
+    whole += EPS * (np.trace(whole) or 1.0) * np.eye(len(whole))
+    for _ in range(_NEWTON_STEPS):
+        residual, start = form.offsets.residual(form.weights * v), v[terms]
+        hessian = (basis * (weights * ((start > low) & (start < high)))) @ basis.T
+        direction = np.linalg.solve(hessian + 1e-6 * whole, residual)
+        move, wanted = direction @ basis, float(direction @ residual)
+
+        def removed(
+            t: float, start: Array = start, move: Array = move, wanted: float = wanted
+        ) -> float:
+            return float((weights * move) @ (start - np.clip(start - t * move, low, high))) - wanted
+
+        t = find_root(removed, 0.0, 1 + 1e-6, accept=1e-9 * wanted, value=-wanted)
+        v[terms] = np.clip(start - (1e30 if t is None else t) * move, low, high)
+        if _holds(form, v):  # even with no root, the bounds themselves may be the answer
+            return v
+        if t is None:
+            return None
+    return None

@@ -1,0 +1,114 @@
+"""Judges a candidate that came from anywhere."""
+
+import math
+import time
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from kernelopt.arrays import Array, as_floats, as_vector
+from kernelopt.backends import BACKENDS, preference
+from kernelopt.backends.run import Run, Stop
+from kernelopt.certificate import Certificate, Judge, Verdict
+from kernelopt.certificate.offsets import best_offsets
+from kernelopt.certificate.primal import PrimalPoint
+from kernelopt.errors import InputError
+from kernelopt.form import Form
+from kernelopt.parts import require_part
+from kernelopt.penalties.bound import RadialCost
+from kernelopt.problem import Problem
+from kernelopt.progress import Progress
+from kernelopt.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
+from kernelopt.validation import number
+
+#: Up to this many terms a dual point is found by solving, if none can be read off the candidate.
+_SOLVE_LIMIT = 5000
+#: For each problem, the tolerance and the dual point of that solve.
+_SOLVED: weakref.WeakKeyDictionary[Form, tuple[float, Array]] = weakref.WeakKeyDictionary()
+
+
+def certify(
+    problem: Problem,
+    coef: Any,
+    intercept: float = 0.0,
+    dual: Any = None,
+    *,
+    offsets: Any = None,
+    tol: float = 1e-6,
+    memory: int | str = DEFAULT_MEMORY,
+    n_jobs: int | None = None,
+) -> Certificate:
+    """The certificate of a model, exactly as it is given.
+
+    Args:
+        problem: The problem that it is meant to solve.
+        coef: a, one for each row.
+        intercept: b.
+        dual: u, one for each row. It is made exactly feasible first, so any vector gives a true
+            bound. Without it, one is read off the model; if that fails to certify and the problem
+            has at most 5,000 rows, the problem is solved to find a better one.
+        offsets: The values for `problem.offset_names`; without them, the best ones are taken.
+        tol: The relative gap that counts as certified.
+        memory: As in `solve`.
+        n_jobs: As in `solve`.
+    """
+    require_part("problem", problem, Problem, "Problem(X, y, kernel=..., loss=..., C=1)")
+    form, names = problem._form, problem.offset_names
+    coef, intercept = as_vector(coef, "coef", form.size), as_floats(intercept, "intercept")
+    if intercept.size != 1 or (intercept.any() and not form.offsets.has_intercept):
+        wanted = "one number" if form.offsets.has_intercept else "0, as the problem has none"
+        raise InputError(f"intercept must be {wanted}, got {intercept}.")
+    free = np.zeros(len(names)) if offsets is None else as_floats(offsets, "offsets").ravel()
+    if len(free) != len(names):
+        raise InputError(f"offsets must have a value for each of {names}, got {len(free)} values.")
+    u = None if dual is None else form.per_term(as_vector(dual, "dual", form.size))
+    tol = number("tol", tol, above=0, below=1)
+    with Resources(memory, n_jobs) as resources, single_threaded_blas():
+        judge = Judge(form, problem._source, problem._source.gram(resources), tol)
+        free = form.internal(intercept.item(), free)
+        if offsets is None and names:
+            free = best_offsets(form, judge.times(coef), free, keep_intercept=True)
+        primal = judge.evaluate(coef, free, improve=False)
+        if u is not None:
+            return judge.bound(primal, u).certificate
+        verdicts: list[Verdict] = []
+        for guess in _dual_guesses(judge, primal):
+            verdicts.append(judge.bound(primal, guess))
+            if verdicts[-1].certificate.certified:
+                return verdicts[-1].certificate
+        return min(verdicts, key=lambda verdict: -verdict.dual.objective).certificate
+
+
+def _dual_guesses(judge: Judge, primal: PrimalPoint) -> Iterator[Array]:
+    """From the two optimality conditions in turn, then zero, and last from a solve."""
+    form, cost = judge.form, judge.form.cost
+    with np.errstate(all="ignore"):
+        slopes = form.weights * form.loss.pull(primal.predictions)
+    slopes = np.where(np.isfinite(slopes), slopes, 0)
+    if isinstance(cost, RadialCost) and 0 < primal.square < math.inf:
+        norm = math.sqrt(primal.square)
+        ratio = cost.slope(norm) / norm or float(slopes @ primal.fitted[form.rows]) / primal.square
+        yield form.per_term(ratio * primal.coef)
+    yield slopes
+    yield np.zeros(len(slopes))
+    if len(form.rows) <= _SOLVE_LIMIT:
+        if form not in _SOLVED or _SOLVED[form][0] > judge.tol:
+            _SOLVED[form] = judge.tol, _solved_dual(judge)
+        yield _SOLVED[form][1]
+
+
+def _solved_dual(judge: Judge) -> Array:
+    tighter = Judge(judge.form, judge.source, judge.gram, judge.tol / 30, judge.evidence)
+    run = Run(tighter, Progress(False), time.perf_counter())
+    run.has_successor = True
+    run.offer_zero()
+    for name in preference(run)[:2]:
+        if not run.certified and BACKENDS[name].objection(run) is None:
+            try:
+                BACKENDS[name].solve(run)
+            except Stop:
+                break
+    assert run.best is not None
+    return judge.form.weights * run.best.dual.v

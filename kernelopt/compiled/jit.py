@@ -1,0 +1,53 @@
+"""The decorators that all compiled functions use."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Sums may be reordered, so that loops vectorise. Infinities and NaN keep their meaning, which
+# numba's blanket `fastmath=True` would take away.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+
+
+def _cache_key() -> str:
+    """Covers what numba's cache overlooks: callees in this package, and bounds checking."""
+    digest = hashlib.sha256(str(numba.config.BOUNDSCHECK).encode())
+    for source in sorted(Path(__file__).parent.glob("*.py")):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()[:8]
+
+
+_CACHE_KEY = _cache_key()
+
+
+def _cached(function: F, options: dict[str, Any]) -> F:
+    function.__qualname__ += f"_{_CACHE_KEY}"  # numba names the cache file after this
+    try:
+        return cast(F, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # numba found no writable cache folder
+        return cast(F, numba.njit(**options)(function))
+
+
+def compiled(function: F) -> F:
+    """Compiles a function that releases the GIL, cached on disk if any folder is writable.
+
+    It may call compiled functions of its own file and of this package only, or edits to them
+    would leave its cached code stale. It cannot be interrupted, so its work must be bounded.
+    """
+    return _cached(function, _OPTIONS)
+
+
+def compiled_in_order(function: F) -> F:
+    """Like `compiled`, but every floating-point operation is done exactly as written."""
+    return _cached(function, _OPTIONS | {"fastmath": False})
+
+
+def inlined(function: F) -> F:
+    """Compiles a helper that only compiled code calls."""
+    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(F, numba.njit(**options, **_OPTIONS)(function))

@@ -1,0 +1,133 @@
+"""The one form to which every problem reduces, for the backends and the certificate.
+
+    P(a, c) = sum_t w_t l_t(f[row_t] + (c @ columns)_t) + prices @ c + h(a),    f = K a
+    D(u)    = -sum_t w_t phi_t(u_t / w_t) - h*(u),    subject to columns @ u = prices
+
+The sums run over *terms*. A row has one term, none if its weight is zero, and two in nu-SVR.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from kernelopt.arrays import Array, Index
+from kernelopt.losses.base import Loss
+from kernelopt.losses.binding import bind, depends_on_residual
+from kernelopt.losses.bound import BoundLoss
+from kernelopt.losses.offset_models import OffsetModel, OneSided
+from kernelopt.offsets import Offsets
+from kernelopt.penalties.base import Penalty
+from kernelopt.penalties.bound import CoefficientCost, RadialCost, weigh
+
+#: Targets are centred when they lie this many times further from zero than from each other.
+_FAR_FROM_ZERO = 16
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A point to be judged: a per row, c (less `Form.origin`), and u per term."""
+
+    coef: Array
+    offsets: Array
+    dual: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """A problem in the standard form.
+
+    Attributes:
+        size: The number of rows.
+        rows: The row of each term.
+        source: The loss whose `expression` describes the terms, for the `targets`.
+        origin: What was subtracted from the targets, and so from the intercept.
+    """
+
+    size: int
+    rows: Index
+    weights: Array
+    loss: BoundLoss
+    source: Loss
+    targets: Array
+    offsets: Offsets
+    cost: RadialCost | CoefficientCost
+    origin: float
+
+    @cached_property
+    def used_rows(self) -> Index:
+        """The rows that have weight. The others are as good as deleted."""
+        return np.flatnonzero(np.bincount(self.rows, minlength=self.size))
+
+    @cached_property
+    def constant(self) -> float:
+        """What the loss and the penalty add to both objectives."""
+        return float(np.sum(self.weights * self.loss.constant)) + self.cost.constant
+
+    def per_row(self, terms: Array) -> Array:
+        return np.bincount(self.rows, terms, self.size)
+
+    def per_term(self, dual: Array) -> Array:
+        """A dual point given by rows, shared out among each row's terms."""
+        if len(self.rows) == len(self.used_rows):
+            return dual[self.rows]
+        # Each wall of the tube takes its own sign, and both take equal shares of any slack.
+        walls = self.offsets.columns[int(self.offsets.has_intercept)]
+        terms = walls * np.maximum(walls * dual[self.rows], 0)
+        room = np.maximum(self.weights - np.abs(dual[self.rows]), 0)
+        slack = self.offsets.prices[int(self.offsets.has_intercept)] - walls @ terms
+        return terms + walls * room * (max(slack, 0) / (room.sum() or 1))
+
+    def predictions(self, fitted: Array, offsets: Array) -> Array:
+        return fitted[self.rows] + offsets @ self.offsets.columns
+
+    def zero(self) -> Candidate:
+        return Candidate(
+            np.zeros(self.size), np.zeros(self.offsets.count), np.zeros(len(self.rows))
+        )
+
+    def published(self, offsets: Array) -> tuple[float, Array]:
+        """The intercept and the other offsets, as users see them."""
+        if not self.offsets.has_intercept:
+            return 0.0, offsets.copy()
+        return float(offsets[0] + self.origin), offsets[1:].copy()
+
+    def internal(self, intercept: float, offsets: Array) -> Array:
+        return np.append([intercept - self.origin] * self.offsets.has_intercept, offsets)
+
+
+def reduce(
+    loss: Loss,
+    penalty: Penalty,
+    lam: float,
+    y: Array,
+    weights: Array,
+    fit_intercept: bool,
+    covariates: Array | None,
+    diagonal: Callable[[], Array],
+) -> Form:
+    """The standard form, from validated parts, encoded targets and normalised weights."""
+    size, rows = len(weights), np.flatnonzero(weights)
+    y, weights, origin = y[rows], weights[rows], 0.0
+    if fit_intercept and depends_on_residual(loss) and abs(y[0]) > _FAR_FROM_ZERO * np.ptp(y):
+        origin = float(np.median(y))
+        y = y - origin
+    free: list[tuple[str, Array | float, float, float]] = []  # name, column, price, least value
+    if fit_intercept:
+        free.append(("intercept", 1.0, 0.0, -np.inf))
+    if isinstance(loss, OffsetModel):
+        loss._check_weights(y, weights, fit_intercept)
+        terms = loss._terms(y, weights, lambda: diagonal()[rows])
+        free.append((loss._offset_name, terms.column, terms.price, terms.least_offset))
+        rows, weights = rows[terms.places], terms.weights
+        loss, y = OneSided(), np.column_stack([terms.signs, terms.targets])
+    if covariates is not None:
+        free += [(f"covariate {j}", x, 0.0, -np.inf) for j, x in enumerate(covariates[rows].T)]
+    columns = np.empty((len(free), len(rows)))
+    for column, each in zip(columns, free, strict=True):
+        column[:] = each[1]
+    prices, least = (np.array([each[place] for each in free], dtype=float) for place in (2, 3))
+    offsets = Offsets([each[0] for each in free], columns, prices, least, weights)
+    y.flags.writeable = False  # a user's function gets to see it
+    return Form(size, rows, weights, bind(loss, y), loss, y, offsets, weigh(penalty, lam), origin)

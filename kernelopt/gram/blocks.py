@@ -1,0 +1,180 @@
+"""Gram matrices that come from NumPy blocks: any kernel, a stored matrix, explicit features."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+
+from kernelopt.arrays import EPS, Array, Index, Rows, dense, is_sparse
+from kernelopt.gram.base import Gram, Strip
+from kernelopt.kernels.base import Kernel, checked_block, traits
+from kernelopt.kernels.distances import inner_products
+from kernelopt.resources import Resources
+
+#: Entries in one block. A kernel's temporaries are a few times this, on each thread.
+_BLOCK_ENTRIES = 1 << 20
+#: The same for a kernel that may be slow Python, so that time limits are noticed.
+_CUSTOM_BLOCK_ENTRIES = 1 << 16
+#: Copies of a block that NumPy expressions keep alive at once.
+_TEMPORARIES = 4
+#: In multiply-adds: an entry from NumPy code, and an entry read from memory.
+_NUMPY_COST = 400.0
+_READ_COST = 60.0
+
+
+class _BlockStrip(Strip):
+    """A strip that is computed a block at a time, on every thread if that is safe."""
+
+    def __init__(self, gram: Gram, size: int, *, threadsafe: bool = True) -> None:
+        self.gram, self.size, self.threadsafe = gram, size, threadsafe
+        resources = gram.resources
+        affordable = resources.memory // (8 * _TEMPORARIES * resources.threads)
+        largest = _BLOCK_ENTRIES if threadsafe else _CUSTOM_BLOCK_ENTRIES
+        self.entries = max(1, min(largest, affordable))
+
+    @abstractmethod
+    def _block(self, part: slice, columns: Index) -> Array:
+        """K[rows[part], columns]."""
+
+    def _over_blocks(self, columns: Index, use: Callable[[slice, slice, Array], None]) -> None:
+        resources = self.gram.resources
+        width = max(1, min(len(columns), max(int(self.entries**0.5), self.entries // self.size)))
+        batches = [slice(start, start + width) for start in range(0, len(columns), width)]
+        work = self.size * len(columns) * self.gram.cost * self.threadsafe
+        parts = resources.split(self.size, min(work, 1e9), most=max(1, self.entries // width))
+        for batch in batches:
+
+            def run(part: slice, batch: slice = batch) -> None:
+                use(part, batch, self._block(part, columns[batch]))
+
+            resources.map(run, parts, threaded=self.threadsafe)
+
+    def fill(self, columns: Index, out: Array, places: Index) -> None:
+        def store(part: slice, batch: slice, block: Array) -> None:
+            out[places[batch], part] = block.T
+
+        if self.size:
+            self._over_blocks(columns, store)
+
+    def product(self, columns: Index, weights: Array) -> Array:
+        out = np.zeros(self.size)
+
+        def add(part: slice, batch: slice, block: Array) -> None:
+            out[part] += block @ weights[batch]
+
+        if self.size:
+            self._over_blocks(columns, add)
+        return out
+
+
+class BlockGram(Gram):
+    """Any kernel, through its `block` method."""
+
+    def __init__(self, kernel: Kernel, X: Rows, diagonal: Array, resources: Resources) -> None:
+        super().__init__(diagonal, resources)
+        self.kernel, self.X = kernel, X
+        self.cost = _NUMPY_COST + (X.shape[1] if isinstance(X, np.ndarray) and X.ndim == 2 else 0)
+
+    def strip(self, rows: Index, *, single: bool = False) -> Strip:
+        return _KernelStrip(self, self.X, rows)
+
+    def strip_of(self, encoded: Rows) -> Strip:
+        return _KernelStrip(self, encoded, np.arange(encoded.shape[0]))
+
+
+class _KernelStrip(_BlockStrip):
+    gram: BlockGram
+
+    def __init__(self, gram: BlockGram, X: Rows, rows: Index) -> None:
+        super().__init__(gram, len(rows), threadsafe=traits(gram.kernel).threadsafe)
+        self.X, self.rows = X, rows
+
+    def _block(self, part: slice, columns: Index) -> Array:
+        return checked_block(self.gram.kernel, self.X[self.rows[part]], self.gram.X[columns])
+
+
+class StoredGram(Gram):
+    """A symmetric matrix that is in memory already."""
+
+    cost = _READ_COST
+    stored = True
+
+    def __init__(self, matrix: Array, resources: Resources, *, held: int = 0) -> None:
+        super().__init__(np.diagonal(matrix).copy(), resources)
+        self.matrix, self.held = matrix, held
+
+    def strip(self, rows: Index, *, single: bool = False) -> Strip:
+        return _StoredStrip(self, self.matrix, rows)
+
+    def strip_of(self, encoded: Rows) -> Strip:
+        return _StoredStrip(self, encoded, np.arange(len(encoded)))
+
+
+class _StoredStrip(_BlockStrip):
+    def __init__(self, gram: StoredGram, matrix: Array, rows: Index) -> None:
+        super().__init__(gram, len(rows))
+        self.matrix, self.rows = matrix, rows
+
+    def _block(self, part: slice, columns: Index) -> Array:
+        return self.matrix[self.rows[part, None], columns]
+
+    def product(self, columns: Index, weights: Array) -> Array:
+        # Gathering scattered entries is several times slower than BLAS on whole rows.
+        if self.size * len(columns) < self.matrix.size / 16:
+            return super().product(columns, weights)
+        spread = np.bincount(columns, weights, self.matrix.shape[1])
+        parts = self.gram.resources.split(len(self.matrix), 8.0 * self.matrix.size)
+        products = self.gram.resources.map(lambda part: self.matrix[part] @ spread, parts)
+        return np.concatenate(products)[self.rows]
+
+
+class FeatureGram(BlockGram):
+    """K = F F' for explicit features F, so that a product costs one pass over F."""
+
+    def __init__(self, kernel: Kernel, X: Rows, diagonal: Array, resources: Resources) -> None:
+        super().__init__(kernel, X, diagonal, resources)
+        self.features = X
+
+    def strip(self, rows: Index, *, single: bool = False) -> Strip:
+        return _FeatureStrip(self, self.X, rows)
+
+    def strip_of(self, encoded: Rows) -> Strip:
+        return _FeatureStrip(self, encoded, np.arange(encoded.shape[0]))
+
+    def weight_vector(self, columns: Index, weights: Array) -> Rows:
+        """F[columns]' weights, as one row.
+
+        On unscaled data the terms cancel almost entirely, so their sum is compensated.
+        """
+        from kernelopt.gram.sums import weighted_row_sum
+
+        return weighted_row_sum(self.X, columns, weights)
+
+    def quadratic_form(self, weights: Array) -> float:
+        support = np.flatnonzero(weights)
+        vector = self.weight_vector(support, weights[support])
+        return float(inner_products(vector, vector)[0, 0])
+
+    def rounding(self, weights: Array) -> Array:
+        support = np.flatnonzero(weights)
+        vector = abs(self.weight_vector(support, weights[support]))
+        parts = self.resources.split(self.size, 0, most=_rows_per_block(self.X))
+        return EPS * np.concatenate([_apply(abs(self.X[part]), vector) for part in parts])
+
+
+def _rows_per_block(X: Rows) -> int:
+    return X.shape[0] if is_sparse(X) else max(1, _BLOCK_ENTRIES // X.shape[1])
+
+
+def _apply(X: Rows, vector: Rows) -> Array:
+    return dense(inner_products(X, vector)).ravel()
+
+
+class _FeatureStrip(_KernelStrip):
+    gram: FeatureGram
+
+    def product(self, columns: Index, weights: Array) -> Array:
+        vector = self.gram.weight_vector(columns, weights)
+        if self.size < self.X.shape[0] / 8:
+            return _apply(self.X[self.rows], vector)
+        return _apply(self.X, vector)[self.rows]

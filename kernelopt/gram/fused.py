@@ -1,0 +1,182 @@
+"""The Gram matrix of a vector kernel that has a compiled profile."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernelopt.arrays import Array, Index, Rows, dense, read_only_view
+from kernelopt.compiled.simd import VECTOR_BYTES
+from kernelopt.gram import tiles
+from kernelopt.gram.base import Gram, Strip
+from kernelopt.kernels.base import Profile, Shape
+from kernelopt.resources import Resources
+
+#: Expanding |x - z|^2 into norms and an inner product halves the work, but its error grows with
+#: gamma |x|^2. This is the largest such value at which it is used.
+_EXPANSION_LIMIT = 200.0
+#: Share of non-zeros below which centres are paired through their non-zeros alone.
+_SPARSE_DENSITY = 0.25
+#: Multiply-adds that applying the shape costs, in effect.
+_SHAPE_COST = 14
+#: Bytes of panels or centres packed at a time.
+_PACK_BYTES = 1 << 24
+#: The diagonal's range within which float32 neither overflows nor underflows.
+_SINGLE_RANGE = (1e-12, 1e12)
+_SAMPLE_ROWS = 512
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """How rows are packed and paired at one precision; see `tiles.pack_centres`."""
+
+    dtype: Any
+    recipe: tiles.Recipe
+    shift: Array
+    scale: float = 1.0
+    norm_weight: float = 0.0
+    multiplier: float = 1.0
+    offset: float = 0.0
+
+
+def _aligned(shape: tuple[int, ...], dtype: Any) -> Array:
+    """An empty array that starts on a cache line, so that no vector load straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    buffer = np.empty(size + 64, np.uint8)
+    start = -buffer.__array_interface__["data"][0] % 64
+    return buffer[start : start + size].view(dtype).reshape(shape)
+
+
+class FusedGram(Gram):
+    """Evaluates the kernel tile by tile in compiled code, on every thread."""
+
+    def __init__(self, profile: Profile, X: Array, diagonal: Array, resources: Resources) -> None:
+        super().__init__(diagonal, resources)
+        self.X, self.profile = read_only_view(X), profile
+        sample = X[:: max(1, len(X) // _SAMPLE_ROWS)]
+        density = np.count_nonzero(sample) / max(1, sample.size)
+        self._origin = np.zeros(X.shape[1])
+        self._centre = sample.mean(axis=0) if len(X) else self._origin
+        self._sparse = density < _SPARSE_DENSITY and profile.pairing != "cityblock"
+        self._reach = 0.0
+        if profile.pairing == "sqeuclidean":
+            self._reach = self._largest_square(self._origin) if self._sparse else math.inf
+            if self._reach > _EXPANSION_LIMIT:
+                self._sparse, self._reach = False, self._largest_square(self._centre)
+        self.plans = {single: self._plan(single) for single in (False, True)}
+        self.cost = _SHAPE_COST + X.shape[1] * (2 * density if self._sparse else 1)
+        self.has_single = _SINGLE_RANGE[0] < diagonal.max(initial=0) < _SINGLE_RANGE[1]
+        expanded = self.plans[False].norm_weight
+        self._entry_error = 4 + (self._reach if expanded else profile.power)
+
+    def _largest_square(self, centre: Array) -> float:
+        """The greatest gamma |x - centre|^2."""
+        return self.profile.gamma * tiles.largest_square(self.X, centre)
+
+    def _plan(self, single: bool) -> _Plan:
+        profile, dtype = self.profile, np.dtype(np.float32 if single else np.float64)
+        dot = tiles.SPARSE_DOT if self._sparse else tiles.DOT
+
+        def recipe(pairing: int, factor: float) -> tiles.Recipe:
+            return pairing, int(profile.shape), factor, float(profile.power)
+
+        # A power of two brings the data near the kernel's own scale with no rounding.
+        order = 1 if profile.pairing == "cityblock" else 2
+        scale = 2.0 ** (math.frexp(profile.gamma)[1] // order)
+        factor = profile.gamma / scale**order
+        if profile.pairing == "dot":
+            return _Plan(dtype, recipe(dot, 1.0), self._origin, scale, 0, factor, profile.offset)
+        # The square root in exp(-|x - z|) would magnify the expansion's error near zero.
+        smooth = order == 2 and profile.shape != Shape.MATERN_1
+        if smooth and self._reach <= _EXPANSION_LIMIT:
+            shift = self._origin if self._sparse else self._centre
+            return _Plan(dtype, recipe(dot, factor), shift, scale, 1.0, -2.0)
+        pairing = tiles.SQUARED_DIFFERENCE if order == 2 else tiles.ABSOLUTE_DIFFERENCE
+        return _Plan(
+            dtype, recipe(pairing, factor), self._centre if single else self._origin, scale
+        )
+
+    def strip(self, rows: Index, *, single: bool = False) -> Strip:
+        return _FusedStrip(self, self.plans[single and self.has_single], self.X, rows)
+
+    def strip_of(self, encoded: Rows) -> Strip:
+        X = read_only_view(dense(encoded))
+        return _FusedStrip(self, self.plans[False], X, np.arange(len(X)))
+
+
+class _FusedStrip(Strip):
+    def __init__(self, gram: FusedGram, plan: _Plan, X: Array, rows: Index) -> None:
+        self.gram, self.plan, self.X, self.rows = gram, plan, X, np.array(rows, np.intp)
+        self.size, self.dtype = len(rows), plan.dtype
+        self.lanes = VECTOR_BYTES // plan.dtype.itemsize
+        self.count = -(-self.size // self.lanes)
+        self.panel_bytes = (X.shape[1] + 1) * VECTOR_BYTES
+        self.panels: Array | None = None
+        self.uses = 0
+
+    def _pack(self, part: slice, panels: Array) -> Array:
+        rows, plan = self.rows[part.start * self.lanes : part.stop * self.lanes], self.plan
+        tiles.pack_panels(self.X, rows, plan.shift, plan.scale, float(plan.norm_weight), panels)
+        return panels
+
+    def _empty_panels(self, count: int) -> Array:
+        return _aligned((count, self.X.shape[1] + 1, self.lanes), self.dtype)
+
+    def _centres(self, columns: Index) -> tiles.Centres:
+        plan, width = self.plan, self.X.shape[1] + 1
+        count = -(-len(columns) // tiles.GROUP) * tiles.GROUP
+        listed = count if plan.recipe[0] == tiles.SPARSE_DOT else 0
+        values = np.empty((count, width), self.dtype)
+        centres = values, np.empty((listed, width), np.uint32), np.empty(listed, np.intp)
+        terms = plan.scale, float(plan.norm_weight), plan.multiplier, plan.offset
+        tiles.pack_centres(self.gram.X, np.array(columns, np.intp), plan.shift, *terms, centres)
+        return centres
+
+    def _for_tiles(self, columns: Index, task: Callable[..., None]) -> None:
+        """Calls task(panels, their slice, centres, their slice, scratch) over the whole strip."""
+        resources = self.gram.resources
+        self.uses += 1
+        # A strip that is used again keeps its panels, if they are small beside the budget.
+        keep = self.uses > 1 and self.count * self.panel_bytes < self.gram.spare_memory / 8
+        if keep and self.panels is None:
+            panels = self._empty_panels(self.count)
+            parts = resources.split(self.count, 32.0 * panels.size)
+            resources.map(lambda part: self._pack(part, panels[part]), parts)
+            self.panels = panels
+        step = max(tiles.TILE, 2 * _PACK_BYTES * self.lanes // self.panel_bytes)
+        for start in range(0, len(columns), step):
+            batch = slice(start, start + step)
+            centres = self._centres(columns[batch])
+
+            def run(part: slice, batch: slice = batch, centres: tiles.Centres = centres) -> None:
+                if self.panels is None:
+                    panels = self._pack(part, self._empty_panels(part.stop - part.start))
+                else:
+                    panels = self.panels[part]
+                task(panels, part, centres, batch, _aligned((tiles.TILE, self.lanes), self.dtype))
+
+            work = self.size * len(centres[0]) * self.gram.cost
+            most = max(1, _PACK_BYTES // 4 // self.panel_bytes)
+            resources.map(run, resources.split(self.count, work, most=most))
+
+    def fill(self, columns: Index, out: Array, places: Index) -> None:
+        def task(panels: Array, part: slice, centres: Any, batch: slice, tile: Array) -> None:
+            span = part.start * self.lanes, min(part.stop * self.lanes, self.size)
+            tiles.fill_block(panels, centres, places[batch], self.plan.recipe, tile, out, *span)
+
+        self._for_tiles(columns, task)
+
+    def product(self, columns: Index, weights: Array) -> Array:
+        out = np.zeros((self.count, self.lanes))
+        # Weights near 1 stay within float32's range; a power of two scales them exactly.
+        unit = 2.0 ** (math.frexp(np.abs(weights).max(initial=0))[1] - 1)
+        scaled = (weights / unit).astype(self.dtype)
+
+        def task(panels: Array, part: slice, centres: Any, batch: slice, tile: Array) -> None:
+            tiles.add_product(panels, centres, scaled[batch], self.plan.recipe, tile, out[part])
+
+        self._for_tiles(columns, task)
+        out *= unit
+        return out.ravel()[: self.size]

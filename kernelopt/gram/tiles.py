@@ -1,0 +1,245 @@
+"""Compiled kernel evaluation, a tile at a time, with nothing of the Gram matrix kept.
+
+Rows are packed into *panels*: one vector's worth of rows, transposed, so that each lane works
+on one row. The other side's rows are the *centres*. A tile is a panel against some centres: it
+is paired, shaped, and then summed or stored while it is still in the first-level cache.
+
+The last feature of a panel or a centre is its bias; under `DOT` and `SPARSE_DOT` the pairing is
+the sum of the two biases and the inner product.
+"""
+
+import math
+
+import numpy as np
+
+from kernelopt.arrays import Array
+from kernelopt.compiled import compiled, inlined
+from kernelopt.compiled.simd import (
+    absolute,
+    exp2,
+    filled,
+    fma,
+    load,
+    log2,
+    maximum,
+    minimum,
+    sqrt,
+    store,
+)
+
+DOT, SPARSE_DOT, SQUARED_DIFFERENCE, ABSOLUTE_DIFFERENCE = range(4)
+#: The values of `kernels.base.Shape`, repeated because numba's cache cannot see that file.
+EXP, MATERN_1, MATERN_3, MATERN_5, RATIONAL, POWER = range(6)
+
+#: Centres paired at once, each with its sum in registers.
+GROUP = 6
+#: Centres in a tile.
+TILE = 8 * GROUP
+#: Bytes of centres that stay in the second-level cache while the panels pass by.
+_CENTRE_BYTES = 1 << 19
+#: Beyond this t a Matern kernel is zero to rounding, and its polynomial must stop growing.
+_FAR = 1e5
+_LOG2_E = 1 / math.log(2)
+
+#: The pairing, the shape, and t = factor * pairing, the shape's argument; then its power.
+Recipe = tuple[int, int, float, float]
+#: Values, and for `SPARSE_DOT` their columns and how many each centre has.
+Centres = tuple[Array, Array, Array]
+
+
+@compiled
+def largest_square(X: Array, centre: Array) -> float:
+    """The greatest squared distance of a row from `centre`."""
+    largest = 0.0
+    for i in range(len(X)):
+        total = 0.0
+        for k in range(len(centre)):
+            total += (X[i, k] - centre[k]) ** 2
+        largest = max(largest, total)
+    return largest
+
+
+@compiled
+def pack_panels(
+    X: Array, rows: Array, shift: Array, scale: float, norm_weight: float, panels: Array
+) -> None:
+    """Fills `panels` with (X[rows] - shift) * scale. Spare lanes repeat the last row."""
+    width, lanes = X.shape[1], panels.shape[2]
+    for place in range(len(panels) * lanes):
+        row, panel, lane = rows[min(place, len(rows) - 1)], place // lanes, place % lanes
+        norm = 0.0
+        for k in range(width):
+            value = (X[row, k] - shift[k]) * scale
+            panels[panel, k, lane] = value
+            norm += value * value
+        panels[panel, width, lane] = norm_weight * norm
+
+
+@compiled
+def pack_centres(
+    X: Array,
+    rows: Array,
+    shift: Array,
+    scale: float,
+    norm_weight: float,
+    multiplier: float,
+    offset: float,
+    centres: Centres,
+) -> None:
+    """Fills `centres` with multiplier * (X[rows] - shift) * scale, padded with the last row."""
+    values, columns, counts = centres
+    width = X.shape[1]
+    for j in range(len(values)):
+        row, norm = rows[min(j, len(rows) - 1)], 0.0
+        for k in range(width):
+            value = (X[row, k] - shift[k]) * scale
+            values[j, k] = multiplier * value
+            norm += value * value
+        values[j, width] = norm_weight * norm + offset
+    for j in range(len(counts)):
+        count = 0
+        for k in range(width):
+            columns[j, count] = k
+            values[j, count] = values[j, k]
+            count += values[j, k] != 0
+        counts[j] = count
+
+
+@inlined
+def _pair_by_dot(panel: Array, values: Array, first: int, count: int, tile: Array) -> None:
+    width = len(panel) - 1
+    for i in range(0, count, GROUP):
+        j, bias = np.uintp(first + i), load(panel, width)
+        z0, z1, z2 = values[j], values[j + np.uintp(1)], values[j + np.uintp(2)]
+        z3, z4, z5 = values[j + np.uintp(3)], values[j + np.uintp(4)], values[j + np.uintp(5)]
+        s0, s1, s2 = bias + z0[width], bias + z1[width], bias + z2[width]
+        s3, s4, s5 = bias + z3[width], bias + z4[width], bias + z5[width]
+        for k in range(width):
+            x = load(panel, k)
+            s0, s1, s2 = fma(x, z0[k], s0), fma(x, z1[k], s1), fma(x, z2[k], s2)
+            s3, s4, s5 = fma(x, z3[k], s3), fma(x, z4[k], s4), fma(x, z5[k], s5)
+        store(tile, i, s0)
+        store(tile, i + 1, s1)
+        store(tile, i + 2, s2)
+        store(tile, i + 3, s3)
+        store(tile, i + 4, s4)
+        store(tile, i + 5, s5)
+
+
+@inlined
+def _pair_by_sparse_dot(
+    panel: Array, centres: Centres, first: int, count: int, tile: Array
+) -> None:
+    values, columns, counts = centres
+    width = len(panel) - 1
+    for i in range(count):
+        j = np.uintp(first + i)
+        total = load(panel, width) + values[j, width]
+        for entry in range(counts[j]):
+            total = fma(load(panel, columns[j, entry]), values[j, entry], total)
+        store(tile, i, total)
+
+
+@inlined
+def _pair_by_difference(
+    panel: Array, values: Array, first: int, count: int, squared: bool, tile: Array
+) -> None:
+    for i in range(0, count, 2):
+        z0, z1 = values[first + i], values[first + i + 1]
+        s0 = s1 = filled(load(panel, 0), 0)
+        for k in range(len(panel) - 1):
+            x = load(panel, k)
+            d0, d1 = x - z0[k], x - z1[k]
+            if squared:
+                s0, s1 = fma(d0, d0, s0), fma(d1, d1, s1)
+            else:
+                s0, s1 = s0 + absolute(d0), s1 + absolute(d1)
+        store(tile, i, s0)
+        store(tile, i + 1, s1)
+
+
+@inlined
+def _apply_shape(tile: Array, count: int, shape: int, factor: float, power: float) -> None:
+    if shape == EXP:
+        for i in range(count):
+            store(tile, i, exp2(load(tile, i) * (-_LOG2_E * factor)))
+    elif shape == RATIONAL:
+        for i in range(count):
+            store(tile, i, exp2(log2(fma(load(tile, i), factor, 1)) * -power))
+    elif shape == POWER:
+        for i in range(count):
+            base, remaining = load(tile, i) * factor, int(power)
+            result = filled(base, 1)
+            while remaining:
+                if remaining & 1:
+                    result = result * base
+                base, remaining = base * base, remaining >> 1
+            store(tile, i, result)
+    else:
+        linear, quadratic = 1.0 * (shape != MATERN_1), (shape == MATERN_5) / 3
+        for i in range(count):
+            s = sqrt(minimum(maximum(load(tile, i) * factor, 0), _FAR))
+            store(tile, i, fma(fma(s, quadratic, linear), s, 1) * exp2(s * -_LOG2_E))
+
+
+@compiled
+def _fill_tile(
+    panel: Array, centres: Centres, first: int, count: int, recipe: Recipe, tile: Array
+) -> None:
+    pairing, shape, factor, power = recipe
+    if pairing == DOT:
+        _pair_by_dot(panel, centres[0], first, count, tile)
+    elif pairing == SPARSE_DOT:
+        _pair_by_sparse_dot(panel, centres, first, count, tile)
+    else:
+        _pair_by_difference(panel, centres[0], first, count, pairing == SQUARED_DIFFERENCE, tile)
+    _apply_shape(tile, count, shape, factor, power)
+
+
+@inlined
+def _batch_size(values: Array) -> int:
+    return TILE * max(1, _CENTRE_BYTES // (TILE * values.strides[0]))
+
+
+@compiled
+def add_product(
+    panels: Array, centres: Centres, weights: Array, recipe: Recipe, tile: Array, out: Array
+) -> None:
+    """out[panel, lane] += sum over centres of kernel * weight, summed across tiles in float64."""
+    batch = _batch_size(centres[0])
+    for start in range(0, len(weights), batch):
+        for p in range(len(panels)):
+            for first in range(start, min(start + batch, len(weights)), TILE):
+                count = min(TILE, len(weights) - first)
+                _fill_tile(panels[p], centres, first, count, recipe, tile)
+                total = load(tile, 0) * weights[first]
+                for i in range(1, count):
+                    total = fma(load(tile, i), weights[np.uintp(first + i)], total)
+                store(tile, 0, total)
+                for lane in range(tile.shape[1]):
+                    out[p, lane] += tile[0, lane]
+
+
+@compiled
+def fill_block(
+    panels: Array,
+    centres: Centres,
+    places: Array,
+    recipe: Recipe,
+    tile: Array,
+    out: Array,
+    start: int,
+    stop: int,
+) -> None:
+    """out[places[j], start:stop] = the kernel between centre j and the rows of the panels."""
+    batch, lanes = _batch_size(centres[0]), tile.shape[1]
+    for batch_start in range(0, len(places), batch):
+        for p in range(len(panels)):
+            left = start + p * lanes
+            for first in range(batch_start, min(batch_start + batch, len(places)), TILE):
+                count = min(TILE, len(places) - first)
+                _fill_tile(panels[p], centres, first, count, recipe, tile)
+                for i in range(count):
+                    place = places[first + i]
+                    for lane in range(min(lanes, stop - left)):
+                        out[place, np.uintp(left + lane)] = tile[i, lane]

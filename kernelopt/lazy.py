@@ -1,0 +1,19 @@
+"""Libraries that are slow to import, as stand-ins that import them at first use."""
+
+import importlib
+from typing import Any
+
+
+class _Module:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute.startswith("_"):  # tools that inspect a module must not set off the import
+            raise AttributeError(attribute)
+        return getattr(importlib.import_module(self._name), attribute)
+
+
+cp: Any = _Module("cvxpy")
+linalg: Any = _Module("scipy.linalg")
+special: Any = _Module("scipy.special")

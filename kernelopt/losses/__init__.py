@@ -1,0 +1,51 @@
+"""Convex losses l(p, y). Add them, scale them by positive numbers, or write your own."""
+
+from kernelopt.losses.base import Loss
+from kernelopt.losses.classification import (
+    DWD,
+    Exponential,
+    HardMargin,
+    Hinge,
+    Logistic,
+    SmoothedHinge,
+    SquaredHinge,
+)
+from kernelopt.losses.custom import from_cvxpy, from_function
+from kernelopt.losses.offset_models import EnclosingBall, NuHinge, NuInsensitive, OneClass
+from kernelopt.losses.regression import (
+    Absolute,
+    EpsilonInsensitive,
+    Expectile,
+    Huber,
+    LogCosh,
+    Pinball,
+    Poisson,
+    Squared,
+    SquaredEpsilonInsensitive,
+)
+
+__all__ = [
+    "DWD",
+    "Absolute",
+    "EnclosingBall",
+    "EpsilonInsensitive",
+    "Expectile",
+    "Exponential",
+    "HardMargin",
+    "Hinge",
+    "Huber",
+    "LogCosh",
+    "Logistic",
+    "Loss",
+    "NuHinge",
+    "NuInsensitive",
+    "OneClass",
+    "Pinball",
+    "Poisson",
+    "SmoothedHinge",
+    "Squared",
+    "SquaredEpsilonInsensitive",
+    "SquaredHinge",
+    "from_cvxpy",
+    "from_function",
+]

@@ -1,0 +1,44 @@
+"""Sums and positive multiples of losses."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from kernelopt.arrays import Array
+from kernelopt.errors import InputError
+from kernelopt.losses.base import Loss
+from kernelopt.losses.classification import HardMargin
+from kernelopt.losses.offset_models import OffsetModel
+from kernelopt.parts import WeightedSum, collect
+
+
+@dataclass(frozen=True, repr=False)
+class Sum(WeightedSum[Loss], Loss):
+    """A weighted sum of losses, plus a constant."""
+
+    def __post_init__(self) -> None:
+        for _, loss in self.terms:
+            if isinstance(loss, OffsetModel | HardMargin):
+                raise InputError(
+                    f"{loss!r} is a whole model, and cannot be scaled or added to. Use it alone."
+                )
+
+    @property
+    def task(self) -> str:  # type: ignore[override]
+        """Classification if any term is: the others then see labels of -1 and +1."""
+        tasks = [loss.task for _, loss in self.terms]
+        return "classification" if "classification" in tasks else tasks[0]
+
+    def value(self, p: Array, y: Array) -> Array:
+        return self.add_up(lambda loss: loss.value(p, y))
+
+    def expression(self, p: Any, y: Array) -> Any:
+        return self.add_up(lambda loss: loss.expression(p, y))
+
+    def predict(self, p: Array) -> Array:
+        """The terms' common link, if they have one."""
+        same = len({type(loss).predict for _, loss in self.terms}) == 1
+        return self.terms[0][1].predict(p) if same else p
+
+
+def combine(*summands: tuple[float, Loss | float]) -> Loss:
+    return collect(Sum, "loss", summands)

@@ -1,0 +1,190 @@
+"""What a loss is."""
+
+import numbers
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernelopt.arrays import Array
+from kernelopt.errors import InputError
+from kernelopt.lazy import cp
+
+
+class Loss(ABC):
+    """A convex function l(p, y) of a prediction p, applied to each row alone.
+
+    A subclass needs only `value`, which is enough for the `newton` backend and the certificate.
+    `expression` adds the cvxpy backends, and the three conjugate methods give the dual program a
+    closed form. Certificates never rely on a subclass's conjugate: they bound it from `value`.
+
+    Attributes:
+        task: "regression" passes y through as given. "classification" takes any two labels and
+            passes the larger as +1 and the other as -1.
+    """
+
+    task: str = "regression"
+
+    @abstractmethod
+    def value(self, p: Array, y: Array) -> Array:
+        """l(p, y) for each row; +inf where p is outside the loss's domain."""
+
+    def expression(self, p: Any, y: Array) -> Any:
+        """The same as a convex cvxpy expression of the vector p, or None."""
+        return None
+
+    def conjugate(self, s: Array, y: Array) -> Array | None:
+        """l*(s, y) = sup over p of s p - l(p, y), for s in `conjugate_domain`; or None."""
+        return None
+
+    def conjugate_domain(self, y: Array) -> tuple[Array | float, Array | float]:
+        """The least and the greatest s at which the conjugate is finite."""
+        return -np.inf, np.inf
+
+    def conjugate_expression(self, s: Any, y: Array) -> Any:
+        """The conjugate as a convex cvxpy expression of the vector s, or None."""
+        return None
+
+    def predict(self, p: Array) -> Array:
+        """A regression's decision values on the scale of y: the inverse of the link."""
+        return p
+
+    def __add__(self, other: "Loss | float") -> "Loss":
+        from kernelopt.losses.algebra import combine
+
+        if not isinstance(other, Loss | numbers.Real):
+            return NotImplemented
+        return combine((1.0, self), (1.0, other))
+
+    __radd__ = __add__
+
+    def __mul__(self, weight: float) -> "Loss":
+        from kernelopt.losses.algebra import combine
+
+        return combine((weight, self)) if isinstance(weight, numbers.Real) else NotImplemented
+
+    __rmul__ = __mul__
+
+    def __sub__(self, constant: float) -> "Loss":
+        if not isinstance(constant, numbers.Real):
+            raise InputError(
+                f"A difference of losses, here minus {constant!r}, need not be convex. "
+                "If this one is, write it out with losses.from_cvxpy or losses.from_function."
+            )
+        return self + -float(constant)
+
+
+class Pieces(NamedTuple):
+    """A piecewise linear-quadratic phi(v) = l*(-v), row by row, on low <= v <= high.
+
+    phi(v) = -target v + curvature v^2 / 2, with the `up` pair for v > 0 and the `down` pair for
+    v < 0. The loss is zero from `target_up` to `target_down`; a prediction below that pulls up.
+    """
+
+    low: Array
+    high: Array
+    target_up: Array
+    target_down: Array
+    curvature_up: Array
+    curvature_down: Array
+
+    def phi(self, v: Array) -> Array:
+        up = v > 0
+        curvature = np.where(up, self.curvature_up, self.curvature_down)
+        return v * (curvature * v / 2 - np.where(up, self.target_up, self.target_down))
+
+    def respond(self, p: Array, softness: float = 0.0) -> tuple[Array, Array]:
+        """The v that minimises phi(v) + v p + softness v^2 / 2, and -dv/dp.
+
+        With no softness these are -l'(p) and l''(p).
+        """
+        pull = np.maximum(self.target_up - p, 0) + np.minimum(self.target_down - p, 0)
+        curvature = np.where(pull > 0, self.curvature_up, self.curvature_down) + softness
+        with np.errstate(divide="ignore", invalid="ignore"):
+            free = np.where(pull != 0, pull / curvature, 0)
+            v = np.clip(free, self.low, self.high)
+            through_zero = (self.target_up == self.target_down) & (self.low < 0) & (self.high > 0)
+            moving = (v == free) & ((pull != 0) | through_zero) & (curvature > 0)
+            return v, np.where(moving, 1 / curvature, 0)
+
+    @property
+    def is_linear(self) -> bool:
+        return not (self.curvature_up.any() or self.curvature_down.any())
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether the loss has no kink."""
+        flat_up, flat_down = self.curvature_up == 0, self.curvature_down == 0
+        return not ((flat_up & (self.high > 0)) | (flat_down & (self.low < 0))).any()
+
+
+@dataclass(frozen=True)
+class Formulas:
+    """LaTeX for l(p, y), for phi(v) = l*(-v, y), and for where phi is finite."""
+
+    loss: str
+    phi: str
+    domain: str = ""
+
+
+class ClosedForm(Loss):
+    """A built-in loss, whose formulas the solvers and the certificate rely on."""
+
+    #: Whether it depends on y - p alone, so that large targets can be centred.
+    _residual = False
+    _formulas: Formulas
+
+    @abstractmethod
+    def conjugate(self, s: Array, y: Array) -> Array: ...
+
+    @abstractmethod
+    def _derivatives(self, p: Array, y: Array) -> tuple[Array, Array]:
+        """l'(p) and l''(p)."""
+
+    def _pieces(self, y: Array) -> Pieces | None:
+        return None
+
+    def _floor(self, y: Array) -> Array:
+        """The infimum of each row's loss."""
+        return np.zeros(len(y))
+
+    def _check_targets(self, y: Array) -> None:
+        """Raises if the loss is not defined for these targets."""
+
+
+class Piecewise(ClosedForm):
+    """A loss whose conjugate follows from its `Pieces`."""
+
+    @abstractmethod
+    def _pieces(self, y: Array) -> Pieces: ...
+
+    def conjugate(self, s: Array, y: Array) -> Array:
+        return self._pieces(y).phi(-s)
+
+    def conjugate_domain(self, y: Array) -> tuple[Array, Array]:
+        pieces = self._pieces(y)
+        return -pieces.high, -pieces.low
+
+    def conjugate_expression(self, s: Any, y: Array) -> Any:
+        _, _, up, down, curvature_up, curvature_down = self._pieces(y)
+        total = cp.multiply((up + down) / 2, s)
+        if (up != down).any():
+            total += cp.multiply((down - up) / 2, cp.abs(s))
+        if (curvature_up != curvature_down).any():
+            total += cp.multiply(curvature_up / 2, cp.square(cp.neg(s)))
+            total += cp.multiply(curvature_down / 2, cp.square(cp.pos(s)))
+        elif curvature_up.any():
+            total += cp.multiply(curvature_up / 2, cp.square(s))
+        return total
+
+    def _derivatives(self, p: Array, y: Array) -> tuple[Array, Array]:
+        v, curvature = self._pieces(y).respond(p)
+        return -v, curvature
+
+
+def one_sided(sign: Array, target: Array, limit: float, curvature: float = 0.0) -> Pieces:
+    """The pieces of a loss that charges for sign * (target - p) > 0, at a slope up to `limit`."""
+    curvatures = np.full(len(sign), curvature)
+    low, high = np.where(sign > 0, 0.0, -limit), np.where(sign > 0, limit, 0.0)
+    return Pieces(low, high, target, target, curvatures, curvatures)

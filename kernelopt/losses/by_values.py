@@ -1,0 +1,105 @@
+"""A convex loss that is known by its values alone."""
+
+import numpy as np
+
+from kernelopt.arrays import EPS, Array, Index
+from kernelopt.errors import InputError
+from kernelopt.losses.bound import BoundLoss, spread
+from kernelopt.numerics.conjugate import DISTANT, RowFunction, conjugate_bound, slope_range
+
+#: Half-widths of difference quotients, in units: for slopes and kinks, and for curvature.
+_NARROW, _WIDE = 2.0**-25, 2.0**-13
+#: A loss has no floor if, very far out, it still falls by this share of what it fell before.
+_STILL_FALLING = 1e-3
+
+
+class ValueLoss(BoundLoss):
+    """Finds the domain, the floor, slopes and a bound on the conjugate by evaluation."""
+
+    def __init__(self, name: str, function: RowFunction, y: Array) -> None:
+        self.function = function
+        self.rows = np.arange(len(y))
+        columns = np.where(np.isfinite(y), y, 0).reshape(len(y), -1)
+        self.scale = 1 + np.abs(columns).max(axis=1)
+        self.inside = self._inside(name, columns)
+
+    def analyse(self, *, margins: bool) -> None:
+        """Finds what needs convexity, so call it after that has been tested."""
+        least, greatest = slope_range(self.function, self.inside, self.scale)
+        lowest = conjugate_bound(self.function, np.zeros(len(self.rows)), self.inside, self.scale)
+        floor, attained = -lowest.attained, np.abs(lowest.point) < self.scale * DISTANT**0.5
+        # The floor is the least value seen. It is believed unless the fall goes on far out.
+        midway = self.value(
+            np.where(attained, lowest.point, np.sign(lowest.point) * self.scale * DISTANT)
+        )
+        falling = ~attained & (midway - floor > _STILL_FALLING * (self.value(self.inside) - midway))
+        self.floor = None if falling.any() else floor
+        self.low = np.where(falling, -greatest, np.minimum(-greatest, 0))
+        self.high = np.where(falling, -least, np.maximum(-least, 0))
+        if not margins and attained.any():
+            self.unit = spread(lowest.point[attained])
+
+    def _inside(self, name: str, y: Array) -> Array:
+        """For each row, a point well inside the loss's domain."""
+        ones = np.ones(len(y))
+        bases = [0 * ones, *y.T, y.mean(axis=1)]
+        trials = [
+            *bases,
+            *(b + s * 4.0**k * ones for k in range(-6, 16) for s in (1, -1) for b in bases),
+        ]
+        trials[len(bases) : len(bases)] = [ones, -ones]
+        inside, rows = np.zeros(len(y)), self.rows
+        for trial in trials:
+            point = trial[rows]
+            step = 4 * _WIDE * (np.abs(point) + (point == 0))
+            found = np.isfinite(
+                self.function(point - step, rows) + self.function(point + step, rows)
+            )
+            inside[rows[found]], rows = point[found], rows[~found]
+            if len(rows) == 0:
+                return inside
+        raise InputError(
+            f"The loss {name} is infinite or NaN at every prediction tried for the target "
+            f"{y[rows[0]].squeeze()}. Check that the loss is defined for every value of y."
+        )
+
+    def value(self, p: Array) -> Array:
+        return self.function(p, self.rows)
+
+    def phi(self, v: Array, near: Array) -> Array:
+        start = np.where(self.value(near) <= self.value(self.inside), near, self.inside)
+        return conjugate_bound(self.function, -v, start, self.scale).bound
+
+    def _step(self, p: Array, share: float) -> Array:
+        """A power of two, so that p plus or minus it is exact or nearly so."""
+        return np.exp2(np.ceil(np.log2(share * (self.unit + 2.0**-12 * np.abs(p)))))
+
+    def slope(self, p: Array, rows: Index) -> tuple[Array, Array]:
+        """l'(p), infinite beyond the domain, and its rounding error. It is steep across a kink."""
+        step = self._step(p, _NARROW)
+        left, right = np.split(self.function(np.r_[p - step, p + step], np.r_[rows, rows]), 2)
+        with np.errstate(invalid="ignore", over="ignore"):
+            slope = (right - left) / (2 * step)
+            noise = 2 * EPS * (np.abs(left) + np.abs(slope) * (np.abs(p) + self.unit)) / step
+        outside = np.where(p > self.inside[rows], np.inf, -np.inf)
+        return np.where(np.isnan(slope), outside, slope), noise
+
+    def pull(self, p: Array) -> Array:
+        return -self.slope(p, self.rows)[0]
+
+    def curvature(self, p: Array) -> Array:
+        """l''(p); huge or infinite on a kink or an edge of the domain, and unmoved by one nearby."""
+        narrow, wide, centre = 1.5 * self._step(p, _NARROW), self._step(p, _WIDE), self.value(p)
+        noise = 16 * EPS * (np.abs(centre) + np.abs(self.pull(p)) * (np.abs(p) + self.unit))
+        with np.errstate(invalid="ignore", over="ignore"):
+            sharp = self.value(p - narrow) - 2 * centre + self.value(p + narrow)
+            sides = [centre - 2 * self.value(p + h) + self.value(p + 2 * h) for h in (-wide, wide)]
+            gentle = np.fmin(*sides)
+            kink = ~(sharp <= 64 * noise) | np.isinf(sharp)
+            result = np.where(
+                kink, sharp / narrow**2, np.where(gentle > noise, gentle / wide**2, 0)
+            )
+        return np.where(np.isnan(result), np.inf, result)
+
+    def derivatives(self, p: Array) -> tuple[Array, Array]:
+        return self.pull(p), self.curvature(p)

@@ -1,0 +1,171 @@
+"""Losses that bring a free offset of their own: the nu models.
+
+Each is a sum of one-sided *terms*, max(0, sign * (target - f - column * offset)), plus a price
+for the offset. That is an ordinary problem with one more unpenalised column beside the intercept.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernelopt.arrays import EPS, Array, Index
+from kernelopt.errors import InputError
+from kernelopt.lazy import cp
+from kernelopt.losses.base import Formulas, Loss, Pieces, Piecewise, one_sided
+from kernelopt.parts import set_fields
+from kernelopt.validation import number
+
+
+@dataclass(frozen=True)
+class OneSided(Piecewise):
+    """max(0, sign (target - p)), where the columns of y are the sign and the target."""
+
+    def value(self, p: Array, y: Array) -> Array:
+        return np.maximum(y[:, 0] * (y[:, 1] - p), 0)
+
+    def expression(self, p: Any, y: Array) -> Any:
+        return cp.pos(cp.multiply(y[:, 0], y[:, 1] - p))
+
+    def _pieces(self, y: Array) -> Pieces:
+        return one_sided(y[:, 0], y[:, 1].copy(), 1.0)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """A model's terms, each with the place of its row, and the offset that they share."""
+
+    places: Index
+    signs: Array
+    targets: Array
+    weights: Array
+    column: Array
+    price: float
+    least_offset: float = -np.inf
+
+
+@dataclass(frozen=True)
+class OffsetModel(Loss):
+    """A loss with a free offset, whose price `nu` bounds the share of rows beyond it."""
+
+    nu: float = 0.5
+    _offset_name = "rho"
+    _residual = False
+    _formulas = Formulas("", "")
+    #: LaTeX for the offset's price in the primal, and its constraint in the dual.
+    _price_formula, _constraint_formula = r"- \nu \rho", r"\sum_i u_i = \nu"
+
+    def __post_init__(self) -> None:
+        set_fields(self, nu=number("nu", self.nu, above=0, at_most=1))
+
+    @property
+    def _lam(self) -> float | None:
+        """The weight of the squared norm, if the model fixes it."""
+        return None
+
+    @abstractmethod
+    def _terms(self, y: Array, weights: Array, diagonal: Callable[[], Array]) -> Terms: ...
+
+    def _check_weights(self, y: Array, weights: Array, fit_intercept: bool) -> None:
+        """Raises if the model has no solution for these normalised weights."""
+
+
+@dataclass(frozen=True)
+class NuHinge(OffsetModel):
+    """nu-SVC: mean of max(0, rho - y p), minus nu rho, plus |f|^2 / 2, with rho free."""
+
+    task = "classification"
+    _formulas = Formulas(r"\max(0, \rho - y p)", "0", r"0 \le y v \le 1")
+    _constraint_formula = r"\sum_i y_i u_i = \nu"
+
+    @property
+    def _lam(self) -> float:
+        return 0.5
+
+    def value(self, p: Array, y: Array) -> Array:
+        """The loss at rho = 0."""
+        return np.maximum(-y * p, 0)
+
+    def _terms(self, y: Array, weights: Array, diagonal: Callable[[], Array]) -> Terms:
+        return Terms(np.arange(len(y)), y, np.zeros(len(y)), weights, -y, -self.nu)
+
+    def _check_weights(self, y: Array, weights: Array, fit_intercept: bool) -> None:
+        limit = 2 * min(weights[y > 0].sum(), weights[y < 0].sum())
+        if fit_intercept and self.nu > limit * (1 + 4 * EPS):
+            raise InputError(
+                f"nu={self.nu:g} is infeasible: it can be at most {limit:.6g}, twice the smaller "
+                "class's share of the weight. Lower nu, or give that class more weight."
+            )
+
+
+@dataclass(frozen=True)
+class NuInsensitive(OffsetModel):
+    """nu-SVR: mean of max(0, |y - p| - epsilon), plus nu epsilon, with epsilon >= 0 free."""
+
+    _offset_name = "epsilon"
+    _residual = True
+    _formulas = Formulas(r"\max(0, |y - p| - \epsilon)", "-v y", r"-1 \le v \le 1")
+    _price_formula, _constraint_formula = r"+ \nu \epsilon", r"\sum_i |u_i| \le \nu"
+
+    def value(self, p: Array, y: Array) -> Array:
+        """The loss at epsilon = 0."""
+        return np.abs(y - p)
+
+    def _terms(self, y: Array, weights: Array, diagonal: Callable[[], Array]) -> Terms:
+        # One term for each wall of the tube. As nu <= 1, a negative width never pays.
+        places, signs = np.tile(np.arange(len(y)), 2), np.repeat([1.0, -1.0], len(y))
+        return Terms(places, signs, y[places], weights[places], signs, self.nu, 0.0)
+
+
+@dataclass(frozen=True)
+class OneClass(OffsetModel):
+    """One-class SVM: mean of max(0, rho - f), minus nu rho, plus nu |f|^2 / 2, with rho free."""
+
+    task = "novelty"
+    _formulas = Formulas(r"\max(0, \rho - p)", "0", r"0 \le v \le 1")
+
+    @property
+    def _lam(self) -> float:
+        return self.nu / 2
+
+    def value(self, p: Array, y: Array) -> Array:
+        """The loss at rho = 0."""
+        return np.maximum(-p, 0)
+
+    def _terms(self, y: Array, weights: Array, diagonal: Callable[[], Array]) -> Terms:
+        ones = np.ones(len(weights))
+        return Terms(np.arange(len(ones)), ones, 0 * ones, weights, -ones, -self.nu)
+
+
+@dataclass(frozen=True)
+class EnclosingBall(OffsetModel):
+    """SVDD: the ball in feature space, centred at f, that leaves out a share nu of the rows.
+
+    It minimises the mean of max(0, k(x, x) / 2 + rho - f), minus nu rho, plus nu |f|^2 / 2, and
+    the squared radius is |f|^2 - 2 rho. With `nu=None` it is the smallest ball around all rows,
+    and the objective is minus half its squared radius.
+    """
+
+    nu: float | None = None  # type: ignore[assignment]
+    task = "novelty"
+    _formulas = Formulas(r"\max(0, k(x, x) / 2 + \rho - p)", "-v k(x, x) / 2", r"0 \le v \le 1")
+
+    def __post_init__(self) -> None:
+        if self.nu is not None:
+            super().__post_init__()
+
+    @property
+    def _lam(self) -> float:
+        return (self.nu or 1.0) / 2
+
+    def value(self, p: Array, y: Array) -> Array:
+        """The loss at rho = 0, for y = k(x, x) / 2."""
+        return np.maximum(y - p, 0)
+
+    def _terms(self, y: Array, weights: Array, diagonal: Callable[[], Array]) -> Terms:
+        ones = np.ones(len(weights))
+        # The multipliers sum to 1, so a weight of 2 on every term is an exact penalty.
+        weights = 2 * ones if self.nu is None else weights
+        return Terms(np.arange(len(ones)), ones, diagonal() / 2, weights, -ones, -2 * self._lam)

@@ -1,0 +1,138 @@
+"""The fitted function alone: all that prediction needs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from kernelopt.arrays import Array, Index, Rows, column_names, dense
+from kernelopt.errors import InputError
+from kernelopt.gram import make_gram
+from kernelopt.gram.blocks import FeatureGram
+from kernelopt.kernels.base import (
+    Kernel,
+    checked_diagonal,
+    require_finite,
+    require_same_width,
+    traits,
+)
+from kernelopt.problem import as_covariates
+from kernelopt.resources import Resources
+
+#: New rows are encoded this many at a time, since encodings may be far larger than inputs.
+_ROWS_AT_ONCE = 1 << 16
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    """f(x) = sum_j coef_j k(x, rows_j).
+
+    Attributes:
+        kernel: Fitted to the training rows.
+        rows: The prepared support rows. For a precomputed kernel it has no rows, only the width.
+        support: Their places among the training rows.
+        columns: The names of the training columns, if X was a data frame.
+    """
+
+    kernel: Kernel
+    rows: Rows
+    support: Index
+    coef: Array
+    columns: tuple[str, ...] | None = None
+
+    @cached_property
+    def _encoded(self) -> tuple[Rows, Array]:
+        encoded = self.kernel.encode(self.rows)
+        return encoded, checked_diagonal(self.kernel, encoded)
+
+    def prepare(self, X: Any) -> Rows:
+        """New inputs, validated; a data frame's columns are matched by name."""
+        names = column_names(X)
+        if names is not None and self.columns is not None and names != self.columns:
+            if sorted(names) != sorted(self.columns):
+                raise InputError(
+                    f"X has the columns {list(names)}, but the model was fitted on "
+                    f"{list(self.columns)}. Pass the same features."
+                )
+            X = X[list(self.columns)]
+        rows = self.kernel.prepare(X)
+        require_same_width(rows, self.rows)
+        return rows
+
+    def __call__(self, rows: Rows, resources: Resources) -> Array:
+        """f at prepared rows."""
+        if len(self.support) == 0 or rows.shape[0] == 0:
+            return np.zeros(rows.shape[0])
+        gram = make_gram(self.kernel, *self._encoded, resources)
+        columns = self.support if traits(self.kernel).pairwise else np.arange(len(self.support))
+        parts = resources.split(rows.shape[0], 0, most=_ROWS_AT_ONCE)
+        with np.errstate(over="ignore", invalid="ignore"):
+            strips = (gram.strip_of(self.kernel.encode(rows[part])) for part in parts)
+            values = np.concatenate([strip.product(columns, self.coef) for strip in strips])
+        require_finite(self.kernel, values)
+        return values
+
+    def weight_vector(self) -> Array:
+        """w with f(x) = w'x, in the kernel's explicit features."""
+        if not traits(self.kernel).explicit:
+            raise InputError(
+                f"{self.kernel!r} has no explicit features, so the model has no weight vector. "
+                "Use kernels.Linear(), or read `coef`."
+            )
+        gram = FeatureGram(self.kernel, *self._encoded, Resources())
+        return dense(gram.weight_vector(np.arange(len(self.coef)), self.coef)).ravel()
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """An expansion with its offsets, and the way from decision values to predictions.
+
+    Attributes:
+        shift: The intercept, or -rho for a novelty model.
+        labels: What to predict for a low and for a high decision value; None for regression.
+        threshold: Decision values above this are high.
+        link: For regression, the map from decision values to the scale of y.
+        self_similarity: For an enclosing ball, whose decision value subtracts k(x, x) / 2: that
+            k(x, x) if it must be taken as constant, or NaN to compute it. Otherwise None.
+    """
+
+    expansion: Expansion
+    shift: float
+    covariate_weights: Array
+    labels: Array | None = None
+    threshold: float = 0.0
+    link: Callable[[Array], Array] | None = None
+    self_similarity: float | None = None
+
+    def decision_function(self, X: Any, covariates: Any, resources: Resources) -> Array:
+        rows = self.expansion.prepare(X)
+        free = self.shift + self._covariate_term(covariates, rows.shape[0]) - self._own(rows) / 2
+        return self.expansion(rows, resources) + free
+
+    def predict(self, decisions: Array) -> Array:
+        if self.labels is not None:
+            return self.labels[(decisions > self.threshold).astype(np.intp)]
+        return decisions if self.link is None else self.link(decisions)
+
+    def _own(self, rows: Rows) -> Array | float:
+        kernel = self.expansion.kernel
+        if self.self_similarity is None or not np.isnan(self.self_similarity):
+            return self.self_similarity or 0.0
+        if traits(kernel).pairwise:
+            raise InputError(
+                "An enclosing ball needs k(x, x) for each new input, and this precomputed matrix "
+                "has no constant diagonal to take it from. Normalise it, or pass the kernel itself."
+            )
+        return checked_diagonal(kernel, kernel.encode(rows))
+
+    def _covariate_term(self, covariates: Any, size: int) -> Array | float:
+        wanted = len(self.covariate_weights)
+        matrix = np.zeros((size, 0)) if covariates is None else as_covariates(covariates, size)
+        if matrix.shape[1] != wanted:
+            raise InputError(
+                f"The model was fitted with {wanted} covariates, but {matrix.shape[1]} were given. "
+                "Pass the same ones for the new rows, as `covariates=`."
+            )
+        return matrix @ self.covariate_weights if wanted else 0.0

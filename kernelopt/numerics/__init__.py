@@ -1,0 +1,1 @@
+"""One-dimensional searches. SciPy's take no infinite values, and are slow to import."""

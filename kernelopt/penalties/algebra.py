@@ -1,0 +1,23 @@
+"""Sums and positive multiples of norm penalties."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from kernelopt.arrays import Array
+from kernelopt.parts import WeightedSum, collect
+from kernelopt.penalties.base import RadialPenalty
+
+
+@dataclass(frozen=True, repr=False)
+class Sum(WeightedSum[RadialPenalty], RadialPenalty):
+    """A weighted sum of norm penalties, plus a constant."""
+
+    def value(self, r: Array) -> Array:
+        return self.add_up(lambda penalty: penalty.value(r))
+
+    def expression(self, r: Any) -> Any:
+        return self.add_up(lambda penalty: penalty.expression(r))
+
+
+def combine(*summands: tuple[float, RadialPenalty | float]) -> RadialPenalty:
+    return collect(Sum, "penalty", summands)

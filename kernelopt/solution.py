@@ -1,0 +1,170 @@
+"""What a solve returns."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernelopt.arrays import EPS, Array, Index
+from kernelopt.certificate import Certificate, Verdict
+from kernelopt.certificate.report import format_table
+from kernelopt.errors import InputError
+from kernelopt.kernels.base import traits
+from kernelopt.losses import EnclosingBall
+from kernelopt.model import Expansion, Model
+from kernelopt.problem import Problem
+from kernelopt.resources import Resources, single_threaded_blas
+
+
+class Status(StrEnum):
+    """How a solve ended. It is "optimal" exactly when the certificate says so."""
+
+    OPTIMAL = "optimal"
+    STALLED = "stalled"
+    TIME_LIMIT = "time_limit"
+    INTERRUPTED = "interrupted"
+    INFEASIBLE = "infeasible"
+    UNBOUNDED = "unbounded"
+
+
+class Step(NamedTuple):
+    """The objectives after `time` seconds: `proved` by a certificate, or a solver's estimates."""
+
+    time: float
+    primal_objective: float
+    dual_objective: float
+    proved: bool
+
+
+class MarginRows(NamedTuple):
+    """Indices of the training rows by their margin y p: above, at and below its edge."""
+
+    outside: Index
+    on: Index
+    inside: Index
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Solution:
+    """A model, and the certificate that says how good it is.
+
+    Attributes:
+        coef: a, one for each row of X.
+        intercept: b.
+        offsets: The other free terms, as named by `problem.offset_names`: rho or the tube's
+            width, and then the covariates' weights.
+        dual: u, one for each row of X.
+        support: The indices of the rows whose coefficient is not zero.
+        status: "optimal" exactly when `certificate.certified`.
+        message: For any other status, the cause and what to try.
+        backend: The backend that found it.
+        time: Seconds that the solve took.
+        history: The objectives as the solve went on.
+        problem: What was solved.
+    """
+
+    coef: Array
+    intercept: float
+    offsets: Array
+    dual: Array
+    support: Index
+    status: Status
+    message: str
+    backend: str
+    certificate: Certificate
+    time: float
+    history: tuple[Step, ...]
+    problem: Problem
+    _model: Model
+
+    def decision_function(
+        self, X: Any, *, covariates: Any = None, n_jobs: int | None = None
+    ) -> Array:
+        """b + f(x), plus the covariates' term.
+
+        For a novelty model it is positive inside the region: f(x) - rho, and for an enclosing
+        ball half of R^2 minus the squared distance from the centre.
+        """
+        with Resources(n_jobs=n_jobs) as resources, single_threaded_blas():
+            return self._model.decision_function(X, covariates, resources)
+
+    def predict(self, X: Any, *, covariates: Any = None, n_jobs: int | None = None) -> Array:
+        """Predictions on the scale of y: labels, values, or +1 for inliers and -1 for outliers."""
+        return self._model.predict(self.decision_function(X, covariates=covariates, n_jobs=n_jobs))
+
+    def weight_vector(self) -> Array:
+        """The w of f(x) = w'x, for the linear kernel or another with explicit features."""
+        return self._model.expansion.weight_vector()
+
+    def margin_rows(self, *, tol: float = 1e-3) -> MarginRows:
+        """For a margin loss, the rows outside, on and inside the margin.
+
+        The margin's edge is y p = 1, or rho for nu-SVC, and a row within `tol` times that is on
+        it. Misclassified rows are inside. Rows of zero weight are left out.
+        """
+        problem = self.problem
+        if problem.classes is None:
+            raise InputError(f"Only a classification loss has a margin, not {problem.loss!r}.")
+        edge = self.offsets[0] if problem.offset_names[:1] == ("rho",) else 1.0
+        signs = np.where(problem.y == problem.classes[1], 1.0, -1.0)
+        rows = problem._form.used_rows
+        excess = (signs * self.decision_function(problem.X, covariates=problem.covariates) - edge)[
+            rows
+        ]
+        on = np.abs(excess) <= tol * abs(edge)
+        return MarginRows(rows[~on & (excess > 0)], rows[on], rows[~on & (excess < 0)])
+
+    def __repr__(self) -> str:
+        rows = [
+            ("status", self.status.value),
+            ("backend", self.backend),
+            *self.certificate._table(),
+            ("support", f"{len(self.support):,} of {len(self.coef):,} rows"),
+            ("time", f"{self.time:.3g} s"),
+        ]
+        return format_table("Solution", rows + [("note", self.message)] * bool(self.message))
+
+
+def assemble(problem: Problem, verdict: Verdict, **account: Any) -> Solution:
+    """The solution for a verdict; `account` is its status, message, backend, time and history."""
+    form, coef = problem._form, verdict.primal.coef.copy()
+    intercept, offsets = form.published(verdict.primal.offsets)
+    dual, support = form.per_row(form.weights * verdict.dual.v), np.flatnonzero(coef)
+    kernel = problem._source.fitted
+    rows = problem.X[support[:0] if traits(kernel).pairwise else support]
+    expansion = Expansion(kernel, rows, support, coef[support], problem._columns)
+    covariates = 0 if problem.covariates is None else problem.covariates.shape[1]
+    weights = offsets[len(offsets) - covariates :]
+    if problem.loss.task == "novelty":
+        labels, threshold = np.array([-1, 1]), _inlier_threshold(verdict)
+        model = Model(expansion, -offsets[0], weights, labels, threshold, None, _own(problem))
+    else:
+        model = Model(expansion, intercept, weights, problem.classes, link=problem.loss.predict)
+    for array in (coef, offsets, dual, support):
+        array.flags.writeable = False
+    return Solution(
+        coef, intercept, offsets, dual, support, certificate=verdict.certificate, problem=problem,
+        _model=model, **account,
+    )  # fmt: skip
+
+
+def _inlier_threshold(verdict: Verdict) -> float:
+    """Just below zero, so that rows on the boundary are inliers however the solver left them.
+
+    A term whose multiplier is below its bound is on or inside the boundary at the optimum.
+    """
+    primal = verdict.primal
+    depth = np.max(primal.losses[verdict.dual.v < 1 - 1e-6], initial=0)
+    if not verdict.certificate.certified:
+        depth = 0.0
+    return -float(depth + 8 * primal.noise.max() + 8 * EPS * np.abs(primal.offsets).max()) - 1e-300
+
+
+def _own(problem: Problem) -> float | None:
+    """`Model.self_similarity`."""
+    if not isinstance(problem.loss, EnclosingBall):
+        return None
+    diagonal = problem._source.diagonal
+    constant = np.ptp(diagonal) <= 64 * EPS * diagonal.max()
+    return float(diagonal.min()) if constant and traits(problem.kernel).pairwise else np.nan
