@@ -1,5 +1,8 @@
 """Kernel methods as convex optimisation: any loss, proven optimal."""
 
+import importlib
+from types import ModuleType
+
 from kernelopt import kernels, losses, penalties
 from kernelopt.certificate import Certificate
 from kernelopt.certifying import certify
@@ -26,3 +29,12 @@ __all__ = [
     "solve",
     "to_cvxpy",
 ]
+
+#: Modules that import scikit-learn, Matplotlib or Hypothesis, and so wait until they are used.
+_ON_DEMAND = ("capacity", "estimators", "plot", "svm", "testing", "tuning")
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in _ON_DEMAND:
+        return importlib.import_module(f"kernelopt.{name}")
+    raise AttributeError(f"module 'kernelopt' has no attribute {name!r}")

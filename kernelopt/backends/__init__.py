@@ -1,15 +1,13 @@
 """The solvers, and the order in which "auto" tries them."""
 
-from kernelopt.backends import conic
-from kernelopt.backends.newton import newton
+from kernelopt.backends import conic, newton, smo
 from kernelopt.backends.run import Backend, Run
-from kernelopt.backends.smo import smo
 
 BACKENDS: dict[str, Backend] = {
-    "primal": conic.primal,
-    "dual": conic.dual,
-    "smo": smo,
-    "newton": newton,
+    "primal": conic.PRIMAL,
+    "dual": conic.DUAL,
+    "smo": smo.BACKEND,
+    "newton": newton.BACKEND,
 }
 
 #: cvxpy takes minutes beyond this many entries, which is too long for a last resort.

@@ -66,6 +66,11 @@ def solve_by_ridge(run: Run, make: type[RidgeSolver]) -> str:
         moving = solver.advance(target)
         candidate = solver.candidate()
         verdict = run.offer(candidate)
+        if fixed and cost.ridge is None and 0 < verdict.primal.objective < math.inf:
+            norm = math.sqrt(verdict.primal.square)  # the multipliers scale with the slope
+            run.offer_dual(
+                verdict.primal, candidate.dual * cost.slope(norm) / (2 * search.rho * norm)
+            )
         if run.certified:
             return ""
         run.check_separable(verdict)

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kernelopt.arrays import Array
 from kernelopt.certificate import Judge, Verdict
+from kernelopt.certificate.primal import PrimalPoint
 from kernelopt.form import Candidate
 from kernelopt.progress import Progress
 from kernelopt.solution import Status, Step
@@ -66,6 +68,10 @@ class Run:
         self._keep(verdict)
         return verdict
 
+    def offer_dual(self, primal: PrimalPoint, dual: Array) -> None:
+        """Tries another dual point against a model that has been judged."""
+        self._keep(self.judge.bound(primal, dual))
+
     def offer_zero(self) -> None:
         """Tries f = 0 with the best offsets, against u = 0 and against the loss's slopes there."""
         if not self._tried_zero:
@@ -73,7 +79,7 @@ class Run:
             with np.errstate(all="ignore"):
                 slopes = self.form.weights * self.form.loss.pull(primal.predictions)
             if not self.certified and self.form.cost.may_vanish:
-                self._keep(self.judge.bound(primal, slopes))
+                self.offer_dual(primal, slopes)
             self._tried_zero = True
 
     def _keep(self, new: Verdict) -> None:

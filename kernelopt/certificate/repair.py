@@ -39,7 +39,7 @@ def _shift(form: Form, v: Array, terms: Index) -> Array | None:
     basis, weights = form.offsets.basis[:, terms], form.weights[terms]
     low, high, v = form.loss.low[terms], form.loss.high[terms], v.copy()
     whole = (basis * weights) @ basis.T
-    whole += EPS * (np.trace(whole) or 1.0) * np.eye(len(whole))
+    whole += 1e-8 * (np.trace(whole) or 1.0) * np.eye(len(whole))
     for _ in range(_NEWTON_STEPS):
         residual, start = form.offsets.residual(form.weights * v), v[terms]
         hessian = (basis * (weights * ((start > low) & (start < high)))) @ basis.T

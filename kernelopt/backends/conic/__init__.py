@@ -104,5 +104,5 @@ def _objection(run: Run) -> Exception | None:
     return programs.objection(run.form, run.gram)
 
 
-primal = Backend(_objection, functools.partial(_solve, "primal"))
-dual = Backend(_objection, functools.partial(_solve, "dual"))
+PRIMAL = Backend(_objection, functools.partial(_solve, "primal"))
+DUAL = Backend(_objection, functools.partial(_solve, "dual"))

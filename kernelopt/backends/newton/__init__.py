@@ -1,3 +1,3 @@
 from kernelopt.backends.run import Backend
 
-newton = Backend(lambda run: ValueError("no"), None)
+BACKEND = Backend(lambda run: ValueError("no"), None)

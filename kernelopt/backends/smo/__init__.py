@@ -23,4 +23,4 @@ def _solve(run: Run) -> str:
     return solve_by_ridge(run, SMO)
 
 
-smo = Backend(_objection, _solve)
+BACKEND = Backend(_objection, _solve)

@@ -12,6 +12,9 @@ from kernelopt.backends.smo.cache import ActiveKernel
 _SETTLED = 0.3
 #: Shrinking is worth its cost when it leaves at most this share.
 _SHRINK_TO = 0.75
+#: Urgencies are divided by random factors of up to 2 ** `_SPREAD`, less as the free terms'
+#: share of the working set nears `_CROWDED`.
+_SPREAD, _CROWDED = 50.0, 0.35
 
 
 class Group(NamedTuple):
@@ -80,19 +83,26 @@ class ActiveSet:
             setattr(self, name, getattr(self, name).take(places, axis=-1))
         self.kernel.shrink(places)
 
-    def working_set(self, size: int) -> Index:
-        """The worst offenders on both sides, and the free terms of the last working set."""
+    def working_set(self, size: int, random: np.random.Generator) -> Index:
+        """Offenders on both sides, and the free terms of the last working set.
+
+        The very worst offenders tend to be alike, so that moving a few satisfies the rest. While
+        the kernel explains most of a working set with few free terms, the choice is spread out by
+        random factors; once many terms are free, it is greedy.
+        """
         if len(self.terms) <= size:
             return np.arange(len(self.terms))
-        kept = self.recent[self.rise[self.recent] == self.fall[self.recent]][: size // 2]
+        free = self.recent[self.rise[self.recent] == self.fall[self.recent]]
+        kept = free[: size // 2]
+        spread = _SPREAD * max(0.0, 1 - len(free) / (_CROWDED * size))
         count = max(1, (size - len(kept)) // (2 * len(self.groups)))
         chosen = []
-        for span, top, bottom, _ in self.groups:
-            for urgency, threshold in ((self.rise[span], bottom), (-self.fall[span], -top)):
-                places = np.flatnonzero(urgency > threshold)
-                if len(places) > count:
-                    places = places[np.argpartition(urgency[places], -count)[-count:]]
-                chosen.append(span.start + places)
+        for span, _, _, offset in self.groups:
+            for rates, sign in ((self.rise[span], 1.0), (self.fall[span], -1.0)):
+                seed = int(random.integers(1 << 31))
+                chosen.append(
+                    span.start + inner.most_urgent(rates, sign, offset, spread, seed, count)
+                )
         new = np.unique(np.concatenate(chosen))
         self.recent = np.concatenate([new, kept[~np.isin(kept, new, assume_unique=True)]])
         return np.sort(self.recent)

@@ -16,6 +16,8 @@ from kernelopt.compiled import compiled, inlined
 #: The most variables in a block. A variable's place fits in the low bits of a key.
 CAPACITY = 2048
 _BARRED = 1e30
+#: Scores are a float32's leading 13 bits, and one more for the sign.
+_BINS = 1 << 14
 #: The six arrays of `losses.base.Pieces`, as rows.
 LOW, HIGH, TARGET_UP, TARGET_DOWN, CURVATURE_UP, CURVATURE_DOWN = range(6)
 
@@ -97,6 +99,45 @@ def duality_gap(
             total += a * (p - pieces[own, t] + pieces[own + 2, t] * a / 2)
             total += best * (pull - pieces[side, t] * best / 2)
     return total
+
+
+@compiled
+def most_urgent(
+    rates: Array, sign: float, offset: float, spread: float, seed: int, count: int
+) -> Array:
+    """About `count` places with the greatest sign * (rate - offset), each randomly discounted.
+
+    Terms that could move, though they do not yet want to, make up the number. A histogram of the
+    scores' leading bits finds the threshold in one pass.
+    """
+    scores = np.empty(len(rates), np.uint16)
+    discount = np.float32(spread * 2**23 / 2**16)
+    for t in range(len(rates)):
+        urgency = np.float32(sign * (rates[t] - offset))
+        bits = _bits(abs(urgency))
+        mixed = np.uint32(
+            np.uint32(t + seed) * np.uint32(0x9E3779B1)
+        )  # a hash, for a random number
+        mixed = np.uint32(np.uint32(mixed ^ (mixed >> np.uint32(15))) * np.uint32(0x85EBCA6B))
+        lowered = max(bits - np.int32(discount * np.float32(mixed >> np.uint32(16))), 0)
+        scores[t] = _BINS // 2 + (lowered >> 18) if urgency > 0 else (0x7F800000 - bits) >> 18
+    histogram = np.zeros(_BINS, np.int32)
+    for score in scores:
+        histogram[score] += 1
+    threshold, above = _BINS - 1, 0
+    while threshold > 1 and above + histogram[threshold] < count:
+        above += histogram[threshold]
+        threshold -= 1
+    # Ties at the threshold are taken at even intervals.
+    places, found, credit = np.empty(count, np.intp), 0, 0
+    for t in range(len(scores)):
+        if scores[t] >= threshold and found < count:
+            credit += (count - above) * (scores[t] == threshold)
+            if scores[t] > threshold or credit >= histogram[threshold]:
+                credit -= histogram[threshold] * (scores[t] == threshold)
+                places[found] = t
+                found += 1
+    return places[:found]
 
 
 @inlined

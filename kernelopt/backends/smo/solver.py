@@ -25,7 +25,7 @@ from kernelopt.form import Candidate
 from kernelopt.losses.base import Pieces
 from kernelopt.penalties.bound import RadialCost
 
-BLOCK = 1024
+BLOCK = 1536
 #: A block is solved until its violation has fallen to this share; less if it holds every term.
 _REDUCTION, _WHOLE_REDUCTION = 0.1, 0.02
 #: Steps in a block, per variable. This bounds the time for which Ctrl-C goes unnoticed.
@@ -55,8 +55,9 @@ class SMO(RidgeSolver):
         self.single = gram.has_single
         self.block_size = max(8, min(BLOCK, int(math.sqrt(max(gram.spare_memory, 0) / 32))))
         self.order = np.argsort(form.offsets.groups, kind="stable")
-        self.work = self.finished_at = 0.0
+        self.work = self.work_since_finish = 0.0
         self.buffer = np.empty(0, np.uint8)
+        self.random = np.random.default_rng(0)
         if self.alpha.any():
             self.fitted = run.judge.times(form.per_row(self.alpha))[form.rows]
 
@@ -173,7 +174,7 @@ class SMO(RidgeSolver):
 
     def _sweep(self, active: ActiveSet, violation: float, wanted: float) -> None:
         """Improves one working set. The gap is to fall to the share `wanted` of what it is."""
-        places = active.working_set(self.block_size)
+        places = active.working_set(self.block_size, self.random)
         size, block = len(places), self._block(active, places)
         # One more variable, free and with no effect, takes up the sum where none is fixed.
         count = size + (not self.groups)
@@ -202,7 +203,11 @@ class SMO(RidgeSolver):
             _STEPS * (size + 64),
             scratch,
         )
-        self.work += steps * (_STEP_WORK + _LANE_WORK * size) * (1 if self.single else 1.5)
+        work = steps * (_STEP_WORK + _LANE_WORK * size)
+        self.work += work
+        # While terms still pour in from the bounds, solving exactly for the free ones is wasted.
+        if np.count_nonzero(active.rise[places] == active.fall[places]) > size / 3 or whole:
+            self.work_since_finish += work + _SWEEP_WORK + size**2 * self.gram.cost
         self._move(active, places, alpha[:size])
         if len(active.extra):
             self._shift_offsets(active, self.typical * self.residual)
@@ -230,7 +235,7 @@ class SMO(RidgeSolver):
         """Takes the finishing step, if SMO has done as much work since the last as it would cost."""
         count = np.count_nonzero(active.rise == active.fall)
         cost = 5 * _SWEEP_WORK + count**2 * (count + 300 + 2 * self.gram.cost)
-        if not 1 < count <= self.finish_limit or self.work - self.finished_at < 2 * cost:
+        if not 1 < count <= self.finish_limit or self.work_since_finish < cost:
             return False
         places = free_terms(Pieces(*active.pieces), active.alpha)
         terms = active.terms[places]
@@ -244,5 +249,5 @@ class SMO(RidgeSolver):
         )
         self._move(active, places, alpha)
         self.work += cost
-        self.finished_at = self.work
+        self.work_since_finish = 0.0
         return True
