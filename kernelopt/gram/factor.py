@@ -1,5 +1,7 @@
 """Factors L with L L' equal to, or close to, a Gram matrix."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from kernelopt.arrays import EPS, Array, Index
@@ -29,11 +31,13 @@ def low_rank_factor(
     weights: Array | None = None,
     enough: float = 0.0,
     seed: int = 0,
+    pause: Callable[[], None] = lambda: None,
 ) -> tuple[Array, Index]:
     """L' (at most `rank` x rows) and its pivots, as places in `rows`, with K - L L' still PSD.
 
     This is randomly pivoted Cholesky: pivots are drawn in batches, in proportion to the weighted
-    diagonal that is still unexplained, until the sum of that is at most `enough`.
+    diagonal that is still unexplained, until the sum of that is at most `enough`. `pause` is called
+    between batches, and may raise.
     """
     from scipy.linalg import solve_triangular
 
@@ -46,6 +50,7 @@ def low_rank_factor(
         chance = np.where(left > noise, left, 0) * (1 if weights is None else weights)
         if not chance.sum() > enough:
             break
+        pause()
         done = len(pivots)
         count = min(_BATCH, 16 + done, len(factor) - done)
         batch = np.unique(random.choice(len(rows), count, p=chance / chance.sum()))

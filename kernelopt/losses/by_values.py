@@ -36,6 +36,7 @@ class ValueLoss(BoundLoss):
         self.floor = None if falling.any() else floor
         self.low = np.where(falling, -greatest, np.minimum(-greatest, 0))
         self.high = np.where(falling, -least, np.maximum(-least, 0))
+        self.lowest = np.where(attained & (not margins), lowest.point, self.inside)
         if not margins and attained.any():
             self.unit = spread(lowest.point[attained])
 
@@ -88,7 +89,7 @@ class ValueLoss(BoundLoss):
         return -self.slope(p, self.rows)[0]
 
     def curvature(self, p: Array) -> Array:
-        """l''(p); huge or infinite on a kink or an edge of the domain, and unmoved by one nearby."""
+        """l''(p); huge on a kink or an edge of the domain, and unmoved by one nearby."""
         narrow, wide, centre = 1.5 * self._step(p, _NARROW), self._step(p, _WIDE), self.value(p)
         noise = 16 * EPS * (np.abs(centre) + np.abs(self.pull(p)) * (np.abs(p) + self.unit))
         with np.errstate(invalid="ignore", over="ignore"):

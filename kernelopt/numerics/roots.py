@@ -58,16 +58,20 @@ def find_root(
 
 
 def find_roots(
-    function: Callable[[Array, Index], Array], start: Array, least_slope: float, accept: Array
+    function: Callable[[Array, Index], Array],
+    start: Array,
+    at_start: Array,
+    least_slope: float,
+    accept: Array,
 ) -> Array:
     """The roots of many functions that rise at least as fast as `least_slope`.
 
-    `function(x, rows)` evaluates those of `rows`, and is finite at `start`. A root is done when
+    `function(x, rows)` evaluates those of `rows`; `at_start` is finite. A root is done when
     its function is within `accept` of zero, and the work shrinks to the rows that are not.
     """
     roots = start.copy()
     rows = np.arange(len(start))
-    far, f_far = start, function(start, rows)
+    far, f_far = start, at_start
     near, f_near = start - f_far / least_slope, np.full(len(start), np.nan)
     middle, live = near, np.abs(f_far) > accept
     for count in range(_STEPS):

@@ -89,7 +89,18 @@ class SMO(RidgeSolver):
         was_single, self.single = self.single, False
         return was_single
 
-    def advance(self, tol: float) -> bool:
+    def advance(self, tol: float, *, violation: float = 0.0) -> bool:
+        """With `violation`, it also ends once no term's is greater, which is LIBSVM's rule."""
+        while True:
+            moving = self._descend(tol, violation)
+            if not violation or (moving and self.sweeps == 0):
+                return moving
+            candidate = self.candidate()  # brings back the terms that were set aside
+            self.correct(candidate, self.run.judge.times(candidate.coef))
+            if not moving and not self.tighten():
+                return False
+
+    def _descend(self, tol: float, allowed: float) -> bool:
         active, passes = self._activate(), 2 * len(self.alpha) ** 2 * min(self.gram.cost, 100)
         patience = (_PATIENCE + passes) * (
             1 if self.run.has_successor or self.single else _LAST_RESORT
@@ -99,6 +110,7 @@ class SMO(RidgeSolver):
         )
         record, record_at, finest, first_dual = math.inf, self.work, None, self.dual
         for sweep in range(1 << 62):
+            self.sweeps = sweep
             violation, gap = self._measure(active)
             relative = gap / (max(abs(self.dual), abs(self.dual + gap)) or 1.0)
             self._report(relative, gap)
@@ -109,12 +121,13 @@ class SMO(RidgeSolver):
                 record, record_at = gap, self.work
             if self.work - record_at > patience or not math.isfinite(gap):
                 return False
-            if violation <= finest and len(active.extra) == 0:
+            if violation <= max(finest, allowed) and len(active.extra) == 0:
                 return True
             if sweep % 2 == 1 or (sweep == 0 and self.work):
                 active.shrink(violation, self.block_size // 4)
             if not self._finish(active):
-                self._sweep(active, max(violation, finest), tol / max(relative, tol))
+                wanted = max(tol / max(relative, tol, EPS), allowed / max(violation, finest))
+                self._sweep(active, max(violation, finest), wanted)
             if self.form.loss.hard and self.dual > _RUNAWAY * max(first_dual, 1 / self.typical):
                 return True  # the classes may not be separable, which is for the judge to see
         return False

@@ -1,0 +1,152 @@
+"""A loss as Newton's method sees it: with a continuous slope.
+
+A smooth loss is taken as it is. Any other is replaced by the Moreau envelope of an augmented
+Lagrangian, whose pull v(p) minimises phi(v) + v p + softness (v - centre)^2 / 2. Moving the
+centre to the last solution, again and again, converges to the real loss's optimum.
+"""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from kernelopt.arrays import EPS, Array, Index
+from kernelopt.form import Form
+from kernelopt.losses.bound import BoundLoss
+from kernelopt.losses.by_values import ValueLoss
+from kernelopt.numerics.roots import find_roots
+
+#: The first softness, in units of the loss's own scale, from a cold start and from a warm one.
+_COLD, _WARM = 3.0, 0.2
+#: The softness is divided by this at each move. Faster shrinking makes Newton's method wander.
+_STIFFENING = 2.5
+_LEAST_SOFTNESS = 1e-9
+
+
+class Envelope(ABC):
+    """`respond` sets the point to which the other methods refer.
+
+    Attributes:
+        v: The pull there.
+        q: The nearby point at which -v is a slope of the real loss.
+    """
+
+    def __init__(self, loss: BoundLoss, centre: Array, softness: float) -> None:
+        self.loss, self.centre, self.softness = loss, centre, softness
+        self.first_softness = softness
+        self.v, self.p, self.q = centre, np.zeros(len(centre)), np.zeros(len(centre))
+
+    @abstractmethod
+    def respond(self, p: Array) -> Array:
+        """The pull at p."""
+
+    @abstractmethod
+    def curvature(self) -> Array:
+        """-dv/dp."""
+
+    def travel(self) -> Array:
+        """How far each pull has come from the centre, in the loss's units."""
+        return self.softness * (self.v - self.centre) ** 2 / 2
+
+    def mismatch(self) -> Array:
+        """Each term's share of the duality gap that the smoothing causes."""
+        if self.softness == 0:
+            return np.zeros(len(self.v))
+        distance = self.p - self.q
+        with np.errstate(invalid="ignore"):
+            gap = self.loss.value(self.p) - self.values() + self.v * distance
+        return np.where(np.isfinite(gap), np.abs(gap), 2 * np.abs(distance) * np.abs(self.v).max())
+
+    def values(self) -> Array:
+        """The real loss at q."""
+        return np.zeros(len(self.q)) if self.loss.hard else self.loss.value(self.q)
+
+    def recentre(self, *, stiffen: bool = True) -> None:
+        self.centre = self.v
+        if stiffen and self.softness > _LEAST_SOFTNESS * self.first_softness:
+            self.softness /= _STIFFENING
+
+    def soften(self, factor: float) -> None:
+        self.softness = min(factor * self.softness, self.first_softness)
+
+
+class _Smooth(Envelope):
+    def respond(self, p: Array) -> Array:
+        self.p = self.q = p
+        self.v, self._curvature = self.loss.derivatives(p)
+        return self.v
+
+    def curvature(self) -> Array:
+        return self._curvature
+
+
+class _Piecewise(Envelope):
+    def respond(self, p: Array) -> Array:
+        assert self.loss.pieces is not None
+        shifted = p - self.softness * self.centre
+        self.v, self._curvature = self.loss.pieces.respond(shifted, self.softness)
+        self.p, self.q = p, shifted + self.softness * self.v
+        return self.v
+
+    def curvature(self) -> Array:
+        return self._curvature
+
+
+class _ByValues(Envelope):
+    """Finds q from l'(q) + (q - p) / softness + centre = 0, starting from the last q."""
+
+    loss: ValueLoss
+
+    def __init__(self, loss: ValueLoss, centre: Array, softness: float) -> None:
+        super().__init__(loss, centre, softness)
+        self.q = loss.inside
+
+    def respond(self, p: Array) -> Array:
+        loss, softness = self.loss, self.softness
+        shifted = p - softness * self.centre
+        slopes, noise = loss.slope(self.q, loss.rows)
+        lost = ~np.isfinite(slopes + noise)
+        start = np.where(lost, loss.inside, self.q)
+        if lost.any():
+            slopes, noise = loss.slope(start, loss.rows)
+
+        def balance(q: Array, rows: Index) -> Array:
+            return loss.slope(q, rows)[0] + (q - shifted[rows]) / softness
+
+        # Where the loss is flat or linear, q moves with p.
+        accept = noise + 8 * EPS * (np.abs(start) + np.abs(shifted)) / softness
+        at_start = slopes + (start - shifted) / softness
+        self.p, self.q = p, find_roots(balance, start, at_start, 1 / softness, accept)
+        v = np.clip((self.q - shifted) / softness, loss.low, loss.high)
+        for exact in (loss.low, loss.high, np.clip(0, loss.low, loss.high)):
+            v = np.where(np.abs(v - exact) <= 2 * accept, exact, v)
+        self.v = v
+        return v
+
+    def curvature(self) -> Array:
+        with np.errstate(divide="ignore"):
+            return 1 / (self.softness + 1 / self.loss.curvature(self.q))
+
+
+def envelope(form: Form, dual: Array | None, reach: float) -> Envelope:
+    """The envelope for a start at the dual point `dual`, if any.
+
+    `reach` is how far a unit pull on one term moves its own prediction.
+    """
+    loss = form.loss
+    centre = (
+        np.zeros(len(form.rows))
+        if dual is None
+        else np.clip(dual / form.weights, loss.low, loss.high)
+    )
+    if loss.smooth:
+        return _Smooth(loss, centre, 0.0)
+    share = _COLD if dual is None else _WARM
+    if loss.hard:
+        return _Piecewise(loss, centre, share * reach / 30)
+    if not isinstance(loss, ValueLoss):
+        return _Piecewise(loss, centre, share * loss.unit / float(np.mean(loss.high - loss.low)))
+    pulls = np.abs([loss.pull(loss.lowest + side * loss.unit) for side in (-1, 1)])
+    typical = np.where(np.isfinite(pulls), pulls, 0).max(axis=0)
+    return _ByValues(
+        loss, centre, share * loss.unit / (float(np.median(typical)) or typical.max() or 1.0)
+    )

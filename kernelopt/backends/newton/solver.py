@@ -1,0 +1,160 @@
+"""Semismooth Newton steps on the primal, for a norm penalty.
+
+In the scaling of `backends.finish` it minimises sum C l(p) + a'Ka / 2, with C = w / (2 rho), whose
+optimum has a = C v(p). A term with no curvature takes that value at once, so the linear system
+covers the curved terms only.
+"""
+
+import math
+
+import numpy as np
+
+from kernelopt.arrays import EPS, Array
+from kernelopt.backends.newton.envelopes import envelope
+from kernelopt.backends.newton.line_search import step_length
+from kernelopt.backends.newton.system import NewtonSystem
+from kernelopt.backends.ridge import RidgeSolver
+from kernelopt.backends.run import Run
+from kernelopt.form import Candidate
+from kernelopt.gram import Gram
+from kernelopt.gram.blocks import StoredGram
+from kernelopt.penalties.bound import RadialCost
+
+#: Newton steps that may pass without halving the gap.
+_PATIENCE = 80
+#: The envelope moves when its own problem's gap is this share of the pulls' travel.
+_SOLVED = 0.3
+#: A linear solve ends when its squared residual is this share of the squared step.
+_FORCING = 1e-3
+#: The softness stays as it is after an envelope that took more steps than this.
+_HARD_WORK = 12
+#: A kernel that costs more multiply-adds an entry than this is stored, if it fits.
+_WORTH_STORING = 150
+
+
+def stored_if_cheaper(run: Run) -> Gram:
+    gram = run.gram
+    size = 8 * gram.size**2
+    if gram.cost < _WORTH_STORING or gram.features is not None or size > 0.6 * gram.spare_memory:
+        return gram
+    everything, matrix = np.arange(gram.size), np.empty((gram.size, gram.size))
+    strip = gram.strip(everything)
+    for part in np.array_split(everything, 1 + int(gram.size**2 * gram.cost / 1e10)):
+        run.check_time()
+        strip.fill(part, matrix, part)
+    return StoredGram(matrix, gram.resources, held=gram.held + size)
+
+
+class Newton(RidgeSolver):
+    def __init__(self, run: Run, rho: float, start: Candidate | None) -> None:
+        form = run.form
+        self.run, self.form, self.rho = run, form, rho
+        self.gram = stored_if_cheaper(run)
+        self.system = NewtonSystem(self.gram, run.check_time)
+        self.diagonal = self.gram.diagonal[form.rows]
+        self.basis = form.offsets.basis
+        reach = float(np.mean(self.C * self.diagonal)) or 1.0
+        self.envelope = envelope(form, None if start is None else start.dual, reach)
+        start = start or form.zero()
+        self.alpha = (start.coef / np.maximum(form.per_row(np.ones(len(form.rows))), 1))[form.rows]
+        self.fitted = run.judge.times(start.coef)[form.rows]
+        self.theta = form.offsets.in_basis(start.offsets)
+        self.steps_here = 0
+        if not np.isfinite(self._respond()).all():  # a start so far out that the loss overflows
+            self.alpha, self.fitted, self.theta = 0 * self.alpha, 0 * self.fitted, 0 * self.theta
+
+    @property
+    def C(self) -> Array:
+        return self.form.weights / (2 * self.rho)
+
+    def candidate(self) -> Candidate:
+        alpha, offsets = self.alpha, self.theta @ self.form.offsets.change
+        return Candidate(self.form.per_row(alpha), offsets, 2 * self.rho * alpha)
+
+    def correct(self, candidate: Candidate, fitted: Array) -> None:
+        self.fitted = fitted[self.form.rows]
+
+    def reweigh(self, rho: float) -> None:
+        self.envelope.soften(1 + 30 * abs(math.log(rho / self.rho)))
+        self.rho = rho
+
+    def tighten(self) -> bool:
+        was_single, self.system.single = self.system.single, False
+        return was_single
+
+    def _respond(self) -> Array:
+        return self.envelope.respond(self.fitted + self.theta @ self.basis)
+
+    def advance(self, tol: float) -> bool:
+        loss, C, shell = self.form.loss, self.C, self.envelope
+        totals = self.form.offsets.totals / (2 * self.rho)
+        record, waited, first_size = math.inf, 0, float(np.abs(self.alpha).sum())
+        self._respond()
+        for count in range(1 << 62):
+            wanted, W = C * shell.v - self.alpha, C * shell.curvature()
+            with np.errstate(all="ignore"):
+                inner = float(np.fmin(wanted**2 / (2 * W), np.abs(wanted) * loss.unit).sum())
+            inner += float(np.abs(self.basis @ self.alpha - totals).sum()) * loss.unit
+            gap = inner + float(C @ shell.mismatch())
+            height = shell.values() - (0 if loss.floor is None else loss.floor)
+            scale = abs(self.alpha @ self.fitted / 2 + C @ height + totals @ self.theta)
+            self._report(gap, scale, totals)
+            if gap <= tol * scale and count:
+                return True
+            record, waited = (gap, 0) if gap < record / 2 else (record, waited + 1)
+            if waited > _PATIENCE or not math.isfinite(gap):
+                return False
+            if self.steps_here and inner <= max(
+                _SOLVED * (C @ shell.travel()), 0.1 * (gap - inner) * tol
+            ):
+                shell.recentre(stiffen=self.steps_here <= _HARD_WORK)
+                self.steps_here = 0
+                if loss.hard and np.abs(self.alpha).sum() > 30 * first_size:
+                    return True  # the classes may not be separable, which is for the judge to see
+                wanted, W = C * self._respond() - self.alpha, C * shell.curvature()
+            if not self._step(wanted, W, totals, 0.1 * tol * scale):
+                waited += _PATIENCE // 8
+            self.steps_here += 1
+        return False
+
+    def _report(self, gap: float, scale: float, totals: Array) -> None:
+        cost, shell, objectives = self.form.cost, self.envelope, None
+        if isinstance(cost, RadialCost) and cost.ridge is not None:
+            losses = self.C @ (shell.values() + shell.mismatch())
+            primal = float(self.alpha @ self.fitted / 2 + losses + totals @ self.theta)
+            objectives = 2 * self.rho * primal, 2 * self.rho * (primal - gap)
+        self.run.report(gap / scale if scale else math.inf, objectives)
+
+    def _step(self, wanted: Array, W: Array, totals: Array, floor: float) -> bool:
+        """One damped step; False if it changed nothing beyond rounding."""
+        form, C, basis, shell = self.form, self.C, self.basis, self.envelope
+        # Curvatures that are negligible, even all together, are left out of the system.
+        curved = (W * self.diagonal > 0.01 / len(W)) | (W > 1e-6 * W.max())
+        change = np.where(curved, 0, wanted)
+        shift = self.gram.times(form.per_row(change))[form.rows]
+        imbalance = totals - basis @ (C * shell.v)
+        # Damping that fades with the imbalance bounds the offsets' step where nothing is curved.
+        damping = np.abs(imbalance) / (10 * form.loss.unit) + EPS * C.sum() / form.loss.unit * 1e-3
+        W, own = W[curved], wanted[curved]
+
+        def enough(x: Array, residual: Array) -> float:
+            return max(floor, _FORCING * float(((own - x - W * residual) ** 2 / W).sum()))
+
+        right = own / W - shift[curved], totals - basis @ (self.alpha + change)
+        x, step = self.system.solve(form.rows[curved], W, basis[:, curved], damping, *right, enough)
+        change[curved] = x
+        shift += self.gram.times(np.bincount(form.rows[curved], x, form.size))[form.rows]
+        p, move = self.fitted + self.theta @ basis, shift + step @ basis
+        last = math.nan
+
+        def slope(t: float) -> float:
+            nonlocal last
+            pull, last = C * shell.respond(p + t * move), t
+            return float((self.alpha + t * change - pull) @ shift + (totals - basis @ pull) @ step)
+
+        t = step_length(slope, float(imbalance @ step - wanted @ shift))
+        self.alpha, self.fitted = self.alpha + t * change, self.fitted + t * shift
+        self.theta = self.theta + t * step
+        if last != t:
+            self._respond()
+        return bool(t * np.abs(move).max() > 4 * EPS * np.abs(p).max())

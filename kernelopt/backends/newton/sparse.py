@@ -1,0 +1,187 @@
+"""L1 and elastic-net penalties on the coefficients, by a working set of kernel columns.
+
+Proximal Newton steps solve the problem on the columns in hand. One kernel product then prices all
+the others, those that would lower the objective come in, and unused ones go.
+"""
+
+import math
+
+import numpy as np
+
+from kernelopt.arrays import EPS, Array, Index
+from kernelopt.backends.newton.envelopes import envelope
+from kernelopt.backends.newton.lasso import lasso_step
+from kernelopt.backends.newton.line_search import step_length
+from kernelopt.backends.run import Run
+from kernelopt.form import Candidate
+from kernelopt.penalties.bound import CoefficientCost
+from kernelopt.validation import size_text
+
+#: Rounds that may pass without halving the gap or doubling the support.
+_PATIENCE = 60
+_NEWTON_STEPS = 40
+#: The fewest columns that a round may add.
+_LEAST_GROWTH = 64
+#: More columns than this would make each factorisation take many seconds.
+_MOST_COLUMNS = 8000
+
+
+class _WorkingSet:
+    """The columns in hand, with the offsets' basis as the first rows of `design`."""
+
+    def __init__(self, run: Run, cost: CoefficientCost) -> None:
+        form, start = run.form, run.current_start()
+        self.run, self.form, self.cost, self.free = run, form, cost, form.offsets.count
+        self.strip = run.gram.strip(form.rows)
+        entries, terms = max(run.gram.spare_memory, 0) / 8, len(form.rows)
+        # Room for the design twice over, and for four matrices of the Hessian's size.
+        self.capacity = max(
+            2, min(int((math.sqrt(terms**2 + 4 * entries) - terms) / 4), _MOST_COLUMNS)
+        )
+        self.unit = form.loss.unit / (float(np.abs(run.gram.diagonal).max()) or 1.0)
+        self.envelope = envelope(
+            form, None if start is None else start.dual, 1 / (terms * (cost.l1 + cost.l2))
+        )
+        start = start or form.zero()
+        columns = np.argsort(-np.abs(start.coef))[
+            : min(np.count_nonzero(start.coef), self.capacity // 2)
+        ]
+        self.state = columns, np.append(form.offsets.in_basis(start.offsets), start.coef[columns])
+        self.design = np.vstack([form.offsets.basis, self.strip.block(columns)])
+        self.dual = start.dual
+
+    def candidate(self) -> Candidate:
+        (columns, x), form = self.state, self.form
+        coef = np.bincount(columns, x[self.free :], form.size).astype(float)
+        return Candidate(coef, x[: self.free] @ form.offsets.change, self.dual)
+
+    def penalty(self) -> float:
+        coef = self.state[1][self.free :]
+        return self.cost.l1 * float(np.abs(coef).sum()) + self.cost.l2 * float(coef @ coef)
+
+    def exchange(self, excess: Array, random: np.random.Generator) -> bool:
+        """Swaps unused columns for ones whose pull exceeds l1; False if there is no room."""
+        columns, x = self.state
+        kept = np.append(np.ones(self.free, bool), x[self.free :] != 0)
+        columns = columns[kept[self.free :]]
+        excess[columns] = 0
+        wanting = np.flatnonzero(excess > 0)
+        room = min(self.capacity - len(columns), max(_LEAST_GROWTH, len(columns)))
+        if len(wanting) > room:  # the very strongest are alike, so most are drawn by their strength
+            keys = excess[wanting] ** 2 / random.exponential(size=len(wanting))
+            keys[np.argsort(-excess[wanting])[: 1 + room // 8]] = np.inf
+            wanting = wanting[np.argsort(-keys)[:room]]
+        design = np.empty((kept.sum() + len(wanting), self.design.shape[1]))
+        np.compress(kept, self.design, axis=0, out=design[: kept.sum()])
+        self.strip.fill(wanting, design, np.arange(kept.sum(), len(design)))
+        self.design = design
+        self.state = np.append(columns, wanting), np.append(x[kept], np.zeros(len(wanting)))
+        return room > 0
+
+    def _hessian(self, W: Array) -> Array:
+        curved, resources = np.flatnonzero(W), self.run.gram.resources
+        hessian = np.zeros((len(self.design),) * 2)
+
+        def partial(part: slice) -> Array:
+            scaled = self.design[:, curved[part]] * np.sqrt(W[curved[part]])
+            return scaled @ scaled.T
+
+        parts = resources.split(len(curved), hessian.size * len(curved) / 2, most=2048)
+        for first in range(0, len(parts), resources.threads):
+            hessian += sum(resources.map(partial, parts[first : first + resources.threads]))
+            self.run.check_time()
+        return hessian
+
+    def step(self) -> tuple[float, float]:
+        """One proximal Newton step; returns what it was expected to gain, and its length."""
+        form, shell, (columns, x) = self.form, self.envelope, self.state
+        penalised = np.arange(len(x)) >= self.free
+        l1, l2 = self.cost.l1 * penalised, 2 * self.cost.l2 * penalised
+        prices = np.append(form.offsets.totals, np.zeros(len(columns)))
+        p = x @ self.design
+        u, W = form.weights * shell.respond(p), form.weights * shell.curvature()
+        pull = self.design @ u - l2 * x - prices
+        residual = np.where(
+            x == 0, np.maximum(np.abs(pull) - l1, 0), np.abs(pull - l1 * np.sign(x))
+        )
+        # Damping that fades with the residual bounds the step where nothing is curved.
+        damping = residual.max(initial=0) / (30 * max(np.abs(x).max(initial=0), self.unit))
+        hessian = self._hessian(W)
+        hessian[np.diag_indices_from(hessian)] += l2 + damping + EPS * self.cost.l1 / self.unit
+        goal = lasso_step(hessian, pull, x, l1, self.run.check_time)
+        change = goal - x
+        move = change @ self.design
+
+        def slope(t: float) -> float:
+            point = x + t * change
+            smooth = (l2 * point + prices) @ change - (
+                form.weights * shell.respond(p + t * move)
+            ) @ move
+            signs = np.sign(np.where(goal == 0, x, point) if t else np.where(x == 0, change, x))
+            return float(smooth + l1 @ (signs * change))
+
+        expected = float(pull @ change - l1 @ (np.abs(goal) - np.abs(x)))
+        t = step_length(
+            slope, float(l1 @ (np.sign(np.where(x == 0, change, x)) * change) - pull @ change)
+        )
+        self.state = columns, goal if t == 1 else x + t * change
+        # The linearised pull meets the optimality conditions on these columns exactly.
+        self.dual = u - W * move if t == 1 else form.weights * shell.respond(p + t * move)
+        return expected, t
+
+
+def solve_sparse(run: Run) -> str:
+    form, cost = run.form, run.form.cost
+    assert isinstance(cost, CoefficientCost)
+    working, random = _WorkingSet(run, cost), np.random.default_rng(0)
+    run.latest, shell = working.candidate, working.envelope
+    record, waited, gap, widest, target = math.inf, 0, math.inf, 1, run.tol
+    while waited <= _PATIENCE:
+        for steps in range(_NEWTON_STEPS):
+            expected, length = working.step()
+            shell.respond(working.state[1] @ working.design)
+            travel = float(form.weights @ shell.travel())
+            if length == 0 or (length == 1 and expected <= max(0.3 * travel, 1e-3 * gap)):
+                break
+        excess = np.zeros(form.size)
+        excess[form.used_rows] = (
+            np.abs(run.gram.times(form.per_row(working.dual)))[form.used_rows] - cost.l1
+        )
+        height = shell.values() - (0 if form.loss.floor is None else form.loss.floor)
+        scale = abs(float(form.weights @ height)) + working.penalty()
+        pricing, smoothing = (
+            _pricing_gap(working, excess, scale),
+            float(form.weights @ shell.mismatch()),
+        )
+        gap = pricing + smoothing + max(expected, 0)
+        run.report(gap / scale if scale else math.inf)
+        if gap <= target * scale or waited % 10 == 9:
+            verdict = run.offer(working.candidate())
+            if run.certified:
+                return ""
+            run.check_separable(verdict)
+        columns: Index = working.state[0]
+        record, waited = (gap, 0) if gap < record / 2 else (record, waited + 1)
+        if len(columns) > 2 * widest:
+            widest, waited = len(columns), 0
+        if not working.exchange(excess, random) and pricing > smoothing:
+            run.offer(working.candidate())
+            return (
+                f"the model needs more than {working.capacity:,} columns, the most for "
+                f"{size_text(run.gram.resources.memory)} of memory; raise lam, l1_ratio or memory"
+            )
+        if pricing <= 3 * smoothing:  # otherwise the missing columns matter more
+            shell.recentre(stiffen=steps < _NEWTON_STEPS // 2)
+    run.offer(working.candidate())
+    return "the gap stopped falling"
+
+
+def _pricing_gap(working: _WorkingSet, excess: Array, scale: float) -> float:
+    """The part of the gap that is due to columns whose pull is not what it should be."""
+    cost, (columns, x) = working.cost, working.state
+    if cost.l2 == 0:
+        overshoot = max(float(excess.max()), 0) / cost.l1
+        return min(scale, overshoot * working.penalty() + overshoot**2 * scale)
+    wanted = np.maximum(excess, 0) / (2 * cost.l2)
+    wanted[columns] -= np.abs(x[working.free :])
+    return cost.l2 * float(wanted @ wanted)
