@@ -1,7 +1,53 @@
-"""Kernels: `k(X, Z)` gives a Gram block and `k.diag(X)` its diagonal."""
+"""Kernels: `k(X, Z)` gives a Gram block and `k.diag(X)` its diagonal.
 
+`k1 + k2`, `k1 * k2`, `2.0 * k`, `k + 1.0` and `k ** 3` are kernels too, and PSD if their parts are.
+"""
+
+from kernelopt.kernels.algebra import Exp, Normalized
 from kernelopt.kernels.base import Kernel
+from kernelopt.kernels.custom import Dissimilarity, from_function
+from kernelopt.kernels.distances import median_distance
+from kernelopt.kernels.graphs import ShortestPath, WeisfeilerLehman
+from kernelopt.kernels.maps import Columns, LengthScales, Mapped
 from kernelopt.kernels.precomputed import Precomputed
-from kernelopt.kernels.vector import Gaussian, Laplace, Linear, Polynomial
+from kernelopt.kernels.stationary import Matern, Periodic, RationalQuadratic
+from kernelopt.kernels.strings import (
+    Matching,
+    Mismatch,
+    Spectrum,
+    Substrings,
+    WeightedDegree,
+    Words,
+)
+from kernelopt.kernels.trees import Subtree
+from kernelopt.kernels.vector import Gaussian, Laplace, Linear, Polynomial, Sigmoid
 
-__all__ = ["Gaussian", "Kernel", "Laplace", "Linear", "Polynomial", "Precomputed"]
+__all__ = [
+    "Columns",
+    "Dissimilarity",
+    "Exp",
+    "Gaussian",
+    "Kernel",
+    "Laplace",
+    "LengthScales",
+    "Linear",
+    "Mapped",
+    "Matching",
+    "Matern",
+    "Mismatch",
+    "Normalized",
+    "Periodic",
+    "Polynomial",
+    "Precomputed",
+    "RationalQuadratic",
+    "ShortestPath",
+    "Sigmoid",
+    "Spectrum",
+    "Substrings",
+    "Subtree",
+    "WeightedDegree",
+    "WeisfeilerLehman",
+    "Words",
+    "from_function",
+    "median_distance",
+]

@@ -3,15 +3,28 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
+from numbers import Real
+from types import ModuleType
+from typing import Any, NoReturn
 
 import numpy as np
 
-from kernelopt.arrays import Array, Rows, as_matrix, as_rows
+from kernelopt.arrays import Array, Rows, as_matrix, as_rows, dense, squared_norms
 from kernelopt.errors import InputError
+from kernelopt.kernels.distances import inner_products
+from kernelopt.kernels.rows import require_memory, unpacked
 from kernelopt.parts import is_builtin
+from kernelopt.resources import Resources, single_threaded_blas
+from kernelopt.validation import number
 
 _DIAGONAL_BLOCK = 32
+#: The side of the tiles in which a whole Gram matrix is computed. Products of features need
+#: larger ones to repay their set-up.
+_TILE, _FEATURE_TILE = 256, 1024
+
+
+class NotFiniteError(InputError):
+    """A kernel's value overflowed, or is undefined."""
 
 
 class Shape(IntEnum):
@@ -102,7 +115,7 @@ class Kernel(ABC):
         require_same_width(left, right)
         kernel = self.fit(right)
         encoded = kernel.encode(right)
-        return checked_block(kernel, encoded if Z is None else kernel.encode(left), encoded)
+        return tiled_block(kernel, encoded if Z is None else kernel.encode(left), encoded)
 
     def diag(self, X: Any) -> Array:
         """k(x, x) for each input."""
@@ -110,12 +123,66 @@ class Kernel(ABC):
         kernel = self.fit(rows)
         return checked_diagonal(kernel, kernel.encode(rows))
 
+    __array_ufunc__ = None  # so that a NumPy number times a kernel reaches `__rmul__`
+
+    def __add__(self, other: "Kernel | float") -> "Kernel":
+        if isinstance(other, Real):  # 0 is where `sum` starts
+            return self + _algebra().Constant(other) if other != 0 else self
+        return _algebra().Sum.of(self, other) if isinstance(other, Kernel) else NotImplemented
+
+    def __mul__(self, other: "Kernel | float") -> "Kernel":
+        if isinstance(other, Real):
+            return _algebra().Scaled(self, other)
+        return _algebra().Product.of(self, other) if isinstance(other, Kernel) else NotImplemented
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __truediv__(self, divisor: float) -> "Kernel":
+        return self * (1 / number("To stay PSD, the divisor of a kernel", divisor, above=0))
+
+    def __pow__(self, exponent: int) -> "Kernel":
+        return _algebra().Power(self, exponent)
+
+    def __neg__(self, *_: object) -> NoReturn:
+        raise InputError(
+            f"A difference or a negative with {self!r} need not be PSD. Use sums and positive "
+            "weights, or write it with kernels.from_function, which is checked on the data."
+        )
+
+    __sub__ = __rsub__ = __neg__
+
+
+def _algebra() -> ModuleType:
+    from kernelopt.kernels import algebra  # it is built on this module
+
+    return algebra
+
 
 class VectorKernel(Kernel):
     """A kernel on the rows of a dense or sparse matrix."""
 
     def prepare(self, X: Any) -> Rows:
-        return as_matrix(X)
+        return as_matrix(unpacked(X))
+
+
+class FeatureKernel(Kernel):
+    """A kernel whose encoded rows are its features, and which is therefore PSD."""
+
+    def block(self, X: Rows, Z: Rows) -> Array:
+        return inner_products(X, Z)
+
+    def diagonal(self, X: Rows) -> Array:
+        return squared_norms(X)
+
+    def _traits(self) -> Traits:
+        return Traits(psd=True, explicit=True)
+
+
+class Recipe(Kernel):
+    """A kernel that has values only once `fit` has turned it into another."""
+
+    def block(self, X: Rows, Z: Rows) -> Array:
+        raise InputError(f"{self!r} must be fitted first. Call it, as kernel(X, Z), for a block.")
 
 
 def traits(kernel: Kernel) -> Traits:
@@ -137,6 +204,29 @@ def checked_block(kernel: Kernel, X: Rows, Z: Rows) -> Array:
         return _checked(kernel, kernel.block(X, Z), (X.shape[0], Z.shape[0]))
 
 
+def tiled_block(kernel: Kernel, X: Rows, Z: Rows) -> Array:
+    """`checked_block` for many rows: on every core, with small temporaries, and open to Ctrl-C."""
+    known, shape = traits(kernel), (X.shape[0], Z.shape[0])
+    side = _FEATURE_TILE if known.explicit else _TILE
+    if known.pairwise or shape[0] * shape[1] <= side * side:
+        return checked_block(kernel, X, Z)
+    remedy = "Ask for it in blocks. `solve` and `predict` never need it whole."
+    require_memory(f"A {shape[0]:,} x {shape[1]:,} Gram matrix", 8 * shape[0] * shape[1], remedy)
+    out, mirrored = np.empty(shape), known.psd and X is Z
+
+    def fill(corner: tuple[int, int]) -> None:
+        rows, columns = (slice(start, start + side) for start in corner)
+        out[rows, columns] = tile = checked_block(kernel, X[rows], Z[columns])
+        if mirrored and rows != columns:
+            out[columns, rows] = tile.T
+
+    starts = [range(0, size, side) for size in shape]
+    corners = [(i, j) for i in starts[0] for j in starts[1] if j <= i or not mirrored]
+    with Resources() as resources, single_threaded_blas():
+        resources.map(fill, corners, threaded=known.threadsafe)
+    return out
+
+
 def checked_diagonal(kernel: Kernel, X: Rows) -> Array:
     """`kernel.diagonal` in float64, with its shape and finiteness checked."""
     with np.errstate(all="ignore"):
@@ -147,7 +237,10 @@ def checked_diagonal(kernel: Kernel, X: Rows) -> Array:
 
 
 def _checked(kernel: Kernel, values: Any, shape: tuple[int, ...]) -> Array:
-    array = np.asarray(values, dtype=np.float64)
+    array = dense(values)
+    if array.dtype.kind not in "biufO":
+        raise InputError(f"{kernel!r} returned values of type {array.dtype}. Return real numbers.")
+    array = array.astype(np.float64, copy=False)
     if array.shape != shape:
         raise InputError(
             f"{kernel!r} returned shape {array.shape} where {shape} was expected. "
@@ -159,7 +252,7 @@ def _checked(kernel: Kernel, values: Any, shape: tuple[int, ...]) -> Array:
 
 def require_finite(kernel: Kernel, values: Array) -> None:
     if not np.isfinite(values).all():
-        raise InputError(
+        raise NotFiniteError(
             f"{kernel!r} overflows or is undefined on these inputs: it gave "
             f"{values[~np.isfinite(values)][0]}. Scale the data, or lower the kernel's parameters."
         )

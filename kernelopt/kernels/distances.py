@@ -1,18 +1,63 @@
 """Inner products and distances between the rows of dense or sparse matrices."""
 
+from typing import Any
+
 import numpy as np
 
-from kernelopt.arrays import Array, Rows, dense, is_sparse, squared_norms
+from kernelopt.arrays import Array, Rows, as_matrix, dense, is_sparse, squared_norms
+from kernelopt.errors import InputError
+from kernelopt.validation import choice
 
 #: |x|^2 + |z|^2 - 2 x'z has lost digits to cancellation when it is this small beside its terms.
 _CANCELLED = 1e-3
 _DENSE_ENTRIES = 1 << 21
+#: How many multiply-adds BLAS does in the time that a sparse product takes for one.
+_BLAS_ADVANTAGE = 100
+#: Sparse products with fewer rows on a side than this gain nothing from BLAS.
+_FEW_ROWS = 48
+#: The median distance is taken among at most this many rows.
+_MEDIAN_ROWS = 2000
 
 
 def inner_products(X: Rows, Z: Rows) -> Array:
-    if is_sparse(X) and is_sparse(Z) and X.shape[1] > X.nnz + Z.nnz:
-        X, Z = _on_used_columns(X, Z)  # a transpose takes memory for every column
-    return dense(X @ Z.T)
+    if not (is_sparse(X) and is_sparse(Z)):
+        return dense(X @ Z.T)
+    if X.shape[1] > 4 * (X.nnz + Z.nnz):
+        X, Z = on_used_columns(X, Z)  # a transpose takes memory for every column
+    if min(X.shape[0], Z.shape[0]) < _FEW_ROWS:
+        return dense(X @ Z.T)
+    # Counts of words or substrings have a few common columns, which take most of the work.
+    left, right = (np.bincount(A.indices, minlength=A.shape[1]) for A in (X, Z))
+    pairs = left * right
+    is_common = pairs * _BLAS_ADVANTAGE > X.shape[0] * Z.shape[0]
+    common, rare = np.flatnonzero(is_common), np.flatnonzero(~is_common & (pairs > 0))
+    out = dense(X[:, rare] @ Z[:, rare].T)
+    step = max(_FEW_ROWS, _DENSE_ENTRIES // max(out.shape))
+    for start in range(0, len(common), step):
+        columns = common[start : start + step]
+        out += dense(X[:, columns]) @ dense(Z[:, columns]).T
+    return out
+
+
+def median_distance(X: Any, *, metric: str = "euclidean") -> float:
+    """The median distance between distinct rows: a first guess at a kernel's width.
+
+    Use it as `Gaussian.from_sigma(median_distance(X))`, or as a `length_scale`. Beyond 2,000
+    rows it is taken on a fixed random sample.
+
+    Args:
+        X: A dense or sparse matrix.
+        metric: "euclidean" or "l1".
+    """
+    euclidean = choice("metric", metric, ("euclidean", "l1")) == "euclidean"
+    rows = as_matrix(X)
+    if rows.shape[0] > _MEDIAN_ROWS:
+        rows = rows[np.random.default_rng(0).choice(rows.shape[0], _MEDIAN_ROWS, replace=False)]
+    values = np.triu(distances(rows, rows, "sqeuclidean" if euclidean else "cityblock"), 1)
+    values = values[values > 0]
+    if len(values) == 0:
+        raise InputError("X has no two different rows, so no median distance. Choose a width.")
+    return float(np.median(np.sqrt(values) if euclidean else values))
 
 
 def distances(X: Rows, Z: Rows, pairing: str) -> Array:
@@ -28,7 +73,7 @@ def distances(X: Rows, Z: Rows, pairing: str) -> Array:
 
         if 0 in (X.shape[0], Z.shape[0]):
             return np.zeros((X.shape[0], Z.shape[0]))
-        return manhattan_distances(*_on_used_columns(X, Z))
+        return manhattan_distances(*on_used_columns(X, Z))
     sizes = squared_norms(X)[:, None] + squared_norms(Z)
     squares = inner_products(X, Z)
     squares *= -2
@@ -41,7 +86,8 @@ def distances(X: Rows, Z: Rows, pairing: str) -> Array:
     return squares
 
 
-def _on_used_columns(X: Rows, Z: Rows) -> tuple[Rows, Rows]:
+def on_used_columns(X: Rows, Z: Rows) -> tuple[Rows, Rows]:
+    """Two CSR matrices without the columns that are empty in both."""
     from scipy.sparse import csr_array
 
     used = np.union1d(X.indices, Z.indices)

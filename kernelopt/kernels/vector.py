@@ -1,29 +1,23 @@
 """The classic kernels on vectors."""
 
+import itertools
+import math
 from dataclasses import KW_ONLY, dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from kernelopt.arrays import Array, Rows, squared_norms
-from kernelopt.kernels.base import Profile, Shape, Traits, VectorKernel
+from kernelopt.arrays import Array, Rows, dense, squared_norms
+from kernelopt.kernels.base import FeatureKernel, Profile, Shape, Traits, VectorKernel
 from kernelopt.kernels.distances import distances, inner_products
+from kernelopt.kernels.rows import require_memory
 from kernelopt.parts import set_fields
 from kernelopt.validation import choice, integer, number
 
 
 @dataclass(frozen=True)
-class Linear(VectorKernel):
+class Linear(VectorKernel, FeatureKernel):
     """k(x, z) = x'z."""
-
-    def block(self, X: Rows, Z: Rows) -> Array:
-        return inner_products(X, Z)
-
-    def diagonal(self, X: Rows) -> Array:
-        return squared_norms(X)
-
-    def _traits(self) -> Traits:
-        return Traits(psd=True, explicit=True)
 
 
 @dataclass(frozen=True)
@@ -48,13 +42,64 @@ class Polynomial(VectorKernel):
     def diagonal(self, X: Rows) -> Array:
         return (self.gamma * squared_norms(X) + self.coef0) ** self.degree
 
+    def feature_map(self, X: Any) -> Array:
+        """The weighted monomials F of each row, so that `F @ F.T` is the Gram matrix.
+
+        The columns follow `itertools.combinations_with_replacement` over the constant (unless
+        `coef0` is 0) and then the features.
+        """
+        number("For a feature map to exist, coef0", self.coef0, at_least=0)
+        rows = self.prepare(X)
+        size, width = rows.shape[0], rows.shape[1] + (self.coef0 > 0)
+        count = math.comb(width + self.degree - 1, self.degree)
+        require_memory(
+            f"The feature map of {self!r}, with {count:,} columns,",
+            8 * count * (3 * size + 4 * self.degree),
+            "Use the kernel itself, which never forms it.",
+        )
+        factors = math.sqrt(self.gamma) * dense(rows)
+        if self.coef0 > 0:
+            factors = np.column_stack([np.full(size, math.sqrt(self.coef0)), factors])
+        monomials = itertools.combinations_with_replacement(range(width), self.degree)
+        flat = np.fromiter(itertools.chain.from_iterable(monomials), np.intp)
+        chosen, features = flat.reshape(count, self.degree), np.ones((size, count))
+        for place in range(self.degree):  # the multinomial coefficient, a factor at a time
+            repeats = (chosen[:, : place + 1] == chosen[:, place, None]).sum(axis=1)
+            features *= factors[:, chosen[:, place]] * np.sqrt((place + 1) / repeats)
+        return features
+
     def _traits(self) -> Traits:
         profile = Profile(Shape.POWER, "dot", self.gamma, self.coef0, self.degree)
         return Traits(psd=self.coef0 >= 0, profile=profile)
 
 
 @dataclass(frozen=True)
-class Gaussian(VectorKernel):
+class Sigmoid(VectorKernel):
+    """k(x, z) = tanh(gamma x'z + coef0). It is indefinite on most data, and so is checked."""
+
+    gamma: float
+    coef0: float = 0.0
+
+    def __post_init__(self) -> None:
+        gamma = number("gamma", self.gamma, above=0)
+        set_fields(self, gamma=gamma, coef0=number("coef0", self.coef0))
+
+    def block(self, X: Rows, Z: Rows) -> Array:
+        return np.tanh(self.gamma * inner_products(X, Z) + self.coef0)
+
+    def diagonal(self, X: Rows) -> Array:
+        return np.tanh(self.gamma * squared_norms(X) + self.coef0)
+
+
+class Stationary(VectorKernel):
+    """A function of x - z that is 1 at zero."""
+
+    def diagonal(self, X: Rows) -> Array:
+        return np.ones(X.shape[0])
+
+
+@dataclass(frozen=True)
+class Gaussian(Stationary):
     """k(x, z) = exp(-gamma |x - z|^2)."""
 
     gamma: float
@@ -71,15 +116,12 @@ class Gaussian(VectorKernel):
     def block(self, X: Rows, Z: Rows) -> Array:
         return np.exp(-self.gamma * distances(X, Z, "sqeuclidean"))
 
-    def diagonal(self, X: Rows) -> Array:
-        return np.ones(X.shape[0])
-
     def _traits(self) -> Traits:
         return Traits(psd=True, profile=Profile(Shape.EXP, "sqeuclidean", self.gamma))
 
 
 @dataclass(frozen=True)
-class Laplace(VectorKernel):
+class Laplace(Stationary):
     """k(x, z) = exp(-gamma |x - z|), where `metric` is "euclidean" or "l1"."""
 
     gamma: float
@@ -94,9 +136,6 @@ class Laplace(VectorKernel):
         if self.metric == "l1":
             return np.exp(-self.gamma * distances(X, Z, "cityblock"))
         return np.exp(-self.gamma * np.sqrt(distances(X, Z, "sqeuclidean")))
-
-    def diagonal(self, X: Rows) -> Array:
-        return np.ones(X.shape[0])
 
     def _traits(self) -> Traits:
         if self.metric == "l1":

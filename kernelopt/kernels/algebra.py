@@ -1,0 +1,237 @@
+"""Ways to combine kernels that keep them positive semi-definite."""
+
+import dataclasses
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from kernelopt.arrays import EPS, Array, Rows, as_rows, squared_norms
+from kernelopt.errors import InputError
+from kernelopt.kernels.base import (
+    FeatureKernel,
+    Kernel,
+    Shape,
+    Traits,
+    checked_block,
+    checked_diagonal,
+    traits,
+)
+from kernelopt.kernels.distances import inner_products
+from kernelopt.kernels.rows import Bundle, is_objects, joined, scaled_rows
+from kernelopt.kernels.wrappers import Wrapper, fit_to_derived, require_composable, shared_traits
+from kernelopt.parts import set_fields
+from kernelopt.validation import integer, number
+
+#: A smaller k(x, x) has lost digits to underflow, and counts as zero.
+_TINY = float(np.finfo(np.float64).tiny) / EPS
+
+
+@dataclass(frozen=True, repr=False)
+class Constant(FeatureKernel):
+    """k(x, z) = value: what `kernel + value` adds."""
+
+    value: float
+
+    def __post_init__(self) -> None:
+        value = number("To stay PSD, a constant added to a kernel", self.value, above=0)
+        set_fields(self, value=value)
+
+    def encode(self, X: Rows) -> Rows:
+        return np.full((X.shape[0], 1), math.sqrt(self.value))
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+@dataclass(frozen=True, repr=False)
+class _Combination(Kernel):
+    """Several kernels on the same inputs, each of which prepares and encodes them for itself."""
+
+    parts: tuple[Kernel, ...]
+    _operation: ClassVar[np.ufunc]
+
+    def __post_init__(self) -> None:
+        set_fields(self, parts=tuple(self.parts))
+        for part in self.parts or [None]:
+            require_composable(part)
+
+    @classmethod
+    def of(cls, *kernels: Kernel) -> Self:
+        """The flat combination."""
+        groups = (each.parts if type(each) is cls else (each,) for each in kernels)
+        return cls(tuple(part for group in groups for part in group))
+
+    def prepare(self, X: Any) -> Rows:
+        rows = as_rows(X)
+        for part in self.parts:
+            part.prepare(rows)
+        return rows
+
+    def fit(self, X: Rows) -> Kernel:
+        parts = tuple(
+            fit_to_derived(part, part.prepare(X)) if is_objects(X) else part.fit(part.prepare(X))
+            for part in self.parts
+        )
+        return dataclasses.replace(self, parts=parts)
+
+    def encode(self, X: Rows) -> Rows:
+        return Bundle(*(part.encode(part.prepare(X)) for part in self.parts))
+
+    def block(self, X: Rows, Z: Rows) -> Array:
+        return functools.reduce(self._operation, map(checked_block, self.parts, X.parts, Z.parts))
+
+    def diagonal(self, X: Rows) -> Array:
+        return functools.reduce(self._operation, map(checked_diagonal, self.parts, X.parts))
+
+    def _traits(self) -> Traits:
+        return shared_traits(*self.parts)
+
+
+class Sum(_Combination):
+    """`k1 + k2`. Explicit features are kept, side by side."""
+
+    _operation = np.add
+
+    def encode(self, X: Rows) -> Rows:
+        bundle = super().encode(X)
+        return joined(bundle.parts, axis=1) if self._traits().explicit else bundle
+
+    def block(self, X: Rows, Z: Rows) -> Array:
+        return super().block(X, Z) if isinstance(X, Bundle) else inner_products(X, Z)
+
+    def diagonal(self, X: Rows) -> Array:
+        return super().diagonal(X) if isinstance(X, Bundle) else squared_norms(X)
+
+    def _traits(self) -> Traits:
+        explicit = all(traits(part).explicit for part in self.parts)
+        return dataclasses.replace(super()._traits(), explicit=explicit)
+
+    def __repr__(self) -> str:
+        return " + ".join(map(repr, self.parts))
+
+
+class Product(_Combination):
+    """`k1 * k2`."""
+
+    _operation = np.multiply
+
+    def __repr__(self) -> str:
+        return " * ".join(map(_operand, self.parts))
+
+
+def _operand(kernel: Kernel) -> str:
+    compound = isinstance(kernel, _Combination | Scaled | Power)
+    return f"({kernel!r})" if compound else repr(kernel)
+
+
+class _Elementwise(Wrapper):
+    """A function of another kernel's values: a power series with no negative coefficient."""
+
+    def _apply(self, values: Array) -> Array:
+        raise NotImplementedError
+
+    def block(self, X: Rows, Z: Rows) -> Array:
+        return self._apply(super().block(X, Z))
+
+    def diagonal(self, X: Rows) -> Array:
+        return self._apply(super().diagonal(X))
+
+    def _traits(self) -> Traits:
+        return shared_traits(self.kernel)
+
+
+@dataclass(frozen=True, repr=False)
+class Scaled(_Elementwise):
+    """`weight * kernel`."""
+
+    weight: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        weight = number("To stay PSD, the multiple of a kernel", self.weight, above=0)
+        set_fields(self, weight=weight)
+
+    def encode(self, X: Rows) -> Rows:
+        encoded = self.kernel.encode(X)
+        return math.sqrt(self.weight) * encoded if self._traits().explicit else encoded
+
+    def _apply(self, values: Array) -> Array:
+        return values if self._traits().explicit else self.weight * values
+
+    def _traits(self) -> Traits:
+        return dataclasses.replace(traits(self.kernel), profile=None)
+
+    def __repr__(self) -> str:
+        return f"{self.weight!r} * {_operand(self.kernel)}"
+
+
+@dataclass(frozen=True, repr=False)
+class Power(_Elementwise):
+    """`kernel ** exponent`."""
+
+    exponent: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        exponent = integer("To stay PSD, the power of a kernel", self.exponent, at_least=0)
+        set_fields(self, exponent=exponent)
+
+    def _apply(self, values: Array) -> Array:
+        return values**self.exponent
+
+    def _traits(self) -> Traits:
+        profile = traits(self.kernel).profile
+        if profile is None or self.exponent == 0:
+            profile = None
+        elif profile.shape == Shape.EXP:
+            profile = dataclasses.replace(profile, gamma=profile.gamma * self.exponent)
+        elif profile.shape == Shape.POWER:
+            profile = dataclasses.replace(profile, power=profile.power * self.exponent)
+        else:
+            profile = None
+        return dataclasses.replace(super()._traits(), profile=profile)
+
+    def __repr__(self) -> str:
+        return f"{_operand(self.kernel)} ** {self.exponent}"
+
+
+@dataclass(frozen=True)
+class Exp(_Elementwise):
+    """k(x, z) = exp(kernel(x, z))."""
+
+    def _apply(self, values: Array) -> Array:
+        return np.exp(values)
+
+
+@dataclass(frozen=True)
+class Normalized(Wrapper):
+    """k(x, z) / sqrt(k(x, x) k(z, z)): the cosine in feature space.
+
+    An input with k(x, x) = 0, such as an empty string, has similarity 0 to everything.
+    """
+
+    def encode(self, X: Rows) -> Rows:
+        encoded = self.kernel.encode(X)
+        squares = checked_diagonal(self.kernel, encoded)
+        for row in np.flatnonzero(squares < 0)[:1]:
+            raise InputError(
+                f"{self.kernel!r} cannot be normalised: k(x, x) is {squares[row]:.3g} for row "
+                f"{row}, so it is not PSD. Normalise kernels.Repaired(kernel) instead."
+            )
+        factors = (squares > _TINY) / np.sqrt(np.maximum(squares, _TINY))
+        explicit = self._traits().explicit
+        return scaled_rows(encoded, factors) if explicit else Bundle(encoded, factors)
+
+    def block(self, X: Rows, Z: Rows) -> Array:
+        if self._traits().explicit:
+            return super().block(X, Z)
+        return super().block(X.parts[0], Z.parts[0]) * np.outer(X.parts[1], Z.parts[1])
+
+    def diagonal(self, X: Rows) -> Array:
+        return super().diagonal(X) if self._traits().explicit else np.sign(X.parts[1])
+
+    def _traits(self) -> Traits:
+        return dataclasses.replace(traits(self.kernel), profile=None)

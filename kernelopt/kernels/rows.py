@@ -1,0 +1,86 @@
+"""Containers and conversions for the rows that kernels pass to one another."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kernelopt.arrays import Array, Rows, is_sparse
+from kernelopt.errors import TooLargeError
+from kernelopt.validation import size_text
+
+#: Requests below this many bytes are granted without asking the system.
+_SMALL = 1 << 26
+#: Taken as the machine's memory where the system does not tell.
+_ASSUMED_MEMORY = 16 << 30
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+class Bundle:
+    """Several encodings of the same rows, indexed together."""
+
+    def __init__(self, *parts: Rows) -> None:
+        self.parts, self.shape = parts, (parts[0].shape[0],)
+
+    def __getitem__(self, rows: Any) -> "Bundle":
+        return Bundle(*(part[rows] for part in self.parts))
+
+
+class Ragged:
+    """Rows of varying length: row i is `items[starts[i]:starts[i] + lengths[i]]`."""
+
+    def __init__(self, items: Rows, lengths: Array, starts: Array | None = None) -> None:
+        self.items, self.lengths, self.shape = items, lengths, lengths.shape
+        self.starts = np.cumsum(lengths) - lengths if starts is None else starts
+
+    def __getitem__(self, rows: Any) -> "Ragged":
+        return Ragged(self.items, self.lengths[rows], self.starts[rows])
+
+    def places(self) -> tuple[Array, Array]:
+        """For each item of these rows in turn: its row, and its position in that row."""
+        owners = np.repeat(np.arange(len(self.lengths)), self.lengths)
+        return owners, np.arange(len(owners)) - (np.cumsum(self.lengths) - self.lengths)[owners]
+
+
+def is_objects(X: Any) -> bool:
+    return isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 1
+
+
+def unpacked(X: Any) -> Any:
+    """An array of objects as a list, from which NumPy can make a table."""
+    return list(X) if is_objects(X) else X
+
+
+def joined(parts: Sequence[Rows], *, axis: int) -> Rows:
+    """`np.concatenate` for arrays that may be sparse."""
+    if not any(is_sparse(part) for part in parts):
+        return np.concatenate(parts, axis=axis)
+    from scipy.sparse import csr_array, hstack, vstack
+
+    return (hstack if axis else vstack)([csr_array(part) for part in parts], format="csr")
+
+
+def scaled_rows(X: Rows, factors: Array) -> Rows:
+    """Each row of a dense or CSR matrix times its factor."""
+    if not is_sparse(X):
+        return X * factors[:, None]
+    data = X.data * np.repeat(factors, np.diff(X.indptr))
+    return type(X)((data, X.indices, X.indptr), shape=X.shape)
+
+
+def require_memory(what: str, size: float, remedy: str) -> None:
+    """Raises if `size` bytes are more than half of the machine's memory, or its container's."""
+    if size < _SMALL:
+        return
+    memory = _ASSUMED_MEMORY
+    with suppress(AttributeError, ValueError, OSError):
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        memory = min(memory, int(_CONTAINER_LIMIT.read_text()))
+    if size > memory / 2:
+        raise TooLargeError(
+            f"{what} would take {size_text(min(size, 10**30))}, more than half of this machine's "
+            f"{size_text(memory)}. {remedy}"
+        )

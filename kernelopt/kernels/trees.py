@@ -1,0 +1,76 @@
+"""A kernel between rooted, labelled trees."""
+
+from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from kernelopt.arrays import Rows, as_objects
+from kernelopt.errors import InputError
+from kernelopt.kernels.counts import Counting, Pieces, digest, label_hashes
+from kernelopt.parts import set_fields
+from kernelopt.validation import number
+
+
+def _flattened(tree: Any) -> list[tuple[Any, int]]:
+    """Each node's label and number of children, parents first. It needs no recursion."""
+    nodes, path = [], set()
+    waiting = [(tree, False)]
+    while waiting:
+        node, finished = waiting.pop()
+        if finished:
+            path.remove(id(node))
+        elif not isinstance(node, tuple | list | np.ndarray):
+            nodes.append((node, 0))
+        elif len(node) == 0 or id(node) in path:
+            raise InputError(
+                "A tree is (label, child, child, ...), or a label alone for a leaf, but one "
+                f"{'contains itself' if len(node) else 'is empty'}."
+            )
+        else:
+            path.add(id(node))
+            nodes.append((node[0], len(node) - 1))
+            waiting += [(node, True), *((child, False) for child in node[1:])]
+    return nodes
+
+
+@dataclass(frozen=True)
+class Subtree(Counting):
+    """Counts the pairs of nodes whose whole subtrees are equal, each times decay^(its nodes).
+
+    A tree is a tuple or list `(label, child, child, ...)`, and a leaf may be its label alone:
+    `("+", "x", ("*", 2, "y"))`. Labels are strings or numbers.
+
+    Args:
+        decay: Below 1, it keeps large subtrees from dominating.
+        ordered: Whether the order of a node's children matters.
+    """
+
+    decay: float = 1.0
+    _: KW_ONLY
+    ordered: bool = True
+
+    def __post_init__(self) -> None:
+        set_fields(self, decay=number("decay", self.decay, above=0, at_most=1))
+
+    def prepare(self, X: Any) -> Rows:
+        rows = as_objects(X)
+        label_hashes([label for tree in rows for label, _ in _flattened(tree)])
+        return rows
+
+    def _pieces(self, X: Rows) -> Iterable[Pieces]:
+        trees = [_flattened(tree)[::-1] for tree in X]
+        nodes = [node for tree in trees for node in tree]
+        labels = label_hashes([label for label, _ in nodes]).tolist()
+        found: list[tuple[int, int]] = []  # the hash and size of every subtree
+        orphans: list[tuple[int, int]] = []
+        for label, (_, count) in zip(labels, nodes, strict=True):
+            children = [orphans.pop() for _ in range(count)]
+            hashes = [child for child, _ in (children if self.ordered else sorted(children))]
+            key = digest(np.array([label, *hashes], "<u8").tobytes())
+            found.append((key, 1 + sum(size for _, size in children)))
+            orphans.append(found[-1])
+        keys, sizes = np.array(found, np.uint64).T
+        owners = np.repeat(np.arange(len(X)), [len(tree) for tree in trees])
+        yield owners, keys, self.decay ** (sizes / 2)
