@@ -1,0 +1,184 @@
+"""Runs many solves side by side, within one budget of cores, memory and time."""
+
+import dataclasses
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from kernelopt.backends import BACKENDS
+from kernelopt.backends.run import Run, Stop
+from kernelopt.certificate import Judge
+from kernelopt.form import Candidate
+from kernelopt.gram import Gram
+from kernelopt.gram.psd import Evidence
+from kernelopt.losses import Loss
+from kernelopt.losses.binding import has_formulas
+from kernelopt.losses.offset_models import OffsetModel
+from kernelopt.parts import is_builtin
+from kernelopt.problem import Problem
+from kernelopt.progress import Progress
+from kernelopt.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
+from kernelopt.solution import Solution, Status
+from kernelopt.solving import Interrupted, carry_out, conclude, starting_point
+from kernelopt.validation import choice, number
+
+T = TypeVar("T")
+
+_INTERRUPTED = "The fit was interrupted. Fit again to finish it."
+
+
+class _Lookout(Progress):
+    """Solvers report after every step, which is when a thread can learn that it is to stop."""
+
+    def __init__(self, team: "Team") -> None:
+        super().__init__(False)
+        self.team, self.alert = team, True
+
+    def update(self, text: str) -> None:
+        self.team.show(text)
+        if self.alert and self.team.interrupted:
+            self.alert = False  # the best point has still to be judged
+            raise Stop(Status.INTERRUPTED, _INTERRUPTED)
+
+
+class Team:
+    """Shares threads and memory between fits. Use it in a `with` block.
+
+    Compiled code releases the GIL, so the workers are joblib's threads and share the data. Each
+    gets an equal part of the cores and of the memory, and BLAS is held to one thread.
+
+    Attributes:
+        resources: The whole budget, for work that is done between the fits.
+        expected: The number of fits that the progress line counts towards.
+        interrupted: Whether Ctrl-C was pressed, or a task failed.
+    """
+
+    def __init__(
+        self,
+        *,
+        backend: str = "auto",
+        memory: int | str = DEFAULT_MEMORY,
+        n_jobs: int | None = None,
+        progress: bool | None = False,
+        time_limit: float | None = None,
+    ) -> None:
+        self.backend = choice("backend", backend, ("auto", *BACKENDS))
+        self.resources, self._line = Resources(memory, n_jobs), Progress(progress)
+        if time_limit is not None:
+            time_limit = number("time_limit", time_limit, at_least=0)
+        self._started, self._time_limit = time.perf_counter(), time_limit
+        self.expected, self._finished, self._working = 0, 0, 0
+        self.interrupted = False
+        self._lock = threading.Condition()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.resources.__exit__()
+        self._line.__exit__()
+
+    def show(self, text: str = "", *, finished: int = 0) -> None:
+        with self._lock:
+            self._finished += finished
+            count = f"{self._finished:,} of {self.expected:,} fits"
+            self._line.update(text if self.expected <= 1 and text else count)
+
+    def map(
+        self,
+        task: Callable[[Any, Resources], T],
+        items: Sequence[Any],
+        *,
+        threaded: bool = True,
+        held: int = 0,
+    ) -> dict[int, T]:
+        """`task(item, its resources)` by the item's place; `held` bytes are already in use.
+
+        After Ctrl-C it sets `interrupted`, and returns what the tasks that had begun came to.
+        """
+        from joblib import Parallel, delayed
+
+        # cvxpy's solvers are not known to be safe on several threads.
+        threaded = threaded and self.backend not in ("primal", "dual")
+        workers = max(1, min(self.resources.threads, len(items))) if threaded else 1
+        share = max(1, (self.resources.memory - held) // workers), self.resources.threads // workers
+        results: dict[int, T] = {}
+
+        def work(place: int) -> None:
+            with self._lock:
+                if self.interrupted:
+                    return
+                self._working += 1
+            try:
+                with Resources(*share) as resources:
+                    results[place] = task(items[place], resources)
+            finally:
+                with self._lock:
+                    self._working -= 1
+                    self._lock.notify_all()
+
+        with single_threaded_blas():
+            try:
+                Parallel(workers, require="sharedmem", batch_size=1, pre_dispatch="all")(
+                    delayed(work)(place) for place in range(len(items))
+                )
+            except BaseException as error:
+                with self._lock:  # joblib leaves running threads behind
+                    self.interrupted = True
+                    self._lock.wait_for(lambda: self._working == 0)
+                if not isinstance(error, KeyboardInterrupt):
+                    raise
+        return results
+
+    def raise_if_interrupted(self) -> None:
+        if self.interrupted:
+            raise KeyboardInterrupt
+
+    def run(self, problem: Problem, gram: Gram, tol: float, evidence: Evidence | None) -> Run:
+        """A solve that has not begun. Its clock starts now, and ends with the team's."""
+        now = time.perf_counter()
+        limit = None if self._time_limit is None else self._time_limit - (now - self._started)
+        judge = Judge(problem._form, problem._source, gram, tol, evidence)
+        return Run(judge, _Lookout(self), now, limit)
+
+    def solve(
+        self, problem: Problem, run: Run, first: Callable[[Run], Solution | None] | None = None
+    ) -> Solution:
+        """Carries out a run, with no warning. `first` may offer it points, or settle it."""
+        run.backend = run.backend or "none"
+        try:
+            run.progress.update("starting")
+            run.check_time()
+            solution = (first and first(run)) or carry_out(problem, run, self.backend)
+        except Stop as stop:
+            solution = conclude(problem, run, stop.status, str(stop))
+        except Interrupted as interruption:
+            self.interrupted, run.progress = True, Progress(False)
+            solution = interruption.solution
+        self.show(finished=1)
+        if solution.status == Status.TIME_LIMIT:
+            message = f"The time limit of {self._time_limit:g} s was reached. Raise it, or tol."
+            return dataclasses.replace(solution, message=message)
+        return solution
+
+
+def runs_on_threads(loss: Loss) -> bool:
+    """Whether a loss is the library's own: a user's function may not be safe on several threads."""
+    return has_formulas(loss) or (isinstance(loss, OffsetModel) and is_builtin(loss))
+
+
+def warm_start(problem: Problem, solution: Solution) -> Candidate:
+    """A start from the solution of the same problem at another lam.
+
+    Multipliers at a bound stay at it, and the others keep their coefficient u / (2 lam). Scaling
+    all of them is slow once the classes separate, and scaling none is slow at small C.
+    """
+    start, form = starting_point(problem, solution), problem._form
+    if getattr(form.cost, "ridge", None) is None:
+        return start
+    v, ratio = start.dual / form.weights, problem.lam / solution.problem.lam
+    bounded = (v <= form.loss.low * (1 - 1e-12)) | (v >= form.loss.high * (1 - 1e-12))
+    return Candidate(start.coef, start.offsets, np.where(bounded, 1.0, ratio) * start.dual)

@@ -1,0 +1,191 @@
+"""Grids of parameters: their checks, their defaults and their edges."""
+
+import numbers
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from kernelopt import nested
+from kernelopt.arrays import Array
+from kernelopt.errors import InputError
+from kernelopt.kernels import Kernel
+from kernelopt.kernels.base import traits
+from kernelopt.kernels.distances import distances
+from kernelopt.losses import HardMargin, Loss, Squared
+from kernelopt.losses.binding import depends_on_residual
+from kernelopt.losses.offset_models import OffsetModel
+from kernelopt.parts import require_part, summands
+from kernelopt.penalties import NormBall, Penalty, SquaredNorm
+from kernelopt.problem import Problem
+
+Grid = dict[str, tuple[Any, ...]]
+
+_PARTS: dict[str, tuple[type, str]] = {
+    "kernel": (Kernel, "kernels.Gaussian(0.1)"),
+    "loss": (Loss, "losses.Hinge()"),
+    "penalty": (Penalty, "penalties.SquaredNorm()"),
+}
+_NAMES = (*_PARTS, "lam", "C", "fit_intercept")
+#: C for a kernel and targets of unit size, and widths as multiples of the median heuristic's.
+_STRENGTHS, _WIDTHS = np.logspace(-2, 3, 11), np.logspace(-1.5, 1.5, 7)
+_WIDTH_NAMES = ("kernel__gamma", "kernel__length_scale")
+_NUS = (0.05, 0.1, 0.2, 0.3, 0.5, 0.7)
+_SAMPLE_ROWS = 500
+
+
+def parts_of(problem: Problem) -> dict[str, Any]:
+    return {name: getattr(problem, name) for name in _PARTS}
+
+
+def checked_grid(problem: Problem, grid: Any) -> Grid:
+    """The grid with each axis as a tuple. Errors that no grid point could survive are raised."""
+    if not isinstance(grid, Mapping):
+        raise InputError(
+            f"grid must be a dict such as {{'C': [1, 10], 'kernel': [...]}}, got {grid!r}."
+        )
+    axes = {name: _axis(name, values) for name, values in grid.items()}
+    if {"lam", "C"} <= axes.keys():
+        raise InputError("The grid has both lam and C, which are one weight. Give one of them.")
+    for name, values in axes.items():
+        owner = str(name).partition("__")[0]
+        if owner not in _NAMES:
+            raise InputError(
+                f"The grid cannot vary {name!r}. Use {', '.join(_NAMES)}, or a part's parameter "
+                "such as 'kernel__gamma' or 'loss__epsilon'."
+            )
+        if name in _PARTS:
+            for value in values:
+                require_part(f"Each {name} in the grid", value, *_PARTS[name])
+        elif name != owner:
+            parts = axes.get(owner, (parts_of(problem).get(owner),))
+            known = {each for part in parts for each in nested.flatten({owner: part})}
+            if name not in known:
+                raise InputError(
+                    f"The grid has {name!r}, but {parts[0]!r} has no such parameter. "
+                    f"Use {', '.join([*sorted(known), owner])}."
+                )
+    for loss in axes.get("loss", ()):
+        if loss.task != problem.loss.task:
+            raise InputError(
+                f"The grid has the {loss.task} loss {loss!r}, but the problem is one of "
+                f"{problem.loss.task}, so their scores cannot be compared. Tune them apart."
+            )
+    return axes
+
+
+def _axis(name: str, values: Any) -> tuple[Any, ...]:
+    listed = isinstance(values, Iterable) and not isinstance(values, str)
+    axis = tuple(values) if listed and getattr(values, "ndim", 1) == 1 else ()
+    if not axis:
+        raise InputError(f"grid[{name!r}] must be a list of one or more values, got {values!r}.")
+    return tuple(value.item() if isinstance(value, np.generic) else value for value in axis)
+
+
+def uses_lam(problem: Problem) -> bool:
+    """Whether the model depends on lam."""
+    loss, terms = problem.loss, summands(problem.penalty).terms
+    if isinstance(loss, HardMargin) or (isinstance(loss, OffsetModel) and loss._lam is not None):
+        return False
+    return not all(isinstance(part, NormBall) for _, part in terms)
+
+
+def _sample(problem: Problem) -> Array:
+    rows = problem._form.used_rows
+    return np.sort(np.random.default_rng(0).permutation(rows)[:_SAMPLE_ROWS])
+
+
+def _spread(problem: Problem) -> float:
+    """The size of the decision values that the targets call for."""
+    if problem.y is None or not depends_on_residual(problem.loss):
+        return 1.0
+    return float(np.std(problem.y[problem._form.used_rows])) or 1.0
+
+
+def _size(problem: Problem) -> float:
+    """The mean of k(x, x)."""
+    return float(np.abs(problem._source.diagonal[problem._form.used_rows]).mean()) or 1.0
+
+
+def _default_C(problem: Problem) -> Array:
+    """A row moves f by C * slope * k(x, x), which should be comparable to the targets' spread."""
+    form, spread = problem._form, _spread(problem)
+    slope = 1.0
+    if problem.y is not None and depends_on_residual(problem.loss):
+        y = problem.y[form.used_rows]
+        slope = float(np.mean(problem.loss.value(np.full(len(y), np.median(y)), y))) / spread
+    scale = spread / (slope if 0 < slope < np.inf else 1.0) / _size(problem)
+    return 10.0 ** np.round(np.log10(scale)) * _STRENGTHS
+
+
+def default_lams(problem: Problem) -> Array:
+    """From a nearly constant model down to a nearly unpenalised one."""
+    if problem.penalty == SquaredNorm():
+        return problem.lam * problem.C / _default_C(problem)
+    # Other penalties weigh the norm itself or the coefficients, whose multipliers are at most 1.
+    unit = _spread(problem) if type(problem.loss) is Squared else 1.0
+    return _rounded(unit * np.sqrt(_size(problem)) * np.logspace(-0.5, -4.5, 11))
+
+
+def default_grid(problem: Problem) -> Grid:
+    """The model's own trade-off, and the kernel's width if it has one."""
+    axes: dict[str, Any] = _default_widths(problem)
+    if uses_lam(problem) and problem.penalty == SquaredNorm():
+        axes["C"] = _rounded(_default_C(problem))
+    elif uses_lam(problem):
+        axes["lam"] = default_lams(problem)
+    elif isinstance(problem.loss, OffsetModel):
+        axes["loss__nu"] = [nu for nu in _NUS if nu <= _largest_nu(problem)] or [problem.loss.nu]
+    elif isinstance(problem.penalty, NormBall):
+        radii = _spread(problem) / np.sqrt(_size(problem)) * np.logspace(0, 2.5, 6)
+        axes["penalty__radius"] = _rounded(radii)
+    return {name: _axis(name, values) for name, values in axes.items()}
+
+
+def _largest_nu(problem: Problem) -> float:
+    """Somewhat below nu-SVC's limit, which differs a little from fold to fold."""
+    form = problem._form
+    if problem.classes is None:
+        return 1.0
+    positive = float(form.weights @ (form.targets[:, 0] > 0))
+    return 1.8 * min(positive, 1 - positive)
+
+
+def _default_widths(problem: Problem) -> dict[str, Array]:
+    """Widths around the one at which the median distance is the kernel's unit of length."""
+    kernel = {"kernel": problem.kernel}
+    profile, fields = traits(problem.kernel).profile, nested.flatten(kernel)
+    name = next((name for name in _WIDTH_NAMES if name in fields), None)
+    if profile is None or profile.pairing == "dot" or name is None:
+        return {}
+    rows = problem._source.encoded[_sample(problem)]
+    apart = distances(rows, rows, profile.pairing)
+    doubled = traits(nested.updated(kernel, {name: 2 * fields[name]})["kernel"]).profile
+    if not apart.any() or doubled is None:
+        return {}
+    power = np.log2(doubled.gamma / profile.gamma)
+    factors = _WIDTHS / (profile.gamma * np.median(apart[apart > 0]))
+    return {name: _rounded(fields[name] * factors ** (1 / power))}
+
+
+def _rounded(values: Array) -> Array:
+    return np.array([float(f"{value:.2g}") for value in values])
+
+
+def edges(grid: Grid, best: Mapping[str, Any]) -> list[str]:
+    """A phrase for each number in the best point that is the least or the greatest tried."""
+    found = []
+    for name, values in grid.items():
+        chosen = best[name]
+        alike = [{name: each} for each in values if type(each) is type(chosen) or _real(each)]
+        tried = [each | nested.flatten(each) for each in alike]
+        for field, value in ({name: chosen} | nested.flatten({name: chosen})).items():
+            others = {each[field] for each in tried if _real(each.get(field))}
+            if _real(value) and value != 0 and len(others) > 1:
+                side = {min(others): "least", max(others): "greatest"}.get(value)
+                found += [f"{field} = {value:.4g} is the {side} value tried"] * bool(side)
+    return found
+
+
+def _real(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)

@@ -1,0 +1,120 @@
+"""The solutions of one problem as lam varies."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kernelopt.arrays import Array, as_floats
+from kernelopt.errors import InputError, NotCertifiedWarning
+from kernelopt.parts import require_part
+from kernelopt.problem import Problem
+from kernelopt.resources import DEFAULT_MEMORY
+from kernelopt.sharing import SharedGram, Team, warm_start
+from kernelopt.solution import Solution, Status
+from kernelopt.tuning.grids import default_lams, uses_lam
+from kernelopt.validation import number
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Path(Sequence[Solution]):
+    """A sequence of solutions, one for each lam, in the order in which these were given.
+
+    Attributes:
+        lams: The penalty's weights.
+        solutions: Each with its own certificate.
+    """
+
+    lams: Array
+    solutions: tuple[Solution, ...]
+
+    def __len__(self) -> int:
+        return len(self.solutions)
+
+    def __getitem__(self, place: Any) -> Any:
+        return self.solutions[place]
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """A row for each solution: lam, C, objective, support, gap, status and time."""
+        import pandas as pd
+
+        return pd.DataFrame(
+            {
+                "lam": each.problem.lam,
+                "C": each.problem.C,
+                "objective": each.certificate.primal_objective,
+                "support": len(each.support),
+                "gap": each.certificate.relative_gap,
+                "status": each.status.value,
+                "time": each.time,
+            }
+            for each in self.solutions
+        )
+
+    def __repr__(self) -> str:
+        formats = {"gap": "{:.1e}".format, "time": "{:.3f}".format}
+        return self.table.to_string(index=False, formatters=formats, float_format="{:.4g}".format)
+
+
+def path(
+    problem: Problem,
+    lams: Any = None,
+    *,
+    tol: float = 1e-6,
+    backend: str = "auto",
+    memory: int | str = DEFAULT_MEMORY,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+) -> Path:
+    """Solves a problem at each lam, from the largest down, each from the one before.
+
+    Args:
+        problem: Its own `lam` or `C` is ignored.
+        lams: The penalty's weights, in any order. None takes eleven that suit the data.
+        tol: The relative gap for each solution.
+        backend: As in `solve`.
+        memory: As in `solve`.
+        n_jobs: As in `solve`.
+        progress: As in `solve`.
+
+    Returns:
+        The solutions. One `NotCertifiedWarning` names any that are not certified.
+    """
+    require_part("problem", problem, Problem, "Problem(X, y, kernel=..., loss=..., C=1)")
+    if not uses_lam(problem):
+        raise InputError(
+            f"The model of {problem.loss!r} with {problem.penalty!r} does not depend on lam, so "
+            "it has no path. Vary its own parameter with tune, as in {'loss__nu': [0.1, 0.3]}."
+        )
+    lams = default_lams(problem) if lams is None else as_floats(lams, "lams").copy()
+    if lams.ndim != 1 or len(lams) == 0:
+        raise InputError(f"lams must be a list of one or more numbers, got the shape {lams.shape}.")
+    for lam in lams.tolist():
+        number("Every lam", lam, above=0)
+    tol = number("tol", tol, above=0, below=1)
+    found: dict[int, Solution] = {}
+    with Team(backend=backend, memory=memory, n_jobs=n_jobs, progress=progress) as team:
+        team.expected, previous = len(lams), None
+        shared = SharedGram(problem._source, team.resources, len(lams))
+        evidence, gram = shared.evidence(problem), shared.gram(team.resources)
+        gram.held = shared.held
+        for place in np.argsort(-lams, kind="stable"):
+            current = problem.replace(lam=float(lams[place]))
+            run = team.run(current, gram, tol, evidence)
+            run.start = previous and warm_start(current, previous)
+            found[place] = previous = team.solve(current, run)
+            team.raise_if_interrupted()
+    solutions = tuple(found[place] for place in range(len(lams)))
+    if failed := [each for each in solutions if each.status != Status.OPTIMAL]:
+        where = ", ".join(f"{each.problem.lam:.3g}" for each in failed)
+        warnings.warn(
+            f"Not certified at lam = {where}. {failed[0].message}", NotCertifiedWarning, 2
+        )
+    lams.flags.writeable = False
+    return Path(lams, solutions)

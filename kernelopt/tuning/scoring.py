@@ -1,0 +1,214 @@
+"""Folds, and the scores of a fit on the rows that it did not see."""
+
+import inspect
+import numbers
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn import model_selection
+from sklearn.base import BaseEstimator
+from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.utils import ClassifierTags, RegressorTags
+from sklearn.utils.metaestimators import available_if
+
+from kernelopt import losses
+from kernelopt.arrays import Array, Index
+from kernelopt.errors import InputError
+from kernelopt.lazy import special
+from kernelopt.losses.binding import depends_on_residual
+from kernelopt.parts import summands
+from kernelopt.problem import Problem
+from kernelopt.solution import Solution
+
+
+class Fold(NamedTuple):
+    """The rows to fit, or None for all but the others; and the rows with weight to score."""
+
+    train: Index | None
+    test: Index
+
+    def counts(self, size: int) -> Array:
+        """How often each row is fitted."""
+        if self.train is None:
+            return 1.0 - np.bincount(self.test, minlength=size)
+        return np.bincount(self.train, minlength=size).astype(float)
+
+
+def folds_of(problem: Problem, cv: Any, groups: Any) -> list[Fold]:
+    """The folds, checked so that each can be fitted and scored."""
+    size, used = problem._form.size, problem._form.used_rows
+    labels = None
+    if problem.classes is not None:
+        labels = (problem.y == problem.classes[1]).astype(int)
+    if groups is not None and len(groups := np.asarray(groups)) != size:
+        raise InputError(f"groups has {len(groups)} entries, but X has {size} rows.")
+    if isinstance(cv, model_selection.LeaveOneOut):  # with no list of n - 1 rows for each row
+        _require_rows(problem, labels, 2, "two that leave-one-out needs")
+        return [Fold(None, row) for row in used[:, None]]
+    if isinstance(cv, numbers.Real):
+        splitter = _splitter(problem, cv, labels, grouped=groups is not None)
+        chosen = (None if each is None else each[used] for each in (labels, groups))
+        pairs: Any = ((used[a], used[b]) for a, b in splitter.split(used, *chosen))
+    elif hasattr(cv, "split") and not isinstance(cv, str):
+        _require_rows(problem, labels, *_stratified_folds(cv))
+        pairs = cv.split(problem.X, problem.y if labels is None else labels, groups)
+    elif isinstance(cv, Iterable) and not isinstance(cv, str):
+        pairs = cv
+    else:
+        raise InputError(
+            f"cv must be a number of folds, a share of rows to hold out, a scikit-learn splitter "
+            f"or a list of (train, test) indices, got {cv!r}."
+        )
+    rows, weighted = np.arange(size), np.isin(np.arange(size), used)
+    try:
+        folds = [Fold(*(rows[part][weighted[part]] for part in (a, b))) for a, b in pairs]
+    except (ValueError, IndexError, TypeError) as error:
+        raise InputError(f"cv={cv!r:.80} cannot split these {size} rows: {error}") from None
+    folds = [fold for fold in folds if len(fold.test)]
+    if not folds:
+        raise InputError(f"cv={cv!r:.80} leaves no rows with weight to validate on. Use cv=5.")
+    for place, fold in enumerate(folds):
+        assert fold.train is not None
+        if len(fold.train) == 0 or (labels is not None and np.ptp(labels[fold.train]) == 0):
+            lacks = "one of the classes" if len(fold.train) else "any rows with weight"
+            raise InputError(
+                f"Fold {place} of cv={cv!r:.80} would be fitted without {lacks}. Use a stratified "
+                "splitter, or give cv as a number."
+            )
+    return folds
+
+
+def _splitter(problem: Problem, cv: Any, labels: Array | None, *, grouped: bool) -> Any:
+    """Shuffled, since data often comes sorted, and seeded, so that a search can be repeated."""
+    used = problem._form.used_rows
+    if 0 < cv < 1:
+        _require_rows(problem, labels, 2, "two that a hold-out split needs")
+        name = "Group" if grouped else "" if labels is None else "Stratified"
+        return getattr(model_selection, f"{name}ShuffleSplit")(1, test_size=cv, random_state=0)
+    if not isinstance(cv, numbers.Integral) or not 2 <= int(cv) <= len(used):
+        raise InputError(
+            f"cv must be a number of folds from 2 to the {len(used)} rows with weight, or a share "
+            f"to hold out between 0 and 1, got {cv!r}."
+        )
+    _require_rows(problem, labels, int(cv), f"{cv} folds")
+    name = "Stratified" * (labels is not None) + "Group" * grouped + "KFold"
+    return getattr(model_selection, name)(cv, shuffle=True, random_state=0)
+
+
+def _stratified_folds(cv: Any) -> tuple[int, str]:
+    count = cv.n_splits if isinstance(cv, model_selection.StratifiedKFold) else 1
+    return count, f"{count} folds"
+
+
+def _require_rows(problem: Problem, labels: Array | None, least: int, what: str) -> None:
+    used = problem._form.used_rows
+    counts = np.array([len(used)]) if labels is None else np.bincount(labels[used])
+    if counts.min() < least:
+        owner = "X"
+        if problem.classes is not None:
+            owner = f"The class {problem.classes.tolist()[counts.argmin()]!r}"
+        raise InputError(
+            f"{owner} has only {counts.min()} row{'s' * int(counts.min() > 1)} with weight, fewer "
+            f"than the {what}. {'Use fewer folds, or add' if counts.min() > 1 else 'Add'} rows."
+        )
+
+
+class Fitted(BaseEstimator):
+    """A fit as scorers see it. On the validation rows its decision values are known already.
+
+    Attributes:
+        solution: None if the values are pooled from the fits of leave-one-out.
+    """
+
+    def __init__(self, problem: Problem, solution: Solution | None, X: Any, values: Array) -> None:
+        self.problem, self.solution, self.X, self.values = problem, solution, X, values
+        if problem.classes is not None:
+            self.classes_ = problem.classes
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        if self.problem.loss.task == "classification":
+            tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
+        elif self.problem.loss.task == "regression":
+            tags.estimator_type, tags.regressor_tags = "regressor", RegressorTags()
+        return tags
+
+    def decision_function(self, X: Any) -> Array:
+        if X is self.X:
+            return self.values
+        if self.solution is None:
+            raise InputError(
+                "With leave-one-out, a scorer can predict only the X that it is given."
+            )
+        return self.solution.decision_function(X, n_jobs=1)
+
+    def predict(self, X: Any) -> Array:
+        values, problem = self.decision_function(X), self.problem
+        if problem.loss.task == "regression":
+            return problem.loss.predict(values)
+        labels = np.array([-1, 1]) if problem.classes is None else problem.classes
+        return labels[(values > 0).astype(np.intp)]
+
+    @available_if(lambda self: type(self.problem.loss) is losses.Logistic)
+    def predict_proba(self, X: Any) -> Array:
+        return special.expit(np.outer(self.decision_function(X), [-1, 1]))
+
+
+class Scorer:
+    """Scores decision values, weighted by the problem's sample weights. Higher is better."""
+
+    def __init__(self, problem: Problem, scoring: Any) -> None:
+        self.problem = problem
+        scoring = _default_scoring(problem) if scoring is None else scoring
+        self._scorer: Callable[..., float] | None = None
+        if callable(scoring):
+            self._scorer, self.name = scoring, getattr(scoring, "__name__", repr(scoring))
+        elif isinstance(scoring, str) and scoring in ("neg_loss", *get_scorer_names()):
+            self.name = scoring
+            if scoring != "neg_loss" and (scoring != "accuracy" or problem.classes is None):
+                self._scorer = get_scorer(scoring)
+        else:
+            raise InputError(
+                f"scoring must be a scikit-learn scorer, its name (such as 'roc_auc' or "
+                f"'neg_mean_squared_error') or 'neg_loss', got {scoring!r}."
+            )
+        if problem.y is None and not callable(scoring):
+            raise InputError(
+                f"{problem.loss!r} has no targets to score against. Pass scoring=f, where "
+                "f(model, X, y) scores model.decision_function or model.predict, and y is None."
+            )
+        self._weighted = problem.sample_weight is not None and _takes_weights(self._scorer)
+
+    def __call__(
+        self, fitted: Problem, solution: Solution | None, rows: Index, values: Array
+    ) -> float:
+        problem = self.problem
+        y = None if problem.y is None else problem.y[rows]
+        weights = None if problem.sample_weight is None else problem.sample_weight[rows]
+        if self._scorer is not None:
+            model = Fitted(fitted, solution, problem.X[rows], values)
+            options = {"sample_weight": weights} if self._weighted else {}
+            return float(self._scorer(model, model.X, y, **options))
+        assert y is not None
+        if problem.classes is not None:
+            y = np.where(y == problem.classes[1], 1.0, -1.0)
+        if self.name == "accuracy":
+            return float(np.average((values > 0) == (y > 0), weights=weights))
+        return -float(np.average(problem.loss.value(values, y), weights=weights))
+
+
+def _default_scoring(problem: Problem) -> str:
+    """R^2 suits only a loss that aims at the middle of the targets."""
+    if problem.loss.task != "regression":
+        return "accuracy"
+    parts = (part for _, part in summands(problem.loss).terms)
+    skewed = any(isinstance(part, losses.Pinball | losses.Expectile) for part in parts)
+    return "r2" if depends_on_residual(problem.loss) and not skewed else "neg_loss"
+
+
+def _takes_weights(scorer: Any) -> bool:
+    """scikit-learn's scorers take weights if their metric does."""
+    if scorer is None:
+        return False
+    return "sample_weight" in inspect.signature(getattr(scorer, "_score_func", scorer)).parameters

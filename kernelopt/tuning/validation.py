@@ -1,0 +1,216 @@
+"""Fits and scores every grid point on every fold.
+
+A fold is a vector of sample weights, so that all folds share one Gram matrix. Its validation rows
+have no weight, but the certificate's kernel product gives their decision values all the same.
+"""
+
+import contextlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernelopt import nested
+from kernelopt.arrays import Array, Index
+from kernelopt.backends.run import Run
+from kernelopt.errors import TooLargeError
+from kernelopt.problem import Problem
+from kernelopt.resources import Resources
+from kernelopt.sharing import SharedGram, Team, warm_start
+from kernelopt.sharing.grams import Distances
+from kernelopt.sharing.least_squares import Spectrum, is_least_squares
+from kernelopt.sharing.team import runs_on_threads
+from kernelopt.solution import Solution, Status
+from kernelopt.solving import conclude
+from kernelopt.tuning.grids import parts_of
+from kernelopt.tuning.results import Outcome, failure
+from kernelopt.tuning.scoring import Fold, Scorer
+from kernelopt.validation import size_text
+
+
+@dataclass
+class _Chain:
+    """Grid points that differ in lam alone: their places, and their problems on all rows."""
+
+    shared: SharedGram
+    points: list[tuple[int, Problem]]
+
+
+class Validation:
+    """One search.
+
+    Attributes:
+        outcomes: For each grid point, by its place, what became of its fits.
+    """
+
+    def __init__(
+        self, problem: Problem, folds: list[Fold], scorer: Scorer, tol: float, team: Team
+    ) -> None:
+        self.problem, self.folds, self.scorer = problem, folds, scorer
+        self.tol, self.team = tol, team
+        self.outcomes: dict[int, list[Outcome]] = {}
+        # Scores such as R^2 mean nothing on one row, so single rows are scored together.
+        self.pooled = len(folds) > 1 and all(len(fold.test) == 1 for fold in folds)
+
+    def run(self, points: list[dict[str, Any]]) -> None:
+        waiting: list[_Chain] = []
+        kernels = self._by_kernel(points)
+        distances = Distances() if len(kernels) > 1 else None
+        while kernels:  # a kernel's work is let go once its fits are done
+            chains = self._chains(kernels.pop(0), distances)
+            if chains and chains[0].shared.held:  # one stored matrix at a time
+                self._fit(chains)
+            else:
+                waiting += chains
+            del chains
+        self._fit(waiting)
+
+    def _by_kernel(self, points: list[dict[str, Any]]) -> list[list[tuple[int, dict]]]:
+        """The changes to the problem that each point makes, grouped by their kernel."""
+        groups: list[tuple[Any, list[tuple[int, dict]]]] = []
+        for place, point in enumerate(points):
+            try:
+                changes = nested.updated(parts_of(self.problem), point)
+            except Exception as error:
+                self._fail(place, error)
+            else:
+                _group(groups, changes.get("kernel")).append((place, changes))
+        return [members for _, members in groups]
+
+    def _chains(self, group: list[tuple[int, dict]], distances: Distances | None) -> list[_Chain]:
+        chains: list[tuple[Any, list[tuple[int, Problem]]]] = []
+        try:
+            base = self.problem.replace(kernel=group[0][1].get("kernel", self.problem.kernel))
+            passes = len(group) * len(self.folds)
+            shared = SharedGram(base._source, self.team.resources, passes, distances)
+        except Exception as error:
+            for place, _ in group:
+                self._fail(place, error)
+            return []
+        for place, changes in group:
+            try:
+                problem = base.replace(**changes | {"kernel": base.kernel})
+                shared.evidence(problem)
+            except Exception as error:
+                self._fail(place, error)
+                continue
+            key = (problem.loss, problem.penalty, problem.fit_intercept)
+            _group(chains, key).append((place, problem))
+        return [_Chain(shared, sorted(each, key=lambda p: -p[1].lam)) for _, each in chains]
+
+    def _fail(self, place: int, error: Exception) -> None:
+        self.outcomes[place] = [failure(error)]
+        self.team.show(finished=len(self.folds))
+
+    def _fit(self, chains: list[_Chain]) -> None:
+        for chain in [chain for chain in chains if self._has_closed_form(chain)]:
+            self._leave_one_out(chain)
+        chains = [chain for chain in chains if chain.points[0][0] not in self.outcomes]
+        threaded = all(
+            chain.shared.threadsafe and runs_on_threads(chain.points[0][1].loss) for chain in chains
+        )
+        tasks = [(chain, fold) for chain in chains for fold in self.folds]
+        held = max((chain.shared.held for chain in chains), default=0)
+        results = self.team.map(self._follow, tasks, threaded=threaded, held=held)
+        self.team.raise_if_interrupted()
+        for task, (chain, _) in enumerate(tasks):
+            for (place, _), outcome in zip(chain.points, results[task], strict=True):
+                self.outcomes.setdefault(place, []).append(outcome)
+        if self.pooled:
+            rows = np.concatenate([fold.test for fold in self.folds])
+            for place, problem in (point for chain in chains for point in chain.points):
+                self._pool(place, problem, rows)
+
+    def _follow(self, task: tuple[_Chain, Fold], resources: Resources) -> list[Outcome]:
+        """One fold along one chain, each fit starting from the one before."""
+        chain, fold = task
+        weights = fold.counts(self.problem._form.size)
+        if self.problem.sample_weight is not None:
+            weights *= self.problem.sample_weight
+        gram, previous = chain.shared.gram(resources), None
+        outcomes = []
+        for _, whole in chain.points:
+            if self.team.interrupted:
+                break
+            try:
+                problem = whole.replace(sample_weight=weights)
+                run = self.team.run(problem, gram, self.tol, chain.shared.evidence(problem))
+                run.start = previous and warm_start(problem, previous)
+                solution = self.team.solve(problem, run)
+                previous = solution if solution.status == Status.OPTIMAL else None
+                outcomes.append(self._outcome(solution, run, fold.test))
+            except Exception as error:
+                outcomes.append(failure(error))
+                self.team.show(finished=1)
+        return outcomes
+
+    def _outcome(self, solution: Solution, run: Run, rows: Index) -> Outcome:
+        outcome = _account(solution)
+        if solution.status in (Status.INFEASIBLE, Status.UNBOUNDED):
+            return outcome
+        assert run.best is not None
+        problem, model = solution.problem, solution._model
+        values = run.best.primal.fitted[rows] + model.shift
+        if problem.covariates is not None:
+            values += problem.covariates[rows] @ model.covariate_weights
+        if model.self_similarity is not None:
+            values -= run.gram.diagonal[rows] / 2
+        if self.pooled:
+            return outcome._replace(values=values)
+        return outcome._replace(score=self.scorer(problem, solution, rows, values))
+
+    def _pool(self, place: int, problem: Problem, rows: Index) -> None:
+        outcomes = self.outcomes[place]
+        values: list[Array] = [each.values for each in outcomes if each.values is not None]
+        if len(values) == len(outcomes):
+            try:
+                score = self.scorer(problem, None, rows, np.concatenate(values))
+                self.outcomes[place] = [
+                    each._replace(score=score, values=None) for each in outcomes
+                ]
+            except Exception as error:
+                self.outcomes[place] = [failure(error)]
+
+    def _has_closed_form(self, chain: _Chain) -> bool:
+        """Whether this is leave-one-out for the squared loss. Raises if that cannot fit."""
+        if self.folds[0].train is not None or not is_least_squares(chain.points[0][1]):
+            return False
+        needed = 8 * Spectrum.COPIES * len(self.folds) ** 2 + chain.shared.held
+        if needed > self.team.resources.memory:
+            raise TooLargeError(
+                f"Exact leave-one-out on {len(self.folds):,} rows needs {size_text(needed)}, but "
+                f"memory is {size_text(self.team.resources.memory)}. Raise memory, or use cv=10."
+            )
+        return True
+
+    def _leave_one_out(self, chain: _Chain) -> None:
+        """The certificate is that of the fit on all rows, from the same decomposition."""
+        gram = chain.shared.gram(self.team.resources)
+        spectrum = Spectrum(chain.points[0][1]._form, gram)
+        for place, problem in chain.points:
+            form = problem._form
+            run = self.team.run(problem, gram, self.tol, chain.shared.evidence(problem))
+            run.offer(spectrum.candidate(form))
+            note = "Rounding spoilt the leave-one-out formula. Use a larger lam, or scale X."
+            outcome = _account(conclude(problem, run, Status.STALLED, note))
+            values = spectrum.left_out(form, keep_lam=problem._given["C"] is None)
+            self.outcomes[place] = [outcome._replace(values=values)]
+            self._pool(place, problem, form.rows)
+            self.team.show(finished=len(self.folds))
+
+
+def _group(groups: list[tuple[Any, list[Any]]], key: Any) -> list[Any]:
+    """The members that have this key. Keys are compared, since a custom part may have no hash."""
+    for known, members in groups:
+        with contextlib.suppress(ValueError):  # a part that holds arrays has no plain equality
+            if known is key or known == key:
+                return members
+    groups.append((key, []))
+    return groups[-1][1]
+
+
+def _account(solution: Solution) -> Outcome:
+    gap = solution.certificate.relative_gap
+    return Outcome(
+        np.nan, len(solution.support), gap, solution.time, solution.status, solution.message
+    )
