@@ -28,6 +28,9 @@ def thread_count(n_jobs: int | None) -> int:
     if n_jobs is not None and n_jobs > 0:
         return int(n_jobs)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    share = os.environ.get("OMP_NUM_THREADS", "")  # joblib and Dask give each worker its share
+    if share.isdigit() and int(share) > 0:
+        cores = min(cores or 1, int(share))
     return max(1, (cores or 1) + 1 + (n_jobs or -1))
 
 

@@ -45,10 +45,14 @@ def finish(
     high = np.where(kinked & ~up, 0, pieces.high) - alpha
     curvature = np.where(up, pieces.curvature_up, pieces.curvature_down)
     descent = np.where(up, pieces.target_up, pieces.target_down) - curvature * alpha - fitted
-    hessian = kernel.copy()
+    # Adding the constraints' own square changes no solution, and cures singularity across them.
+    unit_basis = basis / (np.abs(basis).max(initial=0) or 1.0)
+    hessian = (np.diagonal(kernel).mean() * unit_basis.T) @ unit_basis
+    hessian += kernel
     hessian[np.diag_indices_from(hessian)] += curvature
     system = Bordered(cholesky_inverse(hessian), basis)
     newton, multipliers = system(descent, -residual)
+    newton -= np.linalg.lstsq(basis, basis @ newton + residual)[0]  # what rounding left
     descent = descent - multipliers @ basis
 
     def gain(step: Array) -> float:
@@ -62,7 +66,7 @@ def finish(
     if reach < 1:
         pinned = _pin_offenders(system, newton, low, high)
         size = np.abs(basis) @ np.abs(alpha)
-        balanced = pinned is not None and (np.abs(basis @ pinned + residual) <= 1e-9 * size).all()
+        balanced = pinned is not None and (np.abs(basis @ pinned + residual) <= 1e-12 * size).all()
         if pinned is not None and balanced and gain(pinned) > gain(step):
             step = pinned
     if not (gain(step) > 0 or residual.any()):

@@ -13,6 +13,7 @@ import numpy as np
 
 from kernelopt.arrays import Array
 from kernelopt.backends.run import Run
+from kernelopt.certificate import Verdict
 from kernelopt.form import Candidate
 from kernelopt.penalties.bound import RadialCost
 
@@ -61,39 +62,39 @@ def solve_by_ridge(run: Run, make: type[RidgeSolver]) -> str:
     solver = make(run, search.rho, start)
     run.latest = solver.candidate
     target = _AIM * run.tol if fixed else max(_ROUGH, run.tol)
-    best, idle, care = math.inf, 0, 1.0
+    best, idle = math.inf, 0
     for _ in range(_ROUNDS):
         moving = solver.advance(target)
         candidate = solver.candidate()
         verdict = run.offer(candidate)
-        if fixed and cost.ridge is None and 0 < verdict.primal.objective < math.inf:
-            norm = math.sqrt(verdict.primal.square)  # the multipliers scale with the slope
-            run.offer_dual(
-                verdict.primal, candidate.dual * cost.slope(norm) / (2 * search.rho * norm)
-            )
+        if run.certified:
+            return ""
+        fitted = run.judge.times(candidate.coef)
+        norm = math.sqrt(max(float(candidate.coef @ fitted), 0))
+        if cost.ridge is None:
+            search.offer_shortcuts(run, candidate, verdict, norm)
         if run.certified:
             return ""
         run.check_separable(verdict)
         run.check_time()
-        fitted = run.judge.times(candidate.coef)
         solver.correct(candidate, fitted)
         assert run.best is not None
         gap = run.best.certificate.gap + run.best.certificate.rounding
         best, idle = (gap, 0) if gap < 0.9 * best else (best, idle + 1)
-        if not moving or (idle and fixed):
-            if not solver.tighten() and not moving:
-                return "it stopped making progress"
+        careful = (not moving or (idle and fixed)) and solver.tighten()
+        if not (moving or careful) and (fixed or idle):
+            return "it stopped making progress"
         if idle > (_PATIENCE if fixed else 3 * _PATIENCE):
             break
         if fixed:
             target /= 4 if idle else 1.25
-        elif moving:
-            step = search.step(math.sqrt(max(float(candidate.coef @ fitted), 0)))
+        else:
+            step = search.step(norm)
             solver.reweigh(search.rho)
-            care /= 3 if idle and step < 0.01 else 1
-            target = care * min(_ROUGH, max(0.01 * step * min(1, 10 * step), 0.1 * run.tol))
-            if step > 1 and idle:  # no root is near: the ball is inactive, or f = 0
-                target = min(target, max(0.1 * run.best.certificate.relative_gap, 0.1 * run.tol))
+            wanted = min(
+                _ROUGH, 0.01 * step * min(1, 10 * step), 0.1 * run.best.certificate.relative_gap
+            )
+            target = max(wanted, 0.1 * run.tol) / 3 ** min(idle, 6)
     return "the gap stopped falling"
 
 
@@ -122,7 +123,26 @@ class _WeightSearch:
     def __init__(self, cost: RadialCost, rho: float) -> None:
         self.cost, self.rho = cost, rho
         self.previous: tuple[float, float] | None = None
+        self.earlier: tuple[float, Array] | None = None
         self.low, self.high, self.slope = -math.inf, math.inf, 0.5
+
+    def offer_shortcuts(
+        self, run: Run, candidate: Candidate, verdict: Verdict, norm: float
+    ) -> None:
+        """Offers what the optimum would be in the cases where the search has no root to find."""
+        cost, earlier, self.earlier = self.cost, self.earlier, (self.rho, candidate.dual)
+        if norm == 0 or verdict.primal.objective == math.inf:
+            return
+        if run.form.loss.hard:  # the same f, with multipliers in proportion to the slope
+            norm = math.sqrt(verdict.primal.square)
+            run.offer_dual(
+                verdict.primal, candidate.dual * cost.slope(norm) / (2 * self.rho * norm)
+            )
+        elif norm < cost.radius and cost.slope(norm) == 0 and earlier and earlier[0] > 5 * self.rho:
+            # The ball seems inactive. Carry u on to rho = 0, and stretch a separating f to no loss.
+            change = (candidate.dual - earlier[1]) * self.rho / (earlier[0] - self.rho)
+            run.offer_dual(verdict.primal, candidate.dual + change)
+            run.offer(Candidate(2 * candidate.coef, 2 * verdict.primal.offsets, 0 * change))
 
     def _mismatch(self, norm: float) -> float:
         if norm == 0:

@@ -84,15 +84,18 @@ class Run:
 
     def _keep(self, new: Verdict) -> None:
         old = self.best
-        if old is not None and not new.certificate.certified:
-            if old.certificate.certified:
-                return
+        if old is not None:
             primal = min(new.primal, old.primal, key=lambda point: point.objective)
             dual = max(new.dual, old.dual, key=lambda point: point.objective - point.error)
+            if old.certificate.certified:
+                return
+            if new.certificate.certified:  # an exact f = 0 is better than a nearly zero one
+                primal, dual = primal if primal.penalty == 0 else new.primal, new.dual
             if primal is old.primal and dual is old.dual:
                 return
             if primal is not new.primal or dual is not new.dual:
-                new = self.judge.compare(primal, dual)
+                mixed = self.judge.compare(primal, dual)
+                new = mixed if mixed.certificate.certified >= new.certificate.certified else new
         if old is None or new.primal is not old.primal:
             self.best_backend = self.backend
         self.best, certificate = new, new.certificate

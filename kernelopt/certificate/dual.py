@@ -95,7 +95,5 @@ def _coefficient_conjugate(
     """The factor that makes u feasible, the conjugate there, and its rounding error."""
     noise = gram.rounding(u)
     pull = (np.abs(gram.times(u)) + noise)[form.used_rows]
-    error = float(np.abs(primal.coef) @ noise)
-    if cost.l2 == 0:
-        return min(1.0, cost.l1 / (pull.max() * (1 + 4 * EPS) or 1.0)), 0.0, error
-    return 1.0, float(np.sum(np.maximum(pull - cost.l1, 0) ** 2)) / (4 * cost.l2), error
+    scale = min(1.0, cost.limit / (pull.max() * (1 + 4 * EPS) or 1.0))
+    return scale, cost.conjugate(scale * pull), float(np.abs(primal.coef) @ noise)

@@ -49,7 +49,7 @@ def evaluate(form: Form, gram: Gram, coef: Array, fitted: Array, offsets: Array)
     elif not np.isfinite(losses).all():
         violation = math.inf
     if isinstance(cost, CoefficientCost):
-        penalty = cost.l1 * float(np.abs(coef).sum()) + cost.l2 * float(coef @ coef)
+        penalty = cost.value(coef)
         if (stray := np.abs(np.delete(coef, form.used_rows)).max(initial=0)) > 0:
             penalty, violation = math.inf, max(violation, float(stray))
     else:

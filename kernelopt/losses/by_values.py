@@ -19,7 +19,7 @@ class ValueLoss(BoundLoss):
     def __init__(self, name: str, function: RowFunction, y: Array) -> None:
         self.function = function
         self.rows = np.arange(len(y))
-        columns = np.where(np.isfinite(y), y, 0).reshape(len(y), -1)
+        self.columns = columns = np.where(np.isfinite(y), y, 0).reshape(len(y), -1)
         self.scale = 1 + np.abs(columns).max(axis=1)
         self.inside = self._inside(name, columns)
 
@@ -36,9 +36,11 @@ class ValueLoss(BoundLoss):
         self.floor = None if falling.any() else floor
         self.low = np.where(falling, -greatest, np.minimum(-greatest, 0))
         self.high = np.where(falling, -least, np.maximum(-least, 0))
-        self.lowest = np.where(attained & (not margins), lowest.point, self.inside)
-        if not margins and attained.any():
-            self.unit = spread(lowest.point[attained])
+        # Only a minimum with a rise on both sides says where predictions will lie.
+        pinned = attained & (self.low < 0) & (self.high > 0)
+        self.lowest = np.where(pinned, lowest.point, self.inside)
+        if not margins:
+            self.unit = spread(lowest.point[pinned] if pinned.any() else self.columns)
 
     def _inside(self, name: str, y: Array) -> Array:
         """For each row, a point well inside the loss's domain."""

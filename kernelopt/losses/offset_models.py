@@ -145,7 +145,7 @@ class EnclosingBall(OffsetModel):
 
     It minimises the mean of max(0, k(x, x) / 2 + rho - f), minus nu rho, plus nu |f|^2 / 2, and
     the squared radius is |f|^2 - 2 rho. With `nu=None` it is the smallest ball around all rows,
-    and the objective is minus half its squared radius.
+    and the objective is half its squared radius.
     """
 
     nu: float | None = None  # type: ignore[assignment]

@@ -38,9 +38,10 @@ def conjugate_bound(function: RowFunction, s: Array, start: Array, scale: Array)
         return linear - value, _NOISE * (np.abs(linear) + np.abs(value))
 
     def neighbours(rows: Index, step: Array) -> tuple[Array, Array, Array]:
+        """G on either side, and the rounding in the higher of the two."""
         both, noise = gains(np.r_[point[rows] - step, point[rows] + step], np.r_[rows, rows])
-        noise = np.where(np.isfinite(noise), noise, 0)
-        return both[: len(rows)], both[len(rows) :], noise[: len(rows)] + noise[len(rows) :]
+        lower, upper = np.split(both, 2)
+        return lower, upper, np.where(lower > upper, *np.split(noise, 2))
 
     everything = np.arange(len(s))
     point, step = start.copy(), np.abs(start) + scale
@@ -49,7 +50,7 @@ def conjugate_bound(function: RowFunction, s: Array, start: Array, scale: Array)
     rows = everything
     for _ in range(_DOUBLINGS):
         left[rows], right[rows], noise = neighbours(rows, step[rows])
-        rows = rows[np.maximum(left[rows], right[rows]) > best[rows] + noise]
+        rows = rows[np.maximum(left[rows], right[rows]) > best[rows] + 2 * noise]
         if len(rows) == 0:
             break
         point[rows] += np.where(right[rows] > left[rows], step[rows], -step[rows])

@@ -35,6 +35,19 @@ class CoefficientCost:
         """Whether it has a kink at zero, so that f = 0 is often exactly optimal."""
         return self.l1 > 0
 
+    @property
+    def limit(self) -> float:
+        """The steepest slope in any coefficient, beyond which the conjugate is infinite."""
+        return math.inf if self.l2 else self.l1
+
+    def value(self, coef: Array) -> float:
+        return self.l1 * float(np.abs(coef).sum()) + self.l2 * float(coef @ coef)
+
+    def conjugate(self, pulls: Array) -> float:
+        """h* at |K u| = `pulls`, none of which may exceed `limit`."""
+        excess = np.maximum(pulls - self.l1, 0)
+        return float(excess @ excess) / (4 * self.l2) if self.l2 else 0.0
+
 
 class RadialCost:
     """h(r) = linear r + the sum of the weighted `curved` parts, for r <= radius; h(0) = 0.

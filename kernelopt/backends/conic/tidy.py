@@ -9,8 +9,8 @@ from kernelopt.backends.run import Run
 from kernelopt.form import Candidate
 from kernelopt.penalties.bound import RadialCost
 
-#: Shares of the largest entry below which an entry is tried as zero.
-_NEGLIGIBLE = (1e-5, 1e-8)
+#: The share of the largest multiplier below which one is tried as zero.
+_NEGLIGIBLE = 1e-8
 _FINISH_ROUNDS = 4
 
 
@@ -18,9 +18,10 @@ def variants(run: Run, raw: Candidate) -> Iterator[Candidate]:
     """The sparsest and most exact forms first, and the solver's own answer last."""
     form = run.form
     if not isinstance(form.cost, RadialCost):
-        for share in _NEGLIGIBLE:
-            coef = np.where(np.abs(raw.coef) > share * np.abs(raw.coef).max(), raw.coef, 0)
-            yield Candidate(coef, raw.offsets, raw.dual)
+        # A coefficient is zero if it is smaller, for its scale, than its column's slack.
+        slack = form.cost.l1 - np.abs(run.gram.times(form.per_row(raw.dual)))
+        unused = np.abs(raw.coef) * form.cost.l1 < slack * np.abs(raw.coef).max()
+        yield Candidate(np.where(unused, 0, raw.coef), raw.offsets, raw.dual)
     else:
         fitted = run.judge.times(raw.coef)
         square, overlap = float(raw.coef @ fitted), float(raw.dual @ fitted[form.rows])
@@ -28,7 +29,7 @@ def variants(run: Run, raw: Candidate) -> Iterator[Candidate]:
         if rho > 0:
             if form.loss.pieces is not None:
                 yield _finished(run, raw, form.predictions(fitted, raw.offsets), rho)
-            for share in (_NEGLIGIBLE[-1], 0):
+            for share in (_NEGLIGIBLE, 0):
                 u = np.where(np.abs(raw.dual) > share * np.abs(raw.dual).max(), raw.dual, 0)
                 yield Candidate(form.per_row(u) / (2 * rho), raw.offsets, u)
     yield raw

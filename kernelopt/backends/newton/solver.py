@@ -129,7 +129,7 @@ class Newton(RidgeSolver):
         """One damped step; False if it changed nothing beyond rounding."""
         form, C, basis, shell = self.form, self.C, self.basis, self.envelope
         # Curvatures that are negligible, even all together, are left out of the system.
-        curved = (W * self.diagonal > 0.01 / len(W)) | (W > 1e-6 * W.max())
+        curved = (W * self.diagonal > 0.01 / len(W)) | (1e-6 * W.max() < W)
         change = np.where(curved, 0, wanted)
         shift = self.gram.times(form.per_row(change))[form.rows]
         imbalance = totals - basis @ (C * shell.v)

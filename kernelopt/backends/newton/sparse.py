@@ -56,8 +56,7 @@ class _WorkingSet:
         return Candidate(coef, x[: self.free] @ form.offsets.change, self.dual)
 
     def penalty(self) -> float:
-        coef = self.state[1][self.free :]
-        return self.cost.l1 * float(np.abs(coef).sum()) + self.cost.l2 * float(coef @ coef)
+        return self.cost.value(self.state[1][self.free :])
 
     def exchange(self, excess: Array, random: np.random.Generator) -> bool:
         """Swaps unused columns for ones whose pull exceeds l1; False if there is no room."""

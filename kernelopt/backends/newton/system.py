@@ -94,7 +94,7 @@ class NewtonSystem:
             and (size <= max(_SMALL, 3 * rank))
         )
         leverage = W * gram.diagonal[rows]
-        error = np.finfo(np.float32).eps * math.sqrt(leverage.sum() * leverage.max())
+        error = float(np.finfo(np.float32).eps) * math.sqrt(leverage.sum() * leverage.max())
         strip = gram.strip(rows, single=self.single and not direct and error < _SINGLE_ERROR)
         if direct:
             matrix = strip.block(rows)

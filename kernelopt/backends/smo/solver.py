@@ -57,6 +57,7 @@ class SMO(RidgeSolver):
         self.order = np.argsort(form.offsets.groups, kind="stable")
         self.work = self.work_since_finish = 0.0
         self.buffer = np.empty(0, np.uint8)
+        self.steps, self.step_limit = 0, 1 << 62
         self.random = np.random.default_rng(0)
         if self.alpha.any():
             self.fitted = run.judge.times(form.per_row(self.alpha))[form.rows]
@@ -119,10 +120,11 @@ class SMO(RidgeSolver):
                 return True
             if gap < record / 2:
                 record, record_at = gap, self.work
-            if self.work - record_at > patience or not math.isfinite(gap):
-                return False
             if violation <= max(finest, allowed) and len(active.extra) == 0:
                 return True
+            spent = self.work - record_at > patience or self.steps >= self.step_limit
+            if spent or not math.isfinite(gap):
+                return False
             if sweep % 2 == 1 or (sweep == 0 and self.work):
                 active.shrink(violation, self.block_size // 4)
             if not self._finish(active):
@@ -213,9 +215,10 @@ class SMO(RidgeSolver):
             np.unique(ends),
             scales,
             enough,
-            _STEPS * (size + 64),
+            min(_STEPS * (size + 64), self.step_limit - self.steps),
             scratch,
         )
+        self.steps += steps
         work = steps * (_STEP_WORK + _LANE_WORK * size)
         self.work += work
         # While terms still pour in from the bounds, solving exactly for the free ones is wasted.

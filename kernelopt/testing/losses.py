@@ -1,0 +1,133 @@
+"""Property tests for a loss."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from hypothesis import assume
+from hypothesis import strategies as st
+
+from kernelopt.errors import InputError
+from kernelopt.losses.base import ClosedForm, Loss
+from kernelopt.losses.binding import has_formulas
+from kernelopt.losses.bound import FormulaLoss
+from kernelopt.parts import require_part, summands
+from kernelopt.testing.scalar import Function, differ, numbers, search
+from kernelopt.validation import integer
+
+#: Step of the one-sided slopes at zero, which agree to `_SMOOTH` if the loss is differentiable.
+_STEP, _SMOOTH = 2.0**-24, 1e-3
+
+
+@dataclass(frozen=True)
+class LossReport:
+    """What `check_loss` found, when nothing failed.
+
+    Attributes:
+        checked: The properties that were tested; a loss with no conjugate has fewer.
+        calibrated: For a margin loss, whether it is classification-calibrated: differentiable at
+            0 with a negative slope, so that minimising it recovers the best classifier. None for
+            any other loss.
+    """
+
+    checked: tuple[str, ...]
+    calibrated: bool | None
+
+
+def check_loss(
+    loss: Loss,
+    *,
+    targets: Sequence[Any] | st.SearchStrategy[Any] | None = None,
+    max_examples: int = 100,
+    seed: int = 0,
+) -> LossReport:
+    """Searches for a counterexample to what a loss must satisfy.
+
+    It tests convexity, the Fenchel-Young inequality and its tightness, and that the NumPy, cvxpy
+    and fast forms agree.
+
+    Args:
+        loss: Any loss.
+        targets: Values of y to draw from, or a Hypothesis strategy for one row's y. The default
+            is -1 and +1 for classification, and otherwise numbers between -5 and 5.
+        max_examples: How many cases to try.
+        seed: The same seed tries the same cases.
+
+    Raises:
+        AssertionError: With the smallest counterexample found. It is a `KerneloptError` too.
+    """
+    require_part("loss", loss, Loss, "losses.from_cvxpy(f)")
+    margins = loss.task == "classification"
+    if targets is None:
+        targets = st.sampled_from([1.0, -1.0]) if margins else numbers(-5, 5)
+    elif not isinstance(targets, st.SearchStrategy):
+        targets = st.sampled_from(list(targets))
+    checked = {"convexity": True}
+
+    def check(target: Any, p: float, other: float, s: float) -> None:
+        y = np.array([target], dtype=float)
+        assume(_accepts(loss, y))
+        function = _function(loss, y)
+        function.check_convex(p, other)
+        checked["Fenchel-Young"] = function.check_conjugate(p, s)
+        checked["cvxpy form"] = function.check_expression(p)
+        if isinstance(loss, ClosedForm) and has_formulas(loss):
+            checked["fast form"] = _check_fast_form(function, FormulaLoss(loss, y), p)
+
+    inputs = targets, numbers(-6, 6), numbers(-6, 6), numbers(-3, 3)
+    search(check, integer("max_examples", max_examples, at_least=1), seed, *inputs)
+    passed = tuple(name for name, done in checked.items() if done)
+    return LossReport(passed, _is_calibrated(loss) if margins else None)
+
+
+def _accepts(loss: Loss, y: np.ndarray) -> bool:
+    try:
+        for _, part in summands(loss).terms:
+            if isinstance(part, ClosedForm):
+                part._check_targets(y)
+    except InputError:
+        return False
+    return True
+
+
+def _function(loss: Loss, y: np.ndarray) -> Function:
+    low, high = (float(np.ravel(end)[0]) for end in loss.conjugate_domain(y))
+    return Function(
+        f"{loss!r} at y = {y[0]}",
+        lambda p: loss.value(p, y),
+        lambda p: loss.expression(p, y),
+        lambda s: loss.conjugate(s, y),
+        lambda s: loss.conjugate_expression(s, y),
+        (low, high),
+    )
+
+
+def _check_fast_form(function: Function, bound: FormulaLoss, p: float) -> bool:
+    """The pieces and derivatives that the solvers use must follow from the values."""
+    if function.at(p) == np.inf:
+        return True
+    pull, curvature = (float(each[0]) for each in bound.derivatives(np.array([p])))
+    before, after = function.secants(p)
+    if not before <= -pull <= after:
+        function.fail(
+            f"the fast form's slope at {p:g} is {-pull:.9g}, not in [{before:.9g}, {after:.9g}]"
+        )
+    left, right = (-float(bound.pull(np.array([p + step]))[0]) for step in (-_STEP, _STEP))
+    sides = sorted([(-pull - left) / _STEP, (right + pull) / _STEP])
+    uniform = not differ(*sides, _SMOOTH)
+    if bound.smooth and uniform and differ(curvature, sides[0], 3 * _SMOOTH):
+        function.fail(f"the fast form's curvature at {p:g} is {curvature:.9g}, not {sides[0]:.9g}")
+    return True
+
+
+def _is_calibrated(loss: Loss) -> bool:
+    """The condition of Bartlett, Jordan and McAuliffe, for each label."""
+    for label in (1.0, -1.0):
+        values = loss.value(label * np.array([-_STEP, 0, _STEP]), np.full(3, label))
+        if not np.isfinite(values).all():
+            return False
+        before, after = np.diff(values) / _STEP
+        if not (after < -(_SMOOTH**2) and after - before <= _SMOOTH * abs(after)):
+            return False
+    return True

@@ -1,0 +1,180 @@
+"""Time limits, Ctrl-C, warm starts, progress, threads and processes."""
+
+import io
+import multiprocessing
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+import tracemalloc
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from cases import make, objective
+
+from kernelopt import NotCertifiedWarning, certify, kernels, losses, penalties, progress, solve
+from kernelopt.backends.run import Run
+
+ROUTES = [
+    ("smo", losses.Hinge(), penalties.SquaredNorm()),
+    ("smo", losses.Hinge(), penalties.Norm()),
+    ("newton", losses.Hinge(), penalties.SquaredNorm()),
+    ("newton", losses.Logistic(), penalties.L1()),
+]
+
+
+@pytest.mark.parametrize(("backend", "loss", "penalty"), ROUTES)
+def test_ctrl_c_carries_a_solution_from_which_to_resume(monkeypatch, backend, loss, penalty):
+    problem, report, calls = make(loss, rows=400, penalty=penalty, lam=1e-3), Run.report, []
+
+    def interrupt(run, *estimates):
+        calls.append(report(run, *estimates))
+        if len(calls) == 2:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Run, "report", interrupt)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        solve(problem, backend=backend)
+    partial = caught.value.solution
+    assert partial.status == "interrupted"
+    assert len(partial.support) > 0
+    again = certify(problem, partial.coef, partial.intercept, partial.dual)
+    assert again.gap == pytest.approx(partial.certificate.gap, rel=1e-6)
+    assert pickle.loads(pickle.dumps(caught.value)).solution.status == "interrupted"
+    resumed = solve(problem, backend=backend, warm_start=partial)
+    assert objective(resumed) == pytest.approx(objective(solve(problem)), rel=2e-6)
+
+
+@pytest.mark.parametrize("backend", ["smo", "newton", "primal"])
+def test_a_time_limit_gives_the_true_gap_and_keeps_a_warm_start(backend):
+    problem = make(losses.Hinge(), rows=100)
+    with pytest.warns(NotCertifiedWarning, match="time limit.*warm_start"):
+        solution = solve(problem, backend=backend, time_limit=0)
+    assert solution.status == "time_limit"
+    best = solve(problem)
+    assert solution.certificate.dual_objective <= objective(best) < objective(solution)
+    assert solve(problem, backend=backend, time_limit=0, warm_start=best).status == "optimal"
+
+
+@pytest.mark.parametrize(("backend", "loss", "penalty"), ROUTES)
+def test_a_warm_start_saves_steps(monkeypatch, backend, loss, penalty):
+    problem, steps = make(loss, rows=400, penalty=penalty, lam=1e-3), []
+    monkeypatch.setattr(Run, "report", lambda run, *_: steps.append(run.start is not None))
+    cold = solve(problem, backend=backend)
+    solve(problem, backend=backend, warm_start=cold)
+    assert 0 < steps.count(True) <= steps.count(False) / 2
+    with pytest.raises(ValueError, match="same rows"):
+        solve(make(loss), warm_start=cold)
+
+
+def test_a_crawling_smo_says_so():
+    problem = make(losses.Hinge(), rows=150, kernel=kernels.Linear(), C=1e3)
+    problem = problem.replace(X=problem.X * [1e4, 1, 1e-2])
+    with pytest.warns(NotCertifiedWarning, match="stalled.*backend='auto'"):
+        assert solve(problem, backend="smo", tol=1e-14).status == "stalled"
+
+
+def test_progress_shows_on_a_terminal_or_when_asked(monkeypatch, capsys):
+    problem = make(losses.Hinge())
+    monkeypatch.setattr(progress, "_DELAY", 0)
+    solve(problem)
+    assert capsys.readouterr() == ("", "")
+    solve(problem, progress=True)
+    assert "smo: gap" in capsys.readouterr().err
+    terminal = type("Terminal", (io.StringIO,), {"isatty": lambda self: True})()
+    monkeypatch.setattr(sys, "stderr", terminal)
+    solve(problem, progress=False)
+    assert terminal.getvalue() == ""
+    solve(problem)
+    assert "gap" in terminal.getvalue()
+
+
+@pytest.mark.parametrize("loss", [losses.Hinge(), losses.Logistic()], ids=str)
+def test_answers_repeat_exactly_and_across_threads(loss):
+    problem = make(loss, rows=2000, C=1)
+    expected = solve(problem, n_jobs=3).coef
+    with ThreadPoolExecutor(3) as pool:
+        for solution in pool.map(lambda _: solve(problem, n_jobs=3), range(3)):
+            np.testing.assert_array_equal(solution.coef, expected)
+
+
+@pytest.mark.parametrize(
+    "method", sorted({"fork", "spawn"} & set(multiprocessing.get_all_start_methods()))
+)
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_solves_in_worker_processes(method):
+    problem = make(losses.Hinge(), rows=2000, C=1)
+    expected = solve(problem).coef
+    with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
+        np.testing.assert_array_equal(pool.submit(solve, problem).result(200).coef, expected)
+
+
+@pytest.mark.parametrize("loss", [losses.Hinge(), losses.Logistic()], ids=str)
+def test_memory_stays_far_below_the_gram_matrix(loss):
+    solve(make(loss, rows=2000))
+    problem = make(loss, rows=6000, C=1)
+    tracemalloc.start()
+    try:
+        solve(problem, memory="20MB")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 25e6  # the Gram matrix takes 288 MB
+
+
+SCRIPT = """
+import numpy as np, kernelopt as ko
+X = np.random.default_rng(0).normal(size=(150, 3))
+problem = ko.Problem(X, X[:, 0] > 0, kernel=ko.kernels.Gaussian(1), loss=ko.losses.Hinge(), C=1)
+assert ko.solve(problem, backend="smo").status == "optimal"
+"""
+
+
+def run_python(code, folder=None, **environment):
+    command = [sys.executable, "-c", code]
+    result = subprocess.run(
+        command, cwd=folder, env=os.environ | environment, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_importing_loads_no_heavy_library():
+    heavy = {"cvxpy", "numba", "sklearn", "matplotlib", "hypothesis", "pandas", "networkx", "scipy"}
+    assert not heavy & set(run_python("import sys, kernelopt; print(*sys.modules)").split())
+
+
+def test_a_second_process_compiles_nothing():
+    exec(SCRIPT)
+    log = run_python(SCRIPT, NUMBA_DEBUG_CACHE="1")
+    assert "data loaded" in log
+    assert "data saved" not in log
+
+
+def test_it_works_where_no_cache_folder_is_writable(tmp_path, checkout):
+    shutil.copytree(
+        checkout / "kernelopt", tmp_path / "kernelopt", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    # A file in a folder's place cannot be written into, even by the superuser.
+    for folder in [tmp_path, *(path for path in tmp_path.rglob("*") if path.is_dir())]:
+        (folder / "__pycache__").touch()
+    blocked = str(tmp_path / "__pycache__")
+    places = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR", "LOCALAPPDATA"), blocked)
+    assert run_python(SCRIPT + "print(ko.__file__)", tmp_path, **places).startswith(str(tmp_path))
+    assert not list(tmp_path.rglob("*.nbi"))
+
+
+def test_compiled_code_with_bounds_checks_on_a_plain_processor(checkout):
+    chosen = [
+        "tests/gram",
+        "tests/backends/test_large.py",
+        "-k",
+        "not custom and not l1_working and not False",
+    ]
+    code = f"import sys, pytest; sys.exit(pytest.main({['-q', '-p', 'no:cacheprovider', *chosen]}))"
+    log = run_python(
+        code, checkout, NUMBA_BOUNDSCHECK="1", NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES=""
+    )
+    assert " passed" in log

@@ -1,0 +1,106 @@
+"""Every fast way to evaluate a kernel, against the formula written out pair by pair."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from kernelopt import kernels
+from kernelopt.gram import GramSource, tiles
+from kernelopt.gram.factor import low_rank_factor
+from kernelopt.gram.sums import weighted_row_sum
+from kernelopt.kernels.base import Shape
+from kernelopt.resources import Resources
+
+FORMULAS = [
+    (kernels.Linear(), lambda x, z: (x * z).sum(-1)),
+    (kernels.Polynomial(3, 0.2, 1.5), lambda x, z: (0.2 * (x * z).sum(-1) + 1.5) ** 3),
+    (kernels.Gaussian(0.3), lambda x, z: np.exp(-0.3 * ((x - z) ** 2).sum(-1))),
+    (kernels.Gaussian.from_sigma(0.05), lambda x, z: np.exp(-200 * ((x - z) ** 2).sum(-1))),
+    (kernels.Laplace(0.3), lambda x, z: np.exp(-0.3 * np.sqrt(((x - z) ** 2).sum(-1)))),
+    (kernels.Laplace(0.3, metric="l1"), lambda x, z: np.exp(-0.3 * np.abs(x - z).sum(-1))),
+]
+
+
+def rows(layout):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(331, 1 if layout == "one column" else 13))
+    X[1] = X[0]
+    if layout.startswith("sparse"):
+        X *= random.random(X.shape) < 0.15
+    if layout == "sparse wide":
+        return X, sparse.hstack([sparse.csr_array(X), sparse.csr_array((331, 5000))], format="csr")
+    return X, sparse.csr_array(X) if layout == "sparse narrow" else X
+
+
+@pytest.mark.parametrize(("kernel", "formula"), FORMULAS, ids=[str(each[0]) for each in FORMULAS])
+@pytest.mark.parametrize("layout", ["dense", "one column", "sparse narrow", "sparse wide"])
+def test_blocks_and_products_match_the_formula(kernel, formula, layout):
+    plain, X = rows(layout)
+    K, random = formula(plain[:, None], plain[None]), np.random.default_rng(1)
+    np.testing.assert_allclose(kernel(X), K, atol=1e-12 * K.max())
+    np.testing.assert_allclose(kernel.diag(X), np.diagonal(K), atol=1e-12 * K.max())
+    with Resources(n_jobs=3) as resources:
+        gram = GramSource(kernel, kernel.prepare(X)).gram(resources)
+        for count, width in ((331, 331), (70, 49), (1, 5), (9, 0)):
+            chosen, columns = random.permutation(331)[:count], random.permutation(331)[:width]
+            weights, block = random.normal(size=width), K[np.ix_(chosen, columns)]
+            for single, error in ((False, 1e-13 * K.max()), (True, 3e-5 * K.max())):
+                strip = gram.strip(chosen, single=single)
+                np.testing.assert_allclose(strip.block(columns), block.T, rtol=0, atol=error)
+                np.testing.assert_allclose(
+                    strip.product(columns, weights), block @ weights, rtol=0, atol=20 * error
+                )
+            new = gram.strip_of(kernel.prepare(X)[chosen])
+            np.testing.assert_allclose(
+                new.product(columns, weights), block @ weights, atol=1e-11 * K.max()
+            )
+
+
+@pytest.mark.parametrize("scale", [1e-150, 1e-12, 1e12, 1e150])
+def test_the_compiled_gaussian_at_any_scale_and_with_an_outlier(scale):
+    X = rows("dense")[0]
+    K = kernels.Gaussian(0.1)(X)
+    X[0], K[0, 1:], K[1:, 0] = 1e3 / min(1, scale) ** 0.06, 0, 0
+    gram = GramSource(kernels.Gaussian(0.1 / scale**2), scale * X).gram(Resources(n_jobs=1))
+    np.testing.assert_allclose(gram.square(np.arange(331)), K, rtol=0, atol=1e-14)
+
+
+def test_the_rounding_estimate_covers_the_real_error():
+    X, kernel = rows("dense")[0], kernels.Gaussian(0.5)
+    weights, exact = np.random.default_rng(0).normal(size=331), X.astype(np.longdouble)
+    K = np.exp(-0.5 * ((exact[:, None] - exact[None]) ** 2).sum(-1))
+    gram = GramSource(kernel, X).gram(Resources(n_jobs=1))
+    assert (np.abs(gram.times(weights) - K @ weights) <= gram.rounding(weights)).all()
+
+
+def test_the_compiled_shape_codes_are_the_kernels():
+    assert {shape.name: getattr(tiles, shape.name) for shape in Shape} == Shape.__members__
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_weighted_sums_survive_cancellation(container):
+    random = np.random.default_rng(0)
+    X, weights = random.normal(size=(50, 2)) + 1e9, random.normal(size=50)
+    weights -= weights.mean()
+    exact = [
+        float(sum(Fraction(w) * Fraction(x) for w, x in zip(weights, column, strict=True)))
+        for column in X.T
+    ]
+    assert not math.isclose((weights @ X)[0], exact[0], rel_tol=1e-12)
+    np.testing.assert_allclose(
+        weighted_row_sum(container(X), np.arange(50), weights)[0], exact, rtol=1e-14
+    )
+
+
+def test_a_low_rank_factor_leaves_a_psd_remainder_and_finds_the_rank():
+    X = rows("dense")[0]
+    for kernel, rank in ((kernels.Gaussian(0.05), 100), (kernels.Linear(), 13)):
+        gram = GramSource(kernel, X).gram(Resources(n_jobs=1))
+        factor, pivots = low_rank_factor(gram, np.arange(331), 100)
+        remainder = kernel(X) - factor.T @ factor
+        assert len(factor) == rank
+        assert np.linalg.eigvalsh(remainder)[0] > -1e-9
+        np.testing.assert_allclose(remainder[pivots], 0, atol=1e-9)
