@@ -11,6 +11,7 @@ from kernelopt.problem import Problem
 from kernelopt.program import to_cvxpy
 from kernelopt.solution import Solution, Status
 from kernelopt.solving import solve
+from kernelopt.storage import load
 
 __version__ = "0.1.0"
 
@@ -24,6 +25,7 @@ __all__ = [
     "Status",
     "certify",
     "kernels",
+    "load",
     "losses",
     "penalties",
     "solve",

@@ -1,5 +1,6 @@
 """What a solve returns."""
 
+import os
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -11,10 +12,10 @@ from kernelopt.certificate import Certificate, Verdict
 from kernelopt.certificate.report import format_table
 from kernelopt.errors import InputError
 from kernelopt.kernels.base import traits
-from kernelopt.losses import EnclosingBall
+from kernelopt.losses import EnclosingBall, Loss
 from kernelopt.model import Expansion, Model
 from kernelopt.problem import Problem
-from kernelopt.resources import Resources, single_threaded_blas
+from kernelopt.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
 
 
 class Status(StrEnum):
@@ -61,7 +62,7 @@ class Solution:
         backend: The backend that found it.
         time: Seconds that the solve took.
         history: The objectives as the solve went on.
-        problem: What was solved.
+        problem: What was solved. After `load` it has the parts and settings, but no data.
     """
 
     coef: Array
@@ -115,6 +116,40 @@ class Solution:
         on = np.abs(excess) <= tol * abs(edge)
         return MarginRows(rows[~on & (excess > 0)], rows[on], rows[~on & (excess < 0)])
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one file, which `kernelopt.load` reads. A failed save leaves the old file whole.
+
+        Of the training data it holds the support rows and a fingerprint.
+        """
+        from kernelopt.storage.models import save
+
+        save(self, path)
+
+    def verify(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        sample_weight: Any = None,
+        covariates: Any = None,
+        tol: float = 1e-6,
+        memory: int | str = DEFAULT_MEMORY,
+        n_jobs: int | None = None,
+    ) -> Certificate:
+        """A new certificate from the training data. The stored one, and its `tol`, play no part.
+
+        The arguments are those that `Problem` and `solve` take.
+
+        Raises:
+            KerneloptError: If this is not the training data, or the model's support rows, labels
+                or fitted kernel do not follow from it.
+        """
+        from kernelopt.storage import verifying
+
+        problem = verifying.rebuild(self, X, y, sample_weight, covariates)
+        with Resources(memory, n_jobs) as resources:
+            return verifying.verify(self, problem, tol, resources, {})
+
     def __repr__(self) -> str:
         rows = [
             ("status", self.status.value),
@@ -135,18 +170,34 @@ def assemble(problem: Problem, verdict: Verdict, **account: Any) -> Solution:
     rows = problem.X[support[:0] if traits(kernel).pairwise else support]
     expansion = Expansion(kernel, rows, support, coef[support], problem._columns)
     covariates = 0 if problem.covariates is None else problem.covariates.shape[1]
-    weights = offsets[len(offsets) - covariates :]
-    if problem.loss.task == "novelty":
-        labels, threshold = np.array([-1, 1]), _inlier_threshold(verdict)
-        model = Model(expansion, -offsets[0], weights, labels, threshold, None, _own(problem))
-    else:
-        model = Model(expansion, intercept, weights, problem.classes, link=problem.loss.predict)
+    threshold = _inlier_threshold(verdict) if problem.loss.task == "novelty" else 0.0
+    model = make_model(
+        expansion, problem.loss, problem.classes, intercept, offsets, covariates, threshold,
+        _own(problem),
+    )  # fmt: skip
     for array in (coef, offsets, dual, support):
         array.flags.writeable = False
     return Solution(
         coef, intercept, offsets, dual, support, certificate=verdict.certificate, problem=problem,
         _model=model, **account,
     )  # fmt: skip
+
+
+def make_model(
+    expansion: Expansion,
+    loss: Loss,
+    classes: Array | None,
+    intercept: float,
+    offsets: Array,
+    covariate_count: int,
+    threshold: float,
+    self_similarity: float | None,
+) -> Model:
+    weights = offsets[len(offsets) - covariate_count :]
+    if loss.task == "novelty":
+        labels = np.array([-1, 1])
+        return Model(expansion, -offsets[0], weights, labels, threshold, None, self_similarity)
+    return Model(expansion, intercept, weights, classes, link=loss.predict)
 
 
 def _inlier_threshold(verdict: Verdict) -> float:

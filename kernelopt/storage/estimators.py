@@ -1,0 +1,56 @@
+"""What the estimators inherit in order to be saved and verified."""
+
+from typing import Any, ClassVar
+
+from kernelopt.certificate import Certificate
+from kernelopt.errors import InputError
+from kernelopt.resources import DEFAULT_MEMORY, Resources
+from kernelopt.storage.files import PathLike
+from kernelopt.storage.models import save
+from kernelopt.storage.verifying import Mismatch, require_objective, verify
+
+
+class Saveable:
+    """Needs `solutions_`, `_problems(X, y, sample_weight)`, and `_stored`, the state to write."""
+
+    _stored: ClassVar[tuple[str, ...]]
+
+    def save(self, path: PathLike) -> None:
+        """Writes the fitted estimator to one file, which `kernelopt.load` reads."""
+        self._require_fitted()
+        save(self, path)
+
+    def verify(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        sample_weight: Any = None,
+        tol: float = 1e-6,
+        memory: int | str = DEFAULT_MEMORY,
+        n_jobs: int | None = None,
+    ) -> list[Certificate]:
+        """A certificate for each of `solutions_`, as `Solution.verify` computes it."""
+        self._require_fitted()
+        fitted: Any = self
+        for solution in fitted.solutions_:
+            require_objective(solution)
+        try:
+            problems = list(fitted._problems(X, y, sample_weight))
+        except MemoryError:
+            raise
+        except ValueError as error:
+            raise Mismatch(f"This is not the data that the model was fitted on. {error}") from None
+        if len(problems) != len(fitted.solutions_):
+            raise Mismatch(
+                f"This is not the data that the model was fitted on: it gives {len(problems)} "
+                f"problems, and the model has solutions to {len(fitted.solutions_)}."
+            )
+        known: dict[int, Any] = {}
+        with Resources(memory, n_jobs) as resources:
+            pairs = zip(fitted.solutions_, problems, strict=True)
+            return [verify(solution, problem, tol, resources, known) for solution, problem in pairs]
+
+    def _require_fitted(self) -> None:
+        if not hasattr(self, "solutions_"):
+            raise InputError(f"This {type(self).__name__} is not fitted. Call fit first.")

@@ -1,0 +1,164 @@
+"""The model file: a ZIP archive of `model.json` and the `.npy` arrays that it refers to."""
+
+import json
+import os
+import zipfile
+from collections.abc import Mapping
+from typing import IO, Any
+
+import numpy as np
+
+import kernelopt
+from kernelopt.errors import InputError, TooLargeError
+from kernelopt.solution import Solution
+from kernelopt.storage import files, registry
+from kernelopt.storage.files import PathLike
+from kernelopt.storage.solutions import from_record, to_record
+from kernelopt.storage.values import Decoder, Encoder, Unavailable
+from kernelopt.validation import integer
+
+FORMAT, VERSION = "kernelopt model", 1
+_MANIFEST = "model.json"
+#: Bytes of memory for each byte of JSON, once it is parsed.
+_JSON_EXPANSION = 30
+#: What decoding raises on JSON that has the wrong structure.
+_MALFORMED = (*files.DAMAGE, ArithmeticError, AttributeError, LookupError, TypeError)
+
+
+class _ModelEncoder(Encoder):
+    def __init__(self) -> None:
+        super().__init__()
+        self._digests: dict[int, Any] = {}
+
+    def _large(self, value: Any) -> Any:
+        if isinstance(value, Solution):
+            return {"solution": to_record(value, self, self._digests)}
+        return super()._large(value)
+
+    def estimator(self, model: Any) -> dict[str, Any]:
+        names = {kind: name for name, kind in registry.estimator_classes().items()}
+        if type(model) not in names:
+            raise InputError(
+                f"{type(model).__name__} is your own subclass, and a model file holds no code. "
+                "Save one of kernelopt's estimators, or each of this one's `solutions_`."
+            )
+        state = {name: getattr(model, name) for name in model._stored if hasattr(model, name)}
+        return {
+            "estimator": names[type(model)],
+            "parameters": self.each(model.get_params(deep=False)),
+            "state": self.each(state),
+        }
+
+
+class _ModelDecoder(Decoder):
+    def __call__(self, node: Any) -> Any:
+        if isinstance(node, dict) and "solution" in node:
+            return from_record(node["solution"], self)
+        return super().__call__(node)
+
+    def model(self, node: dict[str, Any]) -> Any:
+        if "estimator" not in node:
+            return from_record(node["solution"], self)
+        kind: Any = registry.estimator_classes().get(node["estimator"])
+        if kind is None or not node["state"].keys() <= set(kind._stored):
+            raise Unavailable(
+                f"This release of kernelopt has no such {node['estimator']} as the file holds. "
+                "If a newer one wrote it, upgrade kernelopt."
+            )
+        state = self.each(node["state"])
+        if {type(solution) for solution in state["solutions_"]} != {Solution}:
+            raise ValueError("`solutions_` must be a list of solutions")
+        estimator = kind(**self.each(node["parameters"]))
+        vars(estimator).update(state)
+        return estimator
+
+
+def save(model: Any, path: PathLike, layout: dict[str, Any] | None = None) -> None:
+    """Writes a solution or a fitted estimator, and the layout of its data file, if any."""
+    encode = _ModelEncoder()
+    try:
+        node = encode(model) if isinstance(model, Solution) else encode.estimator(model)
+        header = {"format": FORMAT, "version": VERSION, "written_by": kernelopt.__version__}
+        body = {"model": node, "parts": encode.parts, "layout": layout}
+        text = json.dumps(header | body, allow_nan=False, separators=(",", ":"))
+    except RecursionError:
+        raise InputError("An input is nested too deeply to be saved, or contains itself.") from None
+    with (
+        files.atomic_writer(path) as stream,
+        zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+    ):
+        with archive.open(_MANIFEST, "w", force_zip64=True) as member:
+            member.write(text.encode())
+        for number, array in enumerate(encode.arrays):
+            with archive.open(f"arrays/{number}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def read(path: PathLike, functions: Mapping[str, Any] | None = None) -> tuple[Any, Any]:
+    """The model in a file, and its `layout`."""
+    functions, name = {} if functions is None else functions, str(files.as_path(path))
+    if not isinstance(functions, Mapping):
+        raise InputError(f"functions must be a dict like {{'name': f}}, got {functions!r}.")
+    with open(path, "rb") as stream:
+        try:
+            with _archive(stream, name) as archive:
+                manifest = _manifest(archive, name)
+                _require_known_names(manifest["parts"], functions)
+                decode = _ModelDecoder(
+                    manifest["parts"],
+                    lambda number: files.read_array(archive, f"arrays/{number}.npy"),
+                    functions,
+                )
+                return decode.model(manifest["model"]), manifest["layout"]
+        except (Unavailable, TooLargeError):
+            raise
+        except _MALFORMED as error:
+            reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+            raise InputError(
+                f"{name} is truncated or damaged ({reason:.200}). Copy it or save it again."
+            ) from None
+
+
+def _foreign(name: str) -> Unavailable:
+    return Unavailable(
+        f"{name} is not a kernelopt model. Give a file that `save` or `kernelopt fit` wrote."
+    )
+
+
+def _archive(stream: IO[bytes], name: str) -> zipfile.ZipFile:
+    start = stream.read(2)
+    if not start:
+        raise ValueError("it is empty")
+    if not b"PK".startswith(start):
+        raise _foreign(name)
+    if not zipfile.is_zipfile(stream):
+        raise ValueError("its end is missing")
+    archive = zipfile.ZipFile(stream)
+    if _MANIFEST not in archive.namelist():
+        raise _foreign(name)
+    files.check_declared_sizes(archive, os.fstat(stream.fileno()).st_size, name)
+    return archive
+
+
+def _manifest(archive: zipfile.ZipFile, name: str) -> dict[str, Any]:
+    size = archive.getinfo(_MANIFEST).file_size
+    files.require_room(_JSON_EXPANSION * size, f"Reading {name}", "Open it on a larger machine.")
+    with archive.open(_MANIFEST) as member:
+        manifest = json.loads(member.read(size))
+    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+        raise _foreign(name)
+    if integer("version", manifest["version"], at_least=1) > VERSION:
+        raise Unavailable(
+            f"{name} has version {manifest['version']} of the format, from kernelopt "
+            f"{manifest.get('written_by')}, and this release reads up to version {VERSION}. "
+            "Upgrade kernelopt to open the newer file."
+        )
+    return manifest
+
+
+def _require_known_names(parts: list[dict[str, Any]], functions: Mapping[str, Any]) -> None:
+    wanted = [entry["user"] for entry in parts if "user" in entry]
+    for name in functions.keys() - set(wanted):
+        raise Unavailable(
+            f"functions has {name!r}, which this model does not use. It uses {wanted or 'none'}."
+        )

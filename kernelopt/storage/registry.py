@@ -1,0 +1,66 @@
+"""The only classes that a model file may name, under names that do not depend on modules."""
+
+import dataclasses
+import importlib
+import pkgutil
+from collections.abc import Iterator
+
+from kernelopt import kernels, losses, penalties
+from kernelopt.storage import scaling  # noqa: F401  (its kernel must exist to be found)
+
+FAMILIES: dict[str, type] = {
+    "kernel": kernels.Kernel,
+    "loss": losses.Loss,
+    "penalty": penalties.Penalty,
+}
+_ESTIMATOR_MODULES = ("estimators", "svm")
+
+
+def family(kind: type) -> str | None:
+    return next((name for name, base in FAMILIES.items() if issubclass(kind, base)), None)
+
+
+def part_name(kind: type) -> str | None:
+    """The stored name of one of the library's parts, such as "kernel.Gaussian"."""
+    ours = kind.__module__.startswith("kernelopt.") and not kind.__module__.startswith(
+        "kernelopt.testing"
+    )
+    if not (ours and dataclasses.is_dataclass(kind) and family(kind)):
+        return None
+    return f"{family(kind)}.{kind.__name__.lstrip('_')}"
+
+
+def stored_fields(kind: type) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind) if field.init]
+
+
+def _descendants(kind: type) -> Iterator[type]:
+    for child in kind.__subclasses__():
+        yield child
+        yield from _descendants(child)
+
+
+def imported_parts() -> dict[str, type]:
+    kinds = (kind for base in FAMILIES.values() for kind in _descendants(base))
+    return {name: kind for kind in kinds if (name := part_name(kind))}
+
+
+def all_parts() -> dict[str, type]:
+    """Also the kernels in modules that wait until they are used."""
+    for module in pkgutil.walk_packages(kernels.__path__, "kernelopt.kernels."):
+        importlib.import_module(module.name)
+    return imported_parts()
+
+
+def part_class(name: str) -> type | None:
+    return imported_parts().get(name) or all_parts().get(name)
+
+
+def estimator_classes() -> dict[str, type]:
+    """Every exported estimator, under a name such as "svm.SVC"."""
+    found = {}
+    for prefix in _ESTIMATOR_MODULES:
+        module = importlib.import_module(f"kernelopt.{prefix}")
+        exports = {name: getattr(module, name) for name in module.__all__}
+        found |= {f"{prefix}.{name}": x for name, x in exports.items() if hasattr(x, "_stored")}
+    return found

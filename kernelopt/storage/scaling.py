@@ -1,0 +1,88 @@
+"""Feature scaling as part of the kernel, so that whatever uses a model applies it too."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernelopt.arrays import Array, Rows, as_matrix, dense
+from kernelopt.errors import InputError
+from kernelopt.kernels.base import Kernel, Traits, checked_diagonal, traits
+from kernelopt.parts import require_part
+from kernelopt.storage.files import require_room
+
+METHODS = ("standard", "minmax")
+
+
+@dataclass(frozen=True, repr=False)
+class Standardised(Kernel):
+    """k(s(x), s(z)), where s(x) = (x - centre) / spread, or 0 in a column whose spread is 0.
+
+    Attributes:
+        method: How the centre and the spread were found.
+    """
+
+    kernel: Kernel
+    method: str
+    centre: tuple[float, ...]
+    spread: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        require_part("kernel", self.kernel, Kernel, "kernels.Gaussian(0.1)")
+        if traits(self.kernel).pairwise:
+            raise InputError(f"{self.kernel!r} takes kernel values, which cannot be scaled.")
+        if not np.isfinite([self.centre, self.spread]).all():
+            raise InputError("The features are too large to scale: their spread overflows.")
+
+    def scaled(self, X: Rows) -> Array:
+        spread = np.array(self.spread)
+        shifted = _filled(X) - np.array(self.centre)
+        return np.divide(shifted, spread, out=np.zeros_like(shifted), where=spread > 0)
+
+    def prepare(self, X: Any) -> Rows:
+        rows = as_matrix(X)
+        if rows.shape[1] != len(self.centre):
+            raise InputError(
+                f"X has {rows.shape[1]} columns, but the scaling is for {len(self.centre)}. "
+                "Pass the same features, in the same order."
+            )
+        return rows
+
+    def fit(self, X: Rows) -> Kernel:
+        fitted = self.kernel.fit(self.kernel.prepare(self.scaled(X)))
+        if fitted is self.kernel:
+            return self
+        return Standardised(fitted, self.method, self.centre, self.spread)
+
+    def encode(self, X: Rows) -> Rows:
+        return self.kernel.encode(self.kernel.prepare(self.scaled(X)))
+
+    def block(self, X: Rows, Z: Rows) -> Array:
+        return self.kernel.block(X, Z)
+
+    def diagonal(self, X: Rows) -> Array:
+        return checked_diagonal(self.kernel, X)
+
+    def _traits(self) -> Traits:
+        return traits(self.kernel)
+
+    def __repr__(self) -> str:
+        return f"{self.kernel!r} after {self.method} scaling"
+
+
+def standardised(kernel: Kernel, method: str, X: Rows) -> Standardised:
+    """`kernel` on features with mean 0 and variance 1 in X, or with the range [-1, 1] there."""
+    rows = _filled(X)
+    low, high = rows.min(axis=0), rows.max(axis=0)
+    with np.errstate(over="ignore", invalid="ignore"):
+        if method == "minmax":
+            centre, spread = low / 2 + high / 2, high / 2 - low / 2
+        else:  # rounding leaves a constant column a tiny deviation
+            centre, spread = rows.mean(axis=0), np.where(high > low, rows.std(axis=0), 0.0)
+    return Standardised(kernel, method, tuple(centre.tolist()), tuple(spread.tolist()))
+
+
+def _filled(X: Rows) -> Array:
+    what = f"Scaling makes sparse data dense, and {X.shape[0]:,} x {X.shape[1]:,} values"
+    require_room(3 * 8 * X.shape[0] * X.shape[1], what, "Leave this data unscaled.")
+    return dense(X)

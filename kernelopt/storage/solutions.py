@@ -1,0 +1,191 @@
+"""A solution as a record in a model file.
+
+Nothing that prediction uses is stored twice, so what `verify` certifies is what predicts.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+import numpy as np
+
+from kernelopt.arrays import Array, Rows, as_floats, as_matrix, frozen
+from kernelopt.certificate.report import KKT, Certificate
+from kernelopt.errors import InputError
+from kernelopt.kernels.base import Kernel, checked_block, traits
+from kernelopt.losses import Loss
+from kernelopt.model import Expansion
+from kernelopt.parts import require_part
+from kernelopt.penalties import Penalty
+from kernelopt.problem import Problem
+from kernelopt.solution import Solution, Status, Step, make_model
+from kernelopt.storage.fingerprint import fingerprint
+from kernelopt.storage.values import Decoder, Encoder, Unavailable
+from kernelopt.validation import integer, number
+
+_SETTINGS = ("kernel", "loss", "penalty", "lam", "C", "fit_intercept", "classes", "offset_names")
+_ACCOUNT = ("message", "backend", "time")
+_CERTIFICATE = (
+    "primal_objective", "dual_objective", "gap", "relative_gap", "certified", "tol", "rounding",
+    "psd", "assumptions", "distance_bound", "row_gaps",
+)  # fmt: skip
+_KKT = ("stationarity", "primal_feasibility", "dual_feasibility", "complementarity")
+#: A user's kernel is recognised on loading by its values on this many support rows.
+_PROBE_ROWS = 4
+
+
+class _NoData(InputError, AttributeError):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class SavedProblem:
+    """What a model file keeps of a `Problem`: all but its data, of which it has a fingerprint."""
+
+    kernel: Kernel
+    loss: Loss
+    penalty: Penalty
+    lam: float
+    C: float
+    fit_intercept: bool
+    classes: Array | None
+    offset_names: tuple[str, ...]
+    covariate_count: int = field(repr=False)
+    fingerprint: dict[str, str | None] = field(repr=False)
+    #: The user's code in the loss and the penalty that `load` was not given.
+    absent: dict[str, str] = field(repr=False)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in Problem.__annotations__ or (hasattr(Problem, name) and name[0] != "_"):
+            raise _NoData(
+                f"A loaded solution has no training data, which problem.{name} needs. To check "
+                "it, call solution.verify(X, y); for more, build the Problem again."
+            )
+        raise AttributeError(f"'SavedProblem' object has no attribute {name!r}")
+
+
+def saved_problem(problem: Problem | SavedProblem, known: dict[int, Any]) -> SavedProblem:
+    if isinstance(problem, SavedProblem):
+        return problem
+    return SavedProblem(
+        **_pick(problem, _SETTINGS),
+        covariate_count=0 if problem.covariates is None else problem.covariates.shape[1],
+        fingerprint=fingerprint(problem, known),
+        absent={},
+    )
+
+
+def _pick(source: object, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: getattr(source, name) for name in names}
+
+
+def to_record(solution: Solution, encode: Encoder, known: dict[int, Any]) -> dict[str, Any]:
+    problem, model = saved_problem(solution.problem, known), solution._model
+    expansion, certificate = model.expansion, solution.certificate
+    record = encode.each(
+        _pick(problem, (*_SETTINGS, "covariate_count"))
+        | _pick(solution, ("intercept", "offsets", "dual", *_ACCOUNT))
+        | {
+            "fitted_kernel": expansion.kernel,
+            "support": expansion.support.astype(np.int64),
+            "coef": solution.coef[expansion.support],
+            "support_rows": expansion.rows,
+            "columns": expansion.columns,
+            "threshold": model.threshold,
+            "self_similarity": model.self_similarity,
+            "status": solution.status.value,
+            "history": np.array(solution.history, dtype=float).reshape(-1, len(Step._fields)),
+        }
+    )
+    if np.count_nonzero(solution.coef) != np.count_nonzero(solution.coef[expansion.support]):
+        raise InputError("coef is not zero outside `support`, so this solution cannot be saved.")
+    record["fingerprint"] = problem.fingerprint
+    record["certificate"] = encode.each(_pick(certificate, _CERTIFICATE))
+    record["kkt"] = encode.each(_pick(certificate.kkt, _KKT))
+    if Decoder(encode.parts, encode.arrays.__getitem__, {}).users(record["fitted_kernel"]):
+        record["probe"] = encode(_probe(expansion))
+    return record
+
+
+def _probe(expansion: Expansion) -> Array:
+    if expansion.rows.shape[0] == 0:
+        return np.zeros((0, 0))
+    rows = expansion.kernel.encode(expansion.rows[:_PROBE_ROWS])
+    return checked_block(expansion.kernel, rows, rows)
+
+
+def from_record(record: dict[str, Any], decode: Decoder) -> Solution:
+    decode.require_code([record["kernel"], record["fitted_kernel"]])
+    problem = _problem(record, decode)
+    dual, offsets, values = (_vector(decode(record[n]), n) for n in ("dual", "offsets", "coef"))
+    support, kernel = decode(record["support"]), decode(record["fitted_kernel"])
+    require_part("fitted_kernel", kernel, Kernel, "a kernel")
+    edges = np.concatenate([[-1], support, [len(dual)]])
+    if support.dtype.kind != "i" or support.shape != values.shape or (np.diff(edges) <= 0).any():
+        raise ValueError("`support` must rise, within the rows, with an entry for each of `coef`")
+    if not problem.covariate_count <= len(offsets) == len(problem.offset_names):
+        raise ValueError("`offsets` must have a value for each of `offset_names`")
+    support, coef = frozen(support.astype(np.intp)), np.zeros(len(dual))
+    coef[support] = values
+    columns = decode(record["columns"])
+    rows = _support_rows(decode(record["support_rows"]), kernel, len(support), len(dual))
+    expansion = Expansion(kernel, rows, support, values, columns and tuple(map(str, columns)))
+    if "probe" in record:
+        _recognise(expansion, decode(record["probe"]), decode.users(record["fitted_kernel"]))
+    intercept, own = number("intercept", record["intercept"]), decode(record["self_similarity"])
+    model = make_model(
+        expansion, problem.loss, problem.classes, intercept, offsets, problem.covariate_count,
+        number("threshold", record["threshold"]), None if own is None else float(own),
+    )  # fmt: skip
+    history, kkt = decode(record["history"]).tolist(), KKT(**decode.each(record["kkt"]))
+    solution = Solution(
+        frozen(coef), intercept, offsets, dual, support, Status(record["status"]),
+        certificate=Certificate(kkt=kkt, **decode.each(record["certificate"])),
+        history=tuple(Step(time, high, low, bool(proved)) for time, high, low, proved in history),
+        problem=cast(Problem, problem), _model=model, **{name: record[name] for name in _ACCOUNT},
+    )  # fmt: skip
+    repr(solution)  # raises if an entry of the account or the certificate has the wrong type
+    return solution
+
+
+def _problem(record: dict[str, Any], decode: Decoder) -> SavedProblem:
+    settings = {name: decode(record[name]) for name in _SETTINGS}
+    for name, kind in (("kernel", Kernel), ("loss", Loss), ("penalty", Penalty)):
+        require_part(name, settings[name], kind, f"a {name}")
+    number("lam", settings["lam"], above=0)
+    shape = None if settings["classes"] is None else settings["classes"].shape
+    if shape != ((2,) if settings["loss"].task == "classification" else None):
+        raise ValueError("`classes` must be two labels for a classification loss, or else null")
+    return SavedProblem(
+        **settings | {"offset_names": tuple(settings["offset_names"])},
+        covariate_count=integer("covariate_count", record["covariate_count"], at_least=0),
+        fingerprint={
+            n: record["fingerprint"][n] for n in ("X", "y", "sample_weight", "covariates")
+        },
+        absent=decode.absent([record["loss"], record["penalty"]]),
+    )
+
+
+def _vector(value: Any, name: str) -> Array:
+    vector = as_floats(value, name)
+    if vector.ndim != 1:
+        raise ValueError(f"`{name}` must be a vector")
+    return frozen(vector)
+
+
+def _support_rows(rows: Rows, kernel: Kernel, count: int, size: int) -> Rows:
+    pairwise = traits(kernel).pairwise
+    if rows.shape[0] != (0 if pairwise else count) or (pairwise and rows.shape[1] != size):
+        raise ValueError("`support_rows` must have a row for each entry of `support`")
+    return as_matrix(rows, "support_rows") if rows.ndim == 2 and rows.dtype.kind == "f" else rows
+
+
+def _recognise(expansion: Expansion, expected: Array, names: dict[str, str]) -> None:
+    try:
+        found = _probe(expansion)
+    except Exception as error:
+        raise Unavailable(f"The kernel fails with the {list(names)} passed: {error!r}") from error
+    if not np.allclose(found, expected, rtol=0, atol=1e-5 * np.abs(expected).max(initial=0)):
+        raise Unavailable(
+            f"With the {list(names)} passed to load, the kernel's values differ from the saved "
+            f"model's, by up to {np.abs(found - expected).max():.2g}. Pass what it was fitted with."
+        )

@@ -1,0 +1,111 @@
+"""Certifies a solution again from its data, believing nothing that was stored with it."""
+
+from typing import Any
+
+import numpy as np
+
+from kernelopt.certificate import Certificate, Judge
+from kernelopt.errors import InputError
+from kernelopt.model import Model
+from kernelopt.problem import Problem
+from kernelopt.resources import Resources, single_threaded_blas
+from kernelopt.solution import Solution, Status, assemble
+from kernelopt.storage.absent import ask_for
+from kernelopt.storage.fingerprint import digest, fingerprint
+from kernelopt.storage.solutions import SavedProblem, saved_problem
+from kernelopt.validation import number
+
+#: A kernel that is fitted again, by an eigensolver say, may differ by this much between machines.
+_REFIT_ROUNDING = 1e-7
+
+
+class Mismatch(InputError):
+    """The model does not belong to this data."""
+
+
+def require_objective(solution: Solution) -> None:
+    problem: Any = solution.problem
+    if isinstance(problem, SavedProblem) and problem.absent:
+        raise ask_for(problem.absent, "be verified")
+
+
+def rebuild(solution: Solution, X: Any, y: Any, sample_weight: Any, covariates: Any) -> Problem:
+    """The solution's problem, on the data that is given."""
+    require_objective(solution)
+    saved = solution.problem
+    try:
+        return Problem(
+            solution._model.expansion.prepare(X), y, kernel=saved.kernel, loss=saved.loss,
+            penalty=saved.penalty, lam=saved.lam, sample_weight=sample_weight,
+            fit_intercept=saved.fit_intercept, covariates=covariates,
+        )  # fmt: skip
+    except MemoryError:
+        raise
+    except InputError as error:
+        raise Mismatch(f"This is not the data that the model was fitted on. {error}") from None
+
+
+def verify(
+    solution: Solution, problem: Problem, tol: float, resources: Resources, known: dict[int, Any]
+) -> Certificate:
+    """The certificate for `problem`, once the solution is known to be about that problem."""
+    tol, form = number("tol", tol, above=0, below=1), problem._form
+    _require_same_problem(solution, problem, known)
+    with single_threaded_blas():
+        judge = Judge(form, problem._source, problem._source.gram(resources), tol)
+        offsets = form.internal(solution.intercept, solution.offsets)
+        primal = judge.evaluate(np.array(solution.coef), offsets, improve=False)
+        verdict = judge.bound(primal, form.per_term(solution.dual))
+        if verdict.certificate.certified:
+            account = {"message": "", "backend": "", "time": 0.0, "history": ()}
+            fresh = assemble(problem, verdict, status=Status.OPTIMAL, **account)
+            if flaw := _flaw(solution._model, fresh._model, problem, primal.fitted, resources):
+                raise Mismatch(
+                    f"The model's {flaw} not follow from this data, so it does not predict with "
+                    "the function that its coefficients describe. The file has been altered."
+                )
+    return verdict.certificate
+
+
+def _require_same_problem(solution: Solution, problem: Problem, known: dict[int, Any]) -> None:
+    saved, size = saved_problem(solution.problem, known), problem._form.size
+    if size != len(solution.coef):
+        raise Mismatch(
+            f"This is not the data that the model was fitted on: it has {size:,} rows, not "
+            f"{len(solution.coef):,}."
+        )
+    found = fingerprint(problem, known)
+    if differing := [name for name in found if found[name] != saved.fingerprint[name]]:
+        raise Mismatch(
+            "This is not the data that the model was fitted on: its fingerprint differs in "
+            f"{' and '.join(differing)}. Give the same values, with the rows in the same order."
+        )
+    if saved.offset_names != problem.offset_names or (
+        solution.intercept and not problem._form.offsets.has_intercept
+    ):
+        raise Mismatch("The model has free terms that its problem lacks. It has been altered.")
+
+
+def _flaw(saved: Model, fresh: Model, problem: Problem, fitted: Any, resources: Resources) -> str:
+    """Which part of a model, other than its coefficients, is not what the data gives."""
+    places = np.flatnonzero(np.isin(saved.expansion.support, fresh.expansion.support))
+    if fresh.expansion.rows.shape[0] and (
+        digest(saved.expansion.rows[places]) != digest(fresh.expansion.rows)
+    ):
+        return "support rows do"
+    if not np.array_equal(saved.labels, fresh.labels):  # type: ignore[arg-type]
+        return "labels do"
+    room = _REFIT_ROUNDING * float(np.abs(fitted).max())
+    if saved.expansion.kernel is not fresh.expansion.kernel:
+        values = (model.expansion(problem.X, resources) for model in (saved, fresh))
+        if np.abs(np.subtract(*values)).max() > room:
+            return "fitted kernel does"
+    own = np.array([saved.self_similarity, fresh.self_similarity], dtype=float)
+    if (
+        abs(saved.threshold - fresh.threshold) > room
+        or (saved.self_similarity is None) != (fresh.self_similarity is None)
+        or not np.isclose(*own, equal_nan=True)
+        or not np.array_equal(saved.covariate_weights, fresh.covariate_weights)
+    ):
+        return "threshold or offsets do"
+    return ""
