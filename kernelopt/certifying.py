@@ -56,8 +56,8 @@ def certify(
     """
     require_part("problem", problem, Problem, "Problem(X, y, kernel=..., loss=..., C=1)")
     form, names = problem._form, problem.offset_names
-    coef, intercept = as_vector(coef, "coef", form.size), as_floats(intercept, "intercept")
-    if intercept.size != 1 or (intercept.any() and not form.offsets.has_intercept):
+    coef, b = as_vector(coef, "coef", form.size), as_floats(intercept, "intercept")
+    if b.size != 1 or (b.any() and not form.offsets.has_intercept):
         wanted = "one number" if form.offsets.has_intercept else "0, as the problem has none"
         raise InputError(f"intercept must be {wanted}, got {intercept}.")
     free = np.zeros(len(names)) if offsets is None else as_floats(offsets, "offsets").ravel()
@@ -67,7 +67,7 @@ def certify(
     tol = number("tol", tol, above=0, below=1)
     with Resources(memory, n_jobs) as resources, single_threaded_blas():
         judge = Judge(form, problem._source, problem._source.gram(resources), tol)
-        free = form.internal(intercept.item(), free)
+        free = form.internal(b.item(), free)
         if offsets is None and names:
             free = best_offsets(form, judge.times(coef), free, keep_intercept=True)
         primal = judge.evaluate(coef, free, improve=False)

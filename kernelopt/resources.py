@@ -101,7 +101,7 @@ class _BlasLimit:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.users = 0
-        self.limiter: Any = None
+        self.before: list[int] = []
 
     def after_fork(self) -> None:
         self.lock = threading.Lock()
@@ -110,7 +110,8 @@ class _BlasLimit:
     def __call__(self) -> Iterator[None]:
         with self.lock:
             if self.users == 0:
-                self.limiter = _blas_libraries().limit(limits=1)
+                self.before = [each.num_threads for each in _blas_libraries().lib_controllers]
+                _set_blas_threads([1] * len(self.before))
             self.users += 1
         try:
             yield
@@ -118,7 +119,17 @@ class _BlasLimit:
             with self.lock:
                 self.users -= 1
                 if self.users == 0:
-                    self.limiter.restore_original_limits()
+                    _set_blas_threads(self.before)
+
+
+def _set_blas_threads(counts: list[int]) -> None:
+    libraries = _blas_libraries()
+    for library, count in zip(libraries.lib_controllers, counts, strict=True):
+        library.set_num_threads(count)
+    # threadpoolctl ignores other threads until this one leaves a `with` block, and the last solve
+    # to end may be on another thread than the first to begin.
+    with libraries.limit():
+        pass
 
 
 @functools.cache

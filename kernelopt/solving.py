@@ -13,7 +13,7 @@ from kernelopt.backends import BACKENDS, conic, preference
 from kernelopt.backends.run import Run, Stop
 from kernelopt.certificate import Judge
 from kernelopt.certificate.repair import feasible_dual
-from kernelopt.errors import InputError, NotCertifiedWarning
+from kernelopt.errors import InputError, NotCertifiedWarning, TooLargeError
 from kernelopt.form import Candidate
 from kernelopt.parts import require_part
 from kernelopt.problem import Problem
@@ -166,7 +166,8 @@ def _usable(run: Run, backend: str) -> list[str]:
         f"Backend {name!r} cannot take this problem: {why}." for name, why in objections.items()
     )
     remedy = " backend='auto' picks one that can." * (backend != "auto")
-    raise type(objections[names[0]])(reasons + remedy)  # type: ignore[misc]
+    too_large = isinstance(objections[names[0]], TooLargeError)
+    raise (TooLargeError if too_large else InputError)(reasons + remedy)
 
 
 def _check_bounded(run: Run) -> None:

@@ -21,8 +21,8 @@ class DualPoint:
         v: u / w, for each term.
         conjugate: The penalty's conjugate at u.
         square: u'Ku, for a norm penalty.
-        partner: The primal point whose product `square` was derived from. Rounding errors in
-            that product are shared by the two objectives, and cancel in their gap.
+        partner: The primal point whose product `square` was derived from, if its rounding
+            errors are shared by the two objectives and so cancel in their gap.
         error: An estimate of the rounding error in `objective` when taken alone.
         moved: The distance to the point that was given.
     """
@@ -46,10 +46,14 @@ def evaluate(form: Form, gram: Gram, given: Array, primal: PrimalPoint) -> DualP
     square, partner = 0.0, None
     if isinstance(cost, RadialCost):
         square, spread = _square(gram, u, primal)
-        scale = min(1.0, cost.limit / (math.sqrt(square + spread) * (1 + 4 * EPS) or 1.0))
-        square, partner = scale**2 * square, primal
+        if cost.ridge is None:  # the errors need not cancel, so err on the safe side
+            square += spread
+        else:
+            partner = primal
+        scale = min(1.0, cost.limit / (math.sqrt(square) * (1 + 4 * EPS) or 1.0))
+        square *= scale**2
         conjugate = cost.conjugate(math.sqrt(square), math.sqrt(max(primal.square, 0)))
-        error = float(np.abs(u) @ primal.noise)
+        error = 0.0 if partner is None else float(np.abs(u) @ primal.noise)
     else:
         scale, conjugate, error = _coefficient_conjugate(form, gram, cost, u, primal)
     if scale < 1:

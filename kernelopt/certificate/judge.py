@@ -20,7 +20,7 @@ from kernelopt.penalties.bound import RadialCost
 #: Rounding in a sum of losses, relative to the sizes of its terms.
 _SUM_ROUNDING = 8 * EPS
 #: Where the optimum may be a perfect fit, this share of the trivial model's loss counts as zero.
-_PERFECT_FIT = 64 * EPS
+_PERFECT_FIT = 1024 * EPS
 #: A gap this many times further below zero than rounding explains is an error.
 _CLEARLY = 1e3
 

@@ -99,9 +99,8 @@ def _slope_root(form: Form, p: Array, move: Array, price: float) -> float:
     t = find_root(slope, 0.0, step, accept=flat, value=at_start) or 0.0
     if not np.any(loss.derivatives(p + t * move)[1][move != 0]):  # the minimisers may be many
         level = max(flat, EPS * np.abs(weighted).sum()) * (1 if loss.pieces is not None else 1e4)
-        ends = [
-            find_root(lambda x, side=side: slope(x) - side, t, reach) for side in (-level, level)
-        ]  # type: ignore[misc]
-        t = _middle(*ends) if None not in ends else t
+        lower = find_root(lambda x: slope(x) + level, t, reach)
+        upper = find_root(lambda x: slope(x) - level, t, reach)
+        t = t if lower is None or upper is None else (lower + upper) / 2
     before = objective(0.0)
     return t if objective(t) <= before + 8 * EPS * abs(before) else 0.0

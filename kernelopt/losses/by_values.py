@@ -8,7 +8,7 @@ from kernelopt.losses.bound import BoundLoss, spread
 from kernelopt.numerics.conjugate import DISTANT, RowFunction, conjugate_bound, slope_range
 
 #: Half-widths of difference quotients, in units: for slopes and kinks, and for curvature.
-_NARROW, _WIDE = 2.0**-25, 2.0**-13
+_NARROW, _WIDE = 2.0**-25, (2.0**-13, 2.0**-7)
 #: A loss has no floor if, very far out, it still falls by this share of what it fell before.
 _STILL_FALLING = 1e-3
 
@@ -54,7 +54,7 @@ class ValueLoss(BoundLoss):
         inside, rows = np.zeros(len(y)), self.rows
         for trial in trials:
             point = trial[rows]
-            step = 4 * _WIDE * (np.abs(point) + (point == 0))
+            step = 4 * _WIDE[0] * (np.abs(point) + (point == 0))
             found = np.isfinite(
                 self.function(point - step, rows) + self.function(point + step, rows)
             )
@@ -92,17 +92,22 @@ class ValueLoss(BoundLoss):
 
     def curvature(self, p: Array) -> Array:
         """l''(p); huge on a kink or an edge of the domain, and unmoved by one nearby."""
-        narrow, wide, centre = 1.5 * self._step(p, _NARROW), self._step(p, _WIDE), self.value(p)
+        centre, narrow = self.value(p), 1.5 * self._step(p, _NARROW)
         noise = 16 * EPS * (np.abs(centre) + np.abs(self.pull(p)) * (np.abs(p) + self.unit))
+        result = np.zeros(len(p))
         with np.errstate(invalid="ignore", over="ignore"):
+            for share in _WIDE[::-1]:  # the narrowest that rises above the noise prevails
+                wide = self._step(p, share)
+                sides = [
+                    centre - 2 * self.value(p + h) + self.value(p + 2 * h) for h in (-wide, wide)
+                ]
+                gentle = np.fmin(*sides)
+                result = np.where(
+                    (gentle > 8 * noise) & (gentle < np.inf), gentle / wide**2, result
+                )
             sharp = self.value(p - narrow) - 2 * centre + self.value(p + narrow)
-            sides = [centre - 2 * self.value(p + h) + self.value(p + 2 * h) for h in (-wide, wide)]
-            gentle = np.fmin(*sides)
-            kink = ~(sharp <= 64 * noise) | np.isinf(sharp)
-            result = np.where(
-                kink, sharp / narrow**2, np.where(gentle > noise, gentle / wide**2, 0)
-            )
-        return np.where(np.isnan(result), np.inf, result)
+            result = np.where(sharp <= 64 * noise, result, sharp / narrow**2)
+        return np.where(np.isfinite(sharp), result, np.inf)
 
     def derivatives(self, p: Array) -> tuple[Array, Array]:
         return self.pull(p), self.curvature(p)

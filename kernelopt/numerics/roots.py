@@ -70,7 +70,8 @@ def find_roots(
     its function is within `accept` of zero, and the work shrinks to the rows that are not.
     """
     roots = start.copy()
-    rows = np.arange(len(start))
+    rows: Array = np.arange(len(start))
+    f_near: Array
     far, f_far = start, at_start
     near, f_near = start - f_far / least_slope, np.full(len(start), np.nan)
     middle, live = near, np.abs(f_far) > accept

@@ -115,7 +115,7 @@ def _check_fast_form(function: Function, bound: FormulaLoss, p: float) -> bool:
         )
     left, right = (-float(bound.pull(np.array([p + step]))[0]) for step in (-_STEP, _STEP))
     sides = sorted([(-pull - left) / _STEP, (right + pull) / _STEP])
-    uniform = not differ(*sides, _SMOOTH)
+    uniform = not differ(sides[0], sides[1], _SMOOTH)
     if bound.smooth and uniform and differ(curvature, sides[0], 3 * _SMOOTH):
         function.fail(f"the fast form's curvature at {p:g} is {curvature:.9g}, not {sides[0]:.9g}")
     return True

@@ -113,7 +113,8 @@ class Function:
             found = conjugate_bound(self._on_rows, np.array([slope]), np.array([x]), np.ones(1))
             if claimed > found.bound[0] and differ(claimed, found.bound[0], 1e-6):
                 self.fail(
-                    f"the conjugate at {slope:g} is {claimed:.9g}, but should be {found.bound[0]:.9g}"
+                    f"the conjugate at {slope:g} is {claimed:.9g}, "
+                    f"but should be {found.bound[0]:.9g}"
                 )
             if (
                 claimed < found.attained[0]
@@ -121,7 +122,8 @@ class Function:
                 and differ(claimed, found.attained[0])
             ):
                 self.fail(
-                    f"the conjugate at {slope:g} is {claimed:.9g}, but is at least {found.attained[0]:.9g}"
+                    f"the conjugate at {slope:g} is {claimed:.9g}, "
+                    f"but must be at least {found.attained[0]:.9g}"
                 )
             self._compare("conjugate_expression", self.conjugate_expression, slope, claimed)
         return True

@@ -97,7 +97,7 @@ class Newton(RidgeSolver):
             inner += float(np.abs(self.basis @ self.alpha - totals).sum()) * loss.unit
             gap = inner + float(C @ shell.mismatch())
             height = shell.values() - (0 if loss.floor is None else loss.floor)
-            scale = abs(self.alpha @ self.fitted / 2 + C @ height + totals @ self.theta)
+            scale = abs(float(self.alpha @ self.fitted / 2 + C @ height + totals @ self.theta))
             self._report(gap, scale, totals)
             if gap <= tol * scale and count:
                 return True

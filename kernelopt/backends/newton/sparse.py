@@ -136,8 +136,9 @@ def solve_sparse(run: Run) -> str:
     run.latest, shell = working.candidate, working.envelope
     record, waited, gap, widest, target = math.inf, 0, math.inf, 1, run.tol
     while waited <= _PATIENCE:
-        for steps in range(_NEWTON_STEPS):
-            expected, length = working.step()
+        steps = 0
+        while steps < _NEWTON_STEPS:
+            (expected, length), steps = working.step(), steps + 1
             shell.respond(working.state[1] @ working.design)
             travel = float(form.weights @ shell.travel())
             if length == 0 or (length == 1 and expected <= max(0.3 * travel, 1e-3 * gap)):

@@ -153,7 +153,7 @@ def _limit(pieces: Array, t: int, alpha: float, growing: bool) -> tuple[float, f
 
 
 @compiled
-def _steepest(rise: Array, floor: Any) -> int:
+def _steepest(rise: Array, floor: Any) -> Any:
     """The place of the greatest rise, to a precision relative to its height above `floor`."""
     best = np.int32(0)
     for t in range(len(rise)):
@@ -164,7 +164,7 @@ def _steepest(rise: Array, floor: Any) -> int:
 @compiled
 def _partner(
     top: Any, own: Any, least: Any, row: Array, diagonal: Array, fall: Array
-) -> tuple[int, Any]:
+) -> tuple[Any, Any]:
     """The variable to shrink for the greatest gain, slope^2 / curvature; and the violation.
 
     The bits of the slope less half those of the curvature rank the gains with no division.

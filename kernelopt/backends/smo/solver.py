@@ -248,7 +248,7 @@ class SMO(RidgeSolver):
         active.fitted += step @ active.extra
 
     def _finish(self, active: ActiveSet) -> bool:
-        """Takes the finishing step, if SMO has done as much work since the last as it would cost."""
+        """Takes the finishing step, if SMO has worked as hard since the last as it would take."""
         count = np.count_nonzero(active.rise == active.fall)
         cost = 5 * _SWEEP_WORK + count**2 * (count + 300 + 2 * self.gram.cost)
         if not 1 < count <= self.finish_limit or self.work_since_finish < cost:
