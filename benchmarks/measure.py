@@ -1,0 +1,67 @@
+"""Times one fit in a fresh process, so that its peak memory is its own."""
+
+import importlib.util
+import multiprocessing
+import statistics
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+
+HAS_INTELEX = importlib.util.find_spec("sklearnex") is not None
+#: Work that takes longer than this many seconds is run once; shorter work, three times.
+_LONG = 8.0
+
+
+@dataclass
+class Result:
+    seconds: float
+    gap: float
+    megabytes: float = np.nan
+
+    def __str__(self):
+        return f"{self.seconds:.3g} s, {self.gap:.0e}, {self.megabytes:,.0f} MB"
+
+
+def timed(work, repeats=3):
+    """The median seconds of `work()`, and its last result."""
+    times = []
+    while len(times) < repeats and max(times, default=0) < _LONG:
+        result = None  # frees the last run's memory
+        start = time.perf_counter()
+        result = work()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times), result
+
+
+def peak_megabytes():
+    """The process's peak resident memory, the interpreter and the data included."""
+    if sys.platform == "linux":  # unlike getrusage, this is not inherited from the parent
+        with open("/proc/self/status") as status:
+            return next(int(line.split()[1]) for line in status if "VmHWM" in line) / 976.5625
+    if sys.platform == "darwin":
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    return np.nan
+
+
+def apart(function, *arguments, **options):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments, **options).result()
+
+
+def geometric_mean(values):
+    return float(np.exp(np.mean(np.log(values))))
+
+
+class Table:
+    """Prints Markdown, a row at a time."""
+
+    def __init__(self, title, *columns):
+        print(f"\n### {title}\n\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
+
+    def row(self, *cells):
+        print(f"| {' | '.join(map(str, cells))} |", flush=True)
