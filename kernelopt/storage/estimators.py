@@ -2,6 +2,8 @@
 
 from typing import Any, ClassVar
 
+import numpy as np
+
 from kernelopt.certificate import Certificate
 from kernelopt.errors import InputError
 from kernelopt.resources import DEFAULT_MEMORY, Resources
@@ -46,6 +48,9 @@ class Saveable:
                 f"This is not the data that the model was fitted on: it gives {len(problems)} "
                 f"problems, and the model has solutions to {len(fitted.solutions_)}."
             )
+        classes = getattr(self, "classes_", None)
+        if classes is not None and classes.tolist() != np.unique(np.asarray(y)).tolist():
+            raise Mismatch("This is not the data that the model was fitted on: its labels differ.")
         known: dict[int, Any] = {}
         with Resources(memory, n_jobs) as resources:
             pairs = zip(fitted.solutions_, problems, strict=True)

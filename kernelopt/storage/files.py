@@ -14,8 +14,8 @@ from typing import IO, TypeAlias
 import numpy as np
 
 from kernelopt.arrays import Array, Rows
-from kernelopt.errors import InputError, TooLargeError
-from kernelopt.validation import size_text
+from kernelopt.errors import InputError
+from kernelopt.kernels.rows import require_memory
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -23,24 +23,6 @@ PathLike: TypeAlias = str | os.PathLike[str]
 DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 #: Deflate cannot shrink data by more than this factor.
 _BEST_RATIO = 1032
-#: Taken where the system does not say how much memory it has.
-_ASSUMED_MEMORY = 16 * 10**9
-
-
-def physical_memory() -> int:
-    try:
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    except (AttributeError, ValueError, OSError):
-        return _ASSUMED_MEMORY
-
-
-def require_room(size: float, what: str, remedy: str) -> None:
-    """Raises if `what` needs more than half of the machine's memory."""
-    if size > physical_memory() / 2:
-        raise TooLargeError(
-            f"{what} would take {size_text(size)}, over the limit of half this machine's memory "
-            f"({size_text(physical_memory() / 2)}). {remedy}"
-        )
 
 
 def as_path(path: PathLike) -> Path:
@@ -87,7 +69,7 @@ def check_declared_sizes(archive: zipfile.ZipFile, size: int, name: str) -> None
     if sum(member.compress_size for member in members) > size:
         raise ValueError("its parts declare more bytes than the file has")
     total = sum(member.file_size for member in members)
-    require_room(total, f"The contents of {name}", "Open it on a larger machine.")
+    require_memory(f"The contents of {name}", total, "Open it on a larger machine.")
 
 
 def read_array(archive: zipfile.ZipFile, member: str) -> Array:

@@ -10,7 +10,8 @@ import numpy as np
 
 import kernelopt
 from kernelopt.errors import InputError, TooLargeError
-from kernelopt.solution import Solution
+from kernelopt.kernels.rows import require_memory
+from kernelopt.solution import Solution, Status
 from kernelopt.storage import files, registry
 from kernelopt.storage.files import PathLike
 from kernelopt.storage.solutions import from_record, to_record
@@ -119,6 +120,21 @@ def read(path: PathLike, functions: Mapping[str, Any] | None = None) -> tuple[An
             ) from None
 
 
+def is_marked_certified(path: PathLike) -> bool:
+    """Whether a file says that all its solutions are optimal. It raises for a foreign file."""
+    with open(path, "rb") as stream:
+        try:
+            with _archive(stream, str(path)) as archive:
+                model = _manifest(archive, str(path))["model"]
+            nodes = model["state"]["solutions_"] if "estimator" in model else [model]
+            nodes = nodes["tuple"] if isinstance(nodes, dict) else nodes
+            return all(node["solution"]["status"] == Status.OPTIMAL for node in nodes)
+        except Unavailable:
+            raise
+        except _MALFORMED:
+            return False
+
+
 def _foreign(name: str) -> Unavailable:
     return Unavailable(
         f"{name} is not a kernelopt model. Give a file that `save` or `kernelopt fit` wrote."
@@ -142,7 +158,7 @@ def _archive(stream: IO[bytes], name: str) -> zipfile.ZipFile:
 
 def _manifest(archive: zipfile.ZipFile, name: str) -> dict[str, Any]:
     size = archive.getinfo(_MANIFEST).file_size
-    files.require_room(_JSON_EXPANSION * size, f"Reading {name}", "Open it on a larger machine.")
+    require_memory(f"Reading {name}", _JSON_EXPANSION * size, "Open it on a larger machine.")
     with archive.open(_MANIFEST) as member:
         manifest = json.loads(member.read(size))
     if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:

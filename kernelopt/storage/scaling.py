@@ -7,30 +7,27 @@ import numpy as np
 
 from kernelopt.arrays import Array, Rows, as_matrix, dense
 from kernelopt.errors import InputError
-from kernelopt.kernels.base import Kernel, Traits, checked_diagonal, traits
-from kernelopt.parts import require_part
-from kernelopt.storage.files import require_room
+from kernelopt.kernels.base import Kernel
+from kernelopt.kernels.rows import require_memory
+from kernelopt.kernels.wrappers import Wrapper
 
 METHODS = ("standard", "minmax")
 
 
 @dataclass(frozen=True, repr=False)
-class Standardised(Kernel):
+class Standardised(Wrapper):
     """k(s(x), s(z)), where s(x) = (x - centre) / spread, or 0 in a column whose spread is 0.
 
     Attributes:
         method: How the centre and the spread were found.
     """
 
-    kernel: Kernel
     method: str
     centre: tuple[float, ...]
     spread: tuple[float, ...]
 
     def __post_init__(self) -> None:
-        require_part("kernel", self.kernel, Kernel, "kernels.Gaussian(0.1)")
-        if traits(self.kernel).pairwise:
-            raise InputError(f"{self.kernel!r} takes kernel values, which cannot be scaled.")
+        super().__post_init__()
         if not np.isfinite([self.centre, self.spread]).all():
             raise InputError("The features are too large to scale: their spread overflows.")
 
@@ -49,22 +46,10 @@ class Standardised(Kernel):
         return rows
 
     def fit(self, X: Rows) -> Kernel:
-        fitted = self.kernel.fit(self.kernel.prepare(self.scaled(X)))
-        if fitted is self.kernel:
-            return self
-        return Standardised(fitted, self.method, self.centre, self.spread)
+        return self._around(self.kernel.fit(self.kernel.prepare(self.scaled(X))))
 
     def encode(self, X: Rows) -> Rows:
         return self.kernel.encode(self.kernel.prepare(self.scaled(X)))
-
-    def block(self, X: Rows, Z: Rows) -> Array:
-        return self.kernel.block(X, Z)
-
-    def diagonal(self, X: Rows) -> Array:
-        return checked_diagonal(self.kernel, X)
-
-    def _traits(self) -> Traits:
-        return traits(self.kernel)
 
     def __repr__(self) -> str:
         return f"{self.kernel!r} after {self.method} scaling"
@@ -84,5 +69,5 @@ def standardised(kernel: Kernel, method: str, X: Rows) -> Standardised:
 
 def _filled(X: Rows) -> Array:
     what = f"Scaling makes sparse data dense, and {X.shape[0]:,} x {X.shape[1]:,} values"
-    require_room(3 * 8 * X.shape[0] * X.shape[1], what, "Leave this data unscaled.")
+    require_memory(what, 3 * 8 * X.shape[0] * X.shape[1], "Leave this data unscaled.")
     return dense(X)

@@ -1,5 +1,6 @@
 """Certifies a solution again from its data, believing nothing that was stored with it."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -80,6 +81,11 @@ def _require_same_problem(solution: Solution, problem: Problem, known: dict[int,
             "This is not the data that the model was fitted on: its fingerprint differs in "
             f"{' and '.join(differing)}. Give the same values, with the rows in the same order."
         )
+    objective = saved.loss, saved.penalty, saved.fit_intercept
+    if objective != (problem.loss, problem.penalty, problem.fit_intercept) or not math.isclose(
+        saved.lam, problem.lam
+    ):
+        raise Mismatch("The estimator's parameters have changed since it was fitted. Fit it again.")
     if saved.offset_names != problem.offset_names or (
         solution.intercept and not problem._form.offsets.has_intercept
     ):

@@ -1,0 +1,65 @@
+"""Where a result goes. It is checked before the work, so that nothing is lost after it."""
+
+import argparse
+import dataclasses
+import itertools
+import os
+from pathlib import Path
+from typing import Any
+
+from kernelopt.cli.output import note
+from kernelopt.errors import InputError
+from kernelopt.readers import Layout
+from kernelopt.storage import models
+
+
+def require_writable(name: str, sources: list[str]) -> None:
+    path = Path(name)
+    if path.is_dir() or name.endswith(("/", os.sep)):
+        raise InputError(f"-o {name} is a folder. Give the name of a file.")
+    if path.exists() and any(os.path.exists(each) and path.samefile(each) for each in sources):
+        raise InputError(f"-o {name} is a file that this command reads. Give another name.")
+    if path.exists() and not path.is_file():
+        return
+    folder = path.resolve().parent
+    if not folder.is_dir():
+        raise InputError(f"-o {name}: there is no folder {path.parent}. Make it first.")
+    if not all(os.access(each, os.W_OK) for each in (folder, path) if each.exists()):
+        raise InputError(f"-o {name}: there is no permission to write there. Give another name.")
+
+
+def check(options: argparse.Namespace) -> None:
+    if options.output is None:
+        return
+    require_writable(options.output, [options.data])
+    if os.path.isfile(options.output) and not options.force:
+        try:
+            models.is_marked_certified(options.output)
+        except InputError:
+            raise InputError(
+                f"-o {options.output} exists, and is not a model that this release reads. Give "
+                "another name, or --force to replace it."
+            ) from None
+
+
+def save(model: Any, layout: Layout, certified: bool, options: argparse.Namespace) -> str | None:
+    """The file that was written. An uncertified model goes beside a certified one, not over it."""
+    if options.output is None:
+        return None
+    name = options.output
+    if not (certified or options.force) and _is_protected(name):
+        stem, suffix = os.path.splitext(name)
+        numbers = itertools.chain([""], itertools.count(2))
+        names = (f"{stem}.uncertified{number}{suffix}" for number in numbers)
+        name = next(each for each in names if not os.path.exists(each))
+        note(f"{options.output} is certified, and was kept (--force replaces it).")
+    fields = {key: value for key, value in dataclasses.asdict(layout).items() if key != "width"}
+    models.save(model, name, fields)
+    return name
+
+
+def _is_protected(name: str) -> bool:
+    try:
+        return os.path.isfile(name) and models.is_marked_certified(name)
+    except InputError:
+        return True

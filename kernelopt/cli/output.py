@@ -1,0 +1,95 @@
+"""What the commands print: results on standard output, and all else on standard error."""
+
+import dataclasses
+import json
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from kernelopt.certificate import Certificate
+from kernelopt.certificate.report import format_table
+from kernelopt.solution import Solution
+
+
+def note(text: str) -> None:
+    print(f"kernelopt: {text}", file=sys.stderr)
+
+
+def print_json(result: dict[str, Any]) -> None:
+    print(json.dumps(_plain(result), indent=2, allow_nan=False))
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no infinity, so that becomes null; parts become their description."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if value is None or isinstance(value, int | str) else str(value)
+
+
+def solutions_of(model: Any) -> list[Solution]:
+    return [model] if isinstance(model, Solution) else list(model.solutions_)
+
+
+def classes_of(model: Any) -> Any:
+    return (
+        model.problem.classes if isinstance(model, Solution) else getattr(model, "classes_", None)
+    )
+
+
+def _worst(certificates: Sequence[Certificate]) -> Certificate:
+    return max(certificates, key=lambda each: (not each.certified, each.relative_gap))
+
+
+def _fields(certificate: Certificate) -> dict[str, Any]:
+    return {k: v for k, v in dataclasses.asdict(certificate).items() if k != "row_gaps"}
+
+
+def _shared(values: list[float]) -> float | None:
+    """Pairs of classes differ in size, so they share either C or lam."""
+    return values[0] if all(math.isclose(value, values[0]) for value in values) else None
+
+
+def report(model: Any, certificates: Sequence[Certificate], rows: int) -> dict[str, Any]:
+    """The problem that a model solves, and the proof. Of several, `certificate` is the worst."""
+    solutions = solutions_of(model)
+    problem = solutions[0].problem
+    return {
+        "certified": all(each.certified for each in certificates),
+        "task": problem.loss.task,
+        "rows": rows,
+        "classes": classes_of(model),
+        "kernel": problem.kernel,
+        "loss": problem.loss,
+        "penalty": problem.penalty,
+        "C": _shared([solution.problem.C for solution in solutions]),
+        "lam": _shared([solution.problem.lam for solution in solutions]),
+        "certificate": _fields(_worst(certificates)),
+        "certificates": [_fields(each) for each in certificates],
+    }
+
+
+def print_report(
+    result: dict[str, Any], certificates: Sequence[Certificate], account: list[tuple[str, str]]
+) -> None:
+    rows = [("rows", f"{result['rows']:,}")]
+    if result["classes"] is not None:
+        labels = [str(label) for label in result["classes"]]
+        more = f", ... ({len(labels)} in all)" * (len(labels) > 10)
+        rows.append(("classes", ", ".join(labels[:10]) + more))
+    rows += [(name, str(result[name])) for name in ("kernel", "loss", "penalty")]
+    rows += [(name, f"{result[name]:.6g}") for name in ("C", "lam") if result[name] is not None]
+    print(format_table(result["task"].capitalize(), rows + account))
+    title = "Certificate"
+    if len(certificates) > 1:
+        count = sum(each.certified for each in certificates)
+        title = f"Certificates: {count} of {len(certificates)} certified. The weakest:"
+    print(format_table(title, _worst(certificates)._table()))
