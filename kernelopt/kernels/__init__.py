@@ -6,10 +6,15 @@
 from kernelopt.kernels.algebra import Exp, Normalized
 from kernelopt.kernels.base import Kernel
 from kernelopt.kernels.custom import Dissimilarity, from_function
+from kernelopt.kernels.deformed import Deformed
 from kernelopt.kernels.distances import median_distance
+from kernelopt.kernels.embedding import MeanEmbedding
 from kernelopt.kernels.graphs import ShortestPath, WeisfeilerLehman
+from kernelopt.kernels.histograms import ChiSquared, Intersection
 from kernelopt.kernels.maps import Columns, LengthScales, Mapped
+from kernelopt.kernels.nodes import Diffusion, RegularizedLaplacian
 from kernelopt.kernels.precomputed import Precomputed
+from kernelopt.kernels.repaired import Repaired
 from kernelopt.kernels.stationary import Matern, Periodic, RationalQuadratic
 from kernelopt.kernels.strings import (
     Matching,
@@ -19,14 +24,19 @@ from kernelopt.kernels.strings import (
     WeightedDegree,
     Words,
 )
+from kernelopt.kernels.subsequences import Subsequences
 from kernelopt.kernels.trees import Subtree
 from kernelopt.kernels.vector import Gaussian, Laplace, Linear, Polynomial, Sigmoid
 
 __all__ = [
+    "ChiSquared",
     "Columns",
+    "Deformed",
+    "Diffusion",
     "Dissimilarity",
     "Exp",
     "Gaussian",
+    "Intersection",
     "Kernel",
     "Laplace",
     "LengthScales",
@@ -34,15 +44,19 @@ __all__ = [
     "Mapped",
     "Matching",
     "Matern",
+    "MeanEmbedding",
     "Mismatch",
     "Normalized",
     "Periodic",
     "Polynomial",
     "Precomputed",
     "RationalQuadratic",
+    "RegularizedLaplacian",
+    "Repaired",
     "ShortestPath",
     "Sigmoid",
     "Spectrum",
+    "Subsequences",
     "Substrings",
     "Subtree",
     "WeightedDegree",

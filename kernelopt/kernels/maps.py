@@ -39,7 +39,7 @@ class _Transformed(Wrapper):
         return self.kernel.prepare(self._transform(X))
 
 
-def _as_inputs(values: list[Any]) -> Any:
+def as_inputs(values: list[Any]) -> Any:
     """Single numbers become one feature."""
     numbers = values and all(isinstance(value, Real) for value in values)
     return np.array(values, float)[:, None] if numbers else values
@@ -81,7 +81,7 @@ class Columns(_Transformed):
         if not is_objects(X):
             return X[:, list(self.columns)]
         if len(self.columns) == 1:
-            return _as_inputs([row[self.columns[0]] for row in X])
+            return as_inputs([row[self.columns[0]] for row in X])
         return [[row[column] for column in self.columns] for row in X]
 
 
@@ -131,7 +131,7 @@ class Mapped(_Transformed):
 
     def _transform(self, X: Rows) -> Any:
         if not self.vectorized:
-            return _as_inputs([self.function(x) for x in each_input(X)])
+            return as_inputs([self.function(x) for x in each_input(X)])
         results = self.function(X)
         count = results.shape[0] if is_sparse(results) else len(_listed(results))
         if count != X.shape[0]:
@@ -139,7 +139,7 @@ class Mapped(_Transformed):
                 f"The function of {self!r} gave {count} rows for {X.shape[0]} inputs. "
                 "Return a row for each."
             )
-        return _as_inputs(list(results)) if getattr(results, "ndim", 1) == 1 else results
+        return as_inputs(list(results)) if getattr(results, "ndim", 1) == 1 else results
 
     def __repr__(self) -> str:
         option = ", vectorized=True" * self.vectorized

@@ -1,0 +1,160 @@
+"""Making an indefinite kernel positive semi-definite, on request and in the open."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernelopt.arrays import EPS, Array, Index, Rows
+from kernelopt.kernels.anchored import Anchored
+from kernelopt.kernels.base import FeatureKernel, Kernel, Recipe, Traits, tiled_block, traits
+from kernelopt.kernels.definite import looks_single, require_symmetric
+from kernelopt.kernels.distances import distances
+from kernelopt.kernels.rows import Bundle, require_memory
+from kernelopt.kernels.wrappers import shared_traits
+from kernelopt.parts import require_part
+from kernelopt.validation import choice
+
+_METHODS = ("clip", "flip", "shift")
+#: Two inputs are the same to a kernel if this many random sums of their values agree this closely.
+_PROBES, _ALIKE = 4, 256 * EPS
+_ROWS_AT_ONCE = 512
+
+
+@dataclass(frozen=True)
+class Repaired(Recipe):
+    """A PSD kernel made from any symmetric one, by changing the training matrix's eigenvalues.
+
+    The same change is applied at prediction, and the certificate, which is for the repaired
+    kernel, names it. It takes an eigendecomposition: cubic time in the number of rows.
+
+    Args:
+        kernel: Any kernel, a precomputed one too.
+        method: "clip" sets negative eigenvalues to zero, which gives the nearest PSD matrix.
+            "flip" changes their sign. "shift" raises them all, by adding a constant to k(x, z)
+            wherever x and z are the same input.
+    """
+
+    kernel: Kernel
+    method: str = "clip"
+
+    def __post_init__(self) -> None:
+        require_part("kernel", self.kernel, Kernel, "kernels.Sigmoid(0.1) or kernels.Precomputed()")
+        choice("method", self.method, _METHODS)
+
+    def prepare(self, X: Any) -> Rows:
+        return self.kernel.prepare(X)
+
+    def fit(self, X: Rows) -> Kernel:
+        size = X.shape[0]
+        require_memory(
+            f"Repairing a kernel on {size:,} rows",
+            48 * size**2,
+            "Use fewer rows, or penalties.L1() or penalties.ElasticNet(...), which need no repair.",
+        )
+        kernel = self.kernel.fit(X)
+        if size == 0:
+            return kernel
+        encoded = kernel.encode(X)
+        gram = tiled_block(kernel, encoded, encoded)
+        require_symmetric(kernel, gram, np.arange(size), looks_single(gram))
+        anchors = X[:0] if traits(kernel).pairwise else X
+        if self.method == "shift":
+            return _shifted(kernel, anchors, gram)
+        values, vectors = np.linalg.eigh((gram + gram.T) / 2)
+        sizes = np.abs(values) if self.method == "flip" else values
+        kept = sizes > size * EPS * np.abs(values).max()
+        basis = vectors[:, kept] / np.sqrt(sizes[kept]) if kept.any() else np.zeros((size, 1))
+        return Projected(
+            kernel, anchors, np.ascontiguousarray(basis), self.method, float(values[0])
+        )
+
+    def _traits(self) -> Traits:
+        pairwise = traits(self.kernel).pairwise
+        return dataclasses.replace(shared_traits(self.kernel), psd=True, pairwise=pairwise)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Projected(FeatureKernel, Anchored):
+    """A clipped or flipped kernel. Its features are kernel(x, anchors) @ V |eigenvalues|^-1/2."""
+
+    method: str
+    eigenvalue: float
+
+    def encode(self, X: Rows) -> Rows:
+        return self._similarities(self.kernel.encode(X)) @ self.basis
+
+    def _traits(self) -> Traits:
+        note = (
+            f"the kernel is repaired by '{self.method}' of its negative eigenvalues "
+            f"(the lowest was {self.eigenvalue:.3g})"
+        )
+        return Traits(psd=True, explicit=True, assumptions=(*traits(self.kernel).assumptions, note))
+
+    def __repr__(self) -> str:
+        return repr(Repaired(self.kernel, self.method))
+
+
+def _first_alike(similarities: Array, probes: Array, marks: Array) -> Index:
+    """For each row of kernel values, the first training row that has the same ones, or -1."""
+    found = np.empty(len(similarities), np.intp)
+    for start in range(0, len(found), _ROWS_AT_ONCE):
+        rows = similarities[start : start + _ROWS_AT_ONCE]
+        reach = _ALIKE * _PROBES * len(marks) ** 0.5 * np.abs(rows).max(axis=1, keepdims=True)
+        alike = distances(rows @ probes, marks, "cityblock") <= reach
+        found[start : start + len(rows)] = np.where(alike.any(axis=1), alike.argmax(axis=1), -1)
+    return found
+
+
+def _shifted(kernel: Kernel, anchors: Rows, gram: Array) -> Kernel:
+    probes = np.random.default_rng(0).normal(size=(len(gram), _PROBES))
+    marks = gram @ probes
+    groups = _first_alike(gram, probes, marks)
+    distinct = np.unique(groups)
+    values = np.linalg.eigvalsh((gram + gram.T)[np.ix_(distinct, distinct)] / 2)
+    shift = max(0.0, 8 * EPS * np.abs(values).max() - values[0])
+    return Shifted(kernel, anchors, probes, marks, groups, float(shift))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Shifted(Anchored):
+    """kernel(x, z), plus `shift` if both are the same training input.
+
+    An input is recognised by its kernel values, so this works on a precomputed matrix too. It is
+    PSD on the training rows only, where `solve` checks it.
+
+    Attributes:
+        marks: The training matrix times `basis`, which is random.
+        groups: For each training row, the first that is the same input.
+    """
+
+    marks: Array
+    groups: Index
+    shift: float
+
+    def encode(self, X: Rows) -> Rows:
+        encoded = self.kernel.encode(X)
+        places = _first_alike(self._similarities(encoded), self.basis, self.marks)
+        if not self._traits().pairwise:
+            return Bundle(encoded, places)
+        return encoded + self.shift * (places[:, None] == self.groups)
+
+    def block(self, X: Rows, Z: Rows) -> Array:
+        if self._traits().pairwise:
+            return self.kernel.block(X, Z)
+        same = (X.parts[1][:, None] == Z.parts[1]) & (Z.parts[1] >= 0)
+        return super().block(X.parts[0], Z.parts[0]) + self.shift * same
+
+    def diagonal(self, X: Rows) -> Array:
+        if self._traits().pairwise:
+            return self.kernel.diagonal(X)
+        return super().diagonal(X.parts[0]) + self.shift
+
+    def _traits(self) -> Traits:
+        known = super()._traits()
+        note = f"the kernel is repaired by a 'shift' of its eigenvalues by {self.shift:.3g}"
+        return dataclasses.replace(known, psd=False, assumptions=(*known.assumptions, note))
+
+    def __repr__(self) -> str:
+        return repr(Repaired(self.kernel, "shift"))
