@@ -1,0 +1,130 @@
+"""One report on a solution's capacity."""
+
+import textwrap
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernelopt.arrays import Array
+from kernelopt.capacity import bounds, matrix
+from kernelopt.capacity.bounds import Bound
+from kernelopt.capacity.geometry import Geometry, psd_gram
+from kernelopt.certificate.report import format_table
+from kernelopt.lazy import linalg
+from kernelopt.penalties.bound import RadialCost
+from kernelopt.resources import Resources
+from kernelopt.solution import Solution
+from kernelopt.validation import number
+
+#: Characters in a line of the report's second column.
+_WIDTH = 72
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Report:
+    """The result of `report`. What has no meaning for the model is None.
+
+    Attributes:
+        rows: How many rows have weight.
+        support: How many of them are support vectors.
+        norm: `|f|`.
+        margin: As `margin` gives it; for a classifier or a one-class SVM.
+        radius: As `radius` gives it.
+        vc_dimension: The bound h, for a classifier.
+        training_error: The share of the rows that are misclassified.
+        margin_error: The same with the rows inside the margin.
+        bounds: The VC, Rademacher, support-vector and radius-margin bounds, for a classifier.
+        spectrum: The eigenvalues of the Gram matrix, or of a sample of 2,000 of its rows.
+        effective_dimension: At the problem's `lam` and weights, on the same rows.
+        alignment: With the targets, on the same rows.
+        warning: As `gram_warning` gives it.
+    """
+
+    rows: int
+    support: int
+    norm: float
+    margin: float | None
+    radius: float
+    vc_dimension: int | None
+    training_error: float | None
+    margin_error: float | None
+    bounds: tuple[Bound, ...]
+    spectrum: Array
+    effective_dimension: float | None
+    alignment: float | None
+    warning: str | None
+
+    def __repr__(self) -> str:
+        sampled = f" (on {len(self.spectrum):,} sampled rows)" * (len(self.spectrum) < self.rows)
+        leading = ", ".join(f"{value:.3g}" for value in self.spectrum[:4])
+        entries: list[tuple[str, object, str]] = [
+            ("support", f"{self.support:,} of {self.rows:,} rows", "{}"),
+            ("norm |f|", self.norm, "{:.4g}"),
+            ("margin rho", self.margin, "{:.4g}"),
+            ("radius R", self.radius, "{:.4g}"),
+            ("VC dimension", self.vc_dimension, "at most {:,}"),
+            ("training error", self.training_error, "{:.3g}"),
+            ("margin error", self.margin_error, "{:.3g}"),
+            ("largest eigenvalues", leading, "{}" + sampled),
+            ("effective dimension", self.effective_dimension, "{:,.1f}" + sampled),
+            ("alignment", self.alignment, "{:.3g}" + sampled),
+        ]
+        for bound in self.bounds:
+            entries.append((bound.name, bound._verdict(), "{}"))
+            if bound.status in ("holds", "guide"):
+                entries.append(("", bound.statement, "on {}"))
+        table = [
+            (name * (place == 0), line)
+            for name, value, layout in [*entries, ("warning", self.warning, "{}")]
+            if value is not None
+            for place, line in enumerate(textwrap.wrap(layout.format(value), _WIDTH))
+        ]
+        return format_table("Capacity", table)
+
+
+def report(solution: Solution, *, delta: float = 0.05) -> Report:
+    """Gathers a solution's margin, radius, bounds and Gram diagnostics, for printing.
+
+    Args:
+        solution: Of any problem with a positive semi-definite kernel.
+        delta: The chance that each bound on the error on new rows may fail.
+    """
+    delta = number("delta", delta, above=0, below=1)
+    geometry = Geometry(solution)
+    problem, form = geometry.problem, geometry.problem._form
+    rows = matrix.sample(geometry.rows)
+    alignment = dimension = None
+    with Resources() as resources:
+        gram = psd_gram(problem._source, resources)
+        square, warning = gram.square(rows), matrix.degeneracy(gram, geometry.rows)
+        if problem.y is not None and problem.y.ndim == 1:
+            targets = matrix.ideal_features(problem.y[rows], len(rows))
+            alignment = matrix.aligned(gram, rows, targets, centre=False)
+    spectrum = linalg.eigvalsh(square)[::-1]
+    ridge = form.cost.ridge if isinstance(form.cost, RadialCost) else None
+    if ridge is not None and not form.loss.hard:
+        weighted = spectrum
+        if problem.sample_weight is not None:
+            roots = np.sqrt(problem.sample_weight[rows] / problem.sample_weight[rows].mean())
+            weighted = linalg.eigvalsh(square * roots * roots[:, None])
+        dimension = matrix.free_directions(weighted, len(rows) * ridge)
+    classifies = problem.classes is not None
+    found: tuple[Bound, ...] = ()
+    if classifies:
+        found = bounds.vc(geometry, delta), bounds.rademacher(geometry, delta)
+        found += bounds.support_vectors(geometry), bounds.radius_margin(geometry)
+    return Report(
+        rows=geometry.size,
+        support=len(solution.support),
+        norm=geometry.norm,
+        margin=None if problem.loss.task == "regression" else geometry.margin,
+        radius=geometry.radius,
+        vc_dimension=None if bounds.objection(geometry) else bounds.vc_terms(geometry, delta)[0],
+        training_error=geometry.training_error if classifies else None,
+        margin_error=geometry.margin_error if classifies else None,
+        bounds=found,
+        spectrum=spectrum,
+        effective_dimension=dimension,
+        alignment=alignment,
+        warning=warning,
+    )
