@@ -1,5 +1,6 @@
 """Kernel values that many fits have in common."""
 
+import copy
 from collections.abc import Callable
 
 import numpy as np
@@ -125,12 +126,12 @@ class SharedGram:
     def gram(self, resources: Resources, rows: Index | None = None) -> Gram:
         """The Gram matrix of these rows, or of all, for one fit and its threads."""
         source, whole = self.source, self._whole
-        if isinstance(whole, StoredGram):
-            if rows is None:
-                return StoredGram(whole.matrix, resources)
-            return StoredGram(whole.matrix[np.ix_(rows, rows)], resources, held=8 * len(rows) ** 2)
         if rows is None:
-            return make_gram(source.fitted, source.encoded, source.diagonal, resources)
+            gram = copy.copy(whole)
+            gram.resources, gram.held = resources, 0
+            return gram
+        if isinstance(whole, StoredGram):
+            return StoredGram(whole.matrix[np.ix_(rows, rows)], resources, held=8 * len(rows) ** 2)
         return make_gram(source.fitted, source.encoded[rows], source.diagonal[rows], resources)
 
 

@@ -22,10 +22,12 @@ from kernelopt.problem import Problem
 from kernelopt.progress import Progress
 from kernelopt.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
 from kernelopt.solution import Solution, Status
-from kernelopt.solving import Interrupted, carry_out, conclude, starting_point
+from kernelopt.solving import carry_out, conclude, starting_point
 from kernelopt.validation import choice, number
 
 T = TypeVar("T")
+#: A way to carry out a run, given the backend that was asked for.
+Method = Callable[[Problem, Run, str], Solution]
 
 _INTERRUPTED = "The fit was interrupted. Fit again to finish it."
 
@@ -144,20 +146,18 @@ class Team:
         judge = Judge(problem._form, problem._source, gram, tol, evidence)
         return Run(judge, _Lookout(self), now, limit)
 
-    def solve(
-        self, problem: Problem, run: Run, first: Callable[[Run], Solution | None] | None = None
-    ) -> Solution:
-        """Carries out a run, with no warning. `first` may offer it points, or settle it."""
-        run.backend = run.backend or "none"
+    def solve(self, problem: Problem, run: Run, method: Method = carry_out) -> Solution:
+        """Carries out a run, with no warning. Ctrl-C gives the best point and sets `interrupted`."""
+        run.backend = "none"
         try:
             run.progress.update("starting")
             run.check_time()
-            solution = (first and first(run)) or carry_out(problem, run, self.backend)
-        except Stop as stop:
+            solution = method(problem, run, self.backend)
+        except (Stop, KeyboardInterrupt) as error:
+            stop = error if isinstance(error, Stop) else Stop(Status.INTERRUPTED, _INTERRUPTED)
+            self.interrupted |= stop.status == Status.INTERRUPTED
+            run.progress = Progress(False)
             solution = conclude(problem, run, stop.status, str(stop))
-        except Interrupted as interruption:
-            self.interrupted, run.progress = True, Progress(False)
-            solution = interruption.solution
         self.show(finished=1)
         if solution.status == Status.TIME_LIMIT:
             message = f"The time limit of {self._time_limit:g} s was reached. Raise it, or tol."

@@ -12,12 +12,13 @@ from kernelopt.errors import InputError
 from kernelopt.kernels import Kernel
 from kernelopt.kernels.base import traits
 from kernelopt.kernels.distances import distances
-from kernelopt.losses import HardMargin, Loss, Squared
+from kernelopt.losses import Loss, Squared
 from kernelopt.losses.binding import depends_on_residual
 from kernelopt.losses.offset_models import OffsetModel
-from kernelopt.parts import require_part, summands
+from kernelopt.parts import require_part
 from kernelopt.penalties import NormBall, Penalty, SquaredNorm
 from kernelopt.problem import Problem
+from kernelopt.sharing.jobs import uses_lam
 
 Grid = dict[str, tuple[Any, ...]]
 
@@ -82,14 +83,6 @@ def _axis(name: str, values: Any) -> tuple[Any, ...]:
     return tuple(value.item() if isinstance(value, np.generic) else value for value in axis)
 
 
-def uses_lam(problem: Problem) -> bool:
-    """Whether the model depends on lam."""
-    loss, terms = problem.loss, summands(problem.penalty).terms
-    if isinstance(loss, HardMargin) or (isinstance(loss, OffsetModel) and loss._lam is not None):
-        return False
-    return not all(isinstance(part, NormBall) for _, part in terms)
-
-
 def _sample(problem: Problem) -> Array:
     rows = problem._form.used_rows
     return np.sort(np.random.default_rng(0).permutation(rows)[:_SAMPLE_ROWS])
@@ -130,9 +123,9 @@ def default_lams(problem: Problem) -> Array:
 def default_grid(problem: Problem) -> Grid:
     """The model's own trade-off, and the kernel's width if it has one."""
     axes: dict[str, Any] = _default_widths(problem)
-    if uses_lam(problem) and problem.penalty == SquaredNorm():
+    if uses_lam(problem.loss, problem.penalty) and problem.penalty == SquaredNorm():
         axes["C"] = _rounded(_default_C(problem))
-    elif uses_lam(problem):
+    elif uses_lam(problem.loss, problem.penalty):
         axes["lam"] = default_lams(problem)
     elif isinstance(problem.loss, OffsetModel):
         axes["loss__nu"] = [nu for nu in _NUS if nu <= _largest_nu(problem)] or [problem.loss.nu]

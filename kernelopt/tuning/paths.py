@@ -13,8 +13,9 @@ from kernelopt.parts import require_part
 from kernelopt.problem import Problem
 from kernelopt.resources import DEFAULT_MEMORY
 from kernelopt.sharing import SharedGram, Team, warm_start
+from kernelopt.sharing.jobs import uses_lam
 from kernelopt.solution import Solution, Status
-from kernelopt.tuning.grids import default_lams, uses_lam
+from kernelopt.tuning.grids import default_lams
 from kernelopt.validation import number
 
 if TYPE_CHECKING:
@@ -87,7 +88,7 @@ def path(
         The solutions. One `NotCertifiedWarning` names any that are not certified.
     """
     require_part("problem", problem, Problem, "Problem(X, y, kernel=..., loss=..., C=1)")
-    if not uses_lam(problem):
+    if not uses_lam(problem.loss, problem.penalty):
         raise InputError(
             f"The model of {problem.loss!r} with {problem.penalty!r} does not depend on lam, so "
             "it has no path. Vary its own parameter with tune, as in {'loss__nu': [0.1, 0.3]}."

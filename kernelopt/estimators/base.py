@@ -1,0 +1,159 @@
+"""What the three estimators have in common."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self
+
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from kernelopt import nested
+from kernelopt.arrays import Array, Index, Rows, column_names, frozen
+from kernelopt.certificate import Certificate
+from kernelopt.errors import InputError, NotCertifiedWarning
+from kernelopt.estimators.inputs import checked_inputs, own_errors, scale_gamma, weights_of
+from kernelopt.estimators.polish import carry_out_and_polish
+from kernelopt.gram import GramSource
+from kernelopt.kernels import Gaussian, Kernel
+from kernelopt.kernels.base import traits
+from kernelopt.losses import Loss
+from kernelopt.parts import require_part
+from kernelopt.penalties import SquaredNorm
+from kernelopt.problem import Problem
+from kernelopt.sharing import Team
+from kernelopt.sharing.jobs import Job, joint_certificate, solve_jobs, uses_lam
+from kernelopt.solution import Solution, Status
+from kernelopt.storage.estimators import Saveable
+from kernelopt.validation import number
+
+_TEAM_OPTIONS = ("backend", "memory", "n_jobs", "progress", "time_limit")
+
+
+class KernelEstimator(Saveable, BaseEstimator):
+    """Nested parameters, inputs, and the solving of an estimator's jobs."""
+
+    _stored: ClassVar[tuple[str, ...]] = ("solutions_", "n_features_in_", "feature_names_in_")
+    _default_loss: ClassVar[Loss]
+    kernel: Kernel | None
+    loss: Loss | None
+    tol: float
+    n_jobs: int | None
+    solutions_: tuple[Solution, ...]
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters; with `deep`, those of the parts too, such as `kernel__gamma`."""
+        own = super().get_params(deep=False)
+        return own | nested.flatten(own) if deep else own
+
+    def set_params(self, **params: Any) -> Self:
+        """Sets parameters. A nested one replaces its part, since parts never change."""
+        own = self.get_params(deep=False)
+        defaults = {"kernel": Gaussian(1.0), "loss": self._default_loss, "penalty": SquaredNorm()}
+        parts = {name: part for name, part in defaults.items() if own.get(name, part) is None}
+        with own_errors():
+            return super().set_params(**nested.updated(own | parts, params))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = isinstance(self.kernel, Kernel) and traits(self.kernel).pairwise
+        tags.input_tags.sparse = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "solutions_")
+
+    @property
+    def certificates_(self) -> tuple[Certificate, ...]:
+        """The certificate of each of `solutions_`."""
+        return tuple(solution.certificate for solution in self.solutions_)
+
+    @property
+    def certificate_(self) -> Certificate:
+        """One certificate for all of `solutions_`, with the worst of their relative gaps."""
+        return joint_certificate(self.certificates_, *self._subsets())
+
+    def _subsets(self) -> tuple[Sequence[Index | None], int]:
+        """The training rows of each solution, and how many there are in all."""
+        return [None] * len(self.solutions_), len(self.solutions_[0].coef)
+
+    def _jobs(self, X: Any, y: Any, sample_weight: Any, *, reset: bool) -> list[Job]:
+        """What `fit` solves. With `reset`, it records what it learns of X and y."""
+        raise NotImplementedError
+
+    def _problems(self, X: Any, y: Any, sample_weight: Any) -> list[Problem]:
+        return [job.problem() for job in self._jobs(X, y, sample_weight, reset=False)]
+
+    def _data(
+        self, X: Any, sample_weight: Any, *, reset: bool
+    ) -> tuple[GramSource, Array, tuple[str, ...] | None]:
+        """The kernel on its own copy of the rows, their weights, and the columns' names."""
+        if self.kernel is not None:
+            require_part("kernel", self.kernel, Kernel, "kernels.Gaussian(0.1)")
+        checked = checked_inputs(self, self.kernel, X, reset=reset)
+        rows = frozen((self.kernel or Gaussian(1.0)).prepare(checked), checked)
+        if rows.shape[0] == 0:
+            raise InputError("X has no rows. A fit needs at least one.")
+        weights = weights_of(sample_weight, rows.shape[0])
+        kernel = self.kernel or Gaussian(scale_gamma(rows, weights))
+        return GramSource(kernel, rows), weights, column_names(X)
+
+    def _arguments(self) -> dict[str, Any]:
+        """Those of `Problem` that the parameters give."""
+        own, task = self.get_params(deep=False), self._default_loss.task
+        loss = self._default_loss if self.loss is None else self.loss
+        require_part("loss", loss, Loss, f"losses.{self._default_loss!r}")
+        if loss.task != task:
+            custom = " A loss of your own takes task='classification'." * (task == "classification")
+            raise InputError(
+                f"{type(self).__name__} needs a {task} loss, such as losses."
+                f"{self._default_loss!r}, but {loss!r} is one for {loss.task}.{custom}"
+            )
+        penalty = SquaredNorm() if own["penalty"] is None else own["penalty"]
+        lam, C = own.get("lam"), own.get("C")
+        if lam is None and C is None and uses_lam(loss, penalty):
+            C = 1.0
+        intercept = own.get("fit_intercept", True)
+        return {"loss": loss, "penalty": penalty, "lam": lam, "C": C, "fit_intercept": intercept}
+
+    def _team_options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _TEAM_OPTIONS}
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, finish: Callable[[], Any]) -> Self:
+        """After Ctrl-C the estimator keeps the best so far. After an error it is as it was."""
+        tol, before = number("tol", self.tol, above=0, below=1), dict(vars(self))
+        with Team(**self._team_options()) as team:
+            try:
+                jobs = self._jobs(X, y, sample_weight, reset=True)
+                self.solutions_ = tuple(solve_jobs(jobs, team, tol, carry_out_and_polish))
+            except BaseException:
+                self.__dict__ = before
+                raise
+        vars(self).pop("_bank", None)
+        finish()
+        team.raise_if_interrupted()
+        warn_unless_certified(jobs, self.solutions_, stacklevel=4)
+        return self
+
+    def _new_rows(self, X: Any) -> Rows:
+        check_is_fitted(self)
+        first = self.solutions_[0]
+        checked = checked_inputs(self, first.problem.kernel, X, reset=False)
+        return first._model.expansion.prepare(checked)
+
+
+def warn_unless_certified(
+    jobs: Sequence[Job], solutions: Sequence[Solution], *, stacklevel: int
+) -> None:
+    failed = [
+        each for each in zip(jobs, solutions, strict=True) if each[1].status != Status.OPTIMAL
+    ]
+    if failed:
+        job, worst = max(failed, key=lambda each: each[1].certificate.relative_gap)
+        count = f"{len(failed)} of {len(jobs)} problems, the worst being {job.name}; "
+        warnings.warn(
+            f"Not certified ({count * (len(jobs) > 1)}{worst.status}): the relative gap is "
+            f"{worst.certificate.relative_gap:.2g}, and tol is {worst.certificate.tol:g}. "
+            f"{worst.message}",
+            NotCertifiedWarning,
+            stacklevel,
+        )

@@ -1,0 +1,125 @@
+"""Probabilities for losses that have none: one slope, fitted to held-out decision values.
+
+This is Platt's scaling without his offset, which would let the most probable class differ from
+the predicted one.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from kernelopt.arrays import Array, Rows, is_sparse
+from kernelopt.errors import InputError
+from kernelopt.estimators.multiclass import Scheme
+from kernelopt.gram import GramSource
+from kernelopt.gram.psd import Evidence
+from kernelopt.kernels.base import traits
+from kernelopt.sharing import Team
+from kernelopt.sharing.jobs import solve_jobs
+from kernelopt.sharing.team import Method
+
+_FOLDS = 5
+#: No more folds are fitted once this many distinct rows have been held out.
+_ENOUGH = 2000
+#: The gap for these fits, and the slope's range as a multiple of 1 / the typical score.
+_TOL, _RANGE = 1e-3, 1e4
+_STEP = (-1e-3, 1e-3)
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """All that is needed to find the slope, which is done when it is first asked for."""
+
+    source: GramSource
+    scheme: Scheme
+    weights: Array
+    arguments: dict[str, Any]
+    team_options: dict[str, Any]
+    method: Method
+    evidence: Evidence | None = None
+
+    @cached_property
+    def slope(self) -> float:
+        """The factor that turns decision values into log-odds."""
+        labels = self.scheme.labels
+        pairwise = traits(self.source.kernel).pairwise
+        keys = np.arange(len(labels)) if pairwise else _content_keys(self.source.rows)
+        folds, distinct = _folds(keys, labels, self.scheme.present)
+        held, scores = [], []
+        for fold in np.unique(folds[folds >= 0]):
+            rows = np.flatnonzero(folds == fold)
+            try:
+                scores.append(self._scores(np.where(folds == fold, 0, self.weights), rows))
+            except InputError:  # such as a nu that is infeasible without these rows
+                continue
+            held.append(rows)
+            if len(np.unique(keys[np.concatenate(held)])) >= _ENOUGH:
+                break
+        if not held:  # the rows' own scores must do, and the targets' smoothing keeps them modest
+            held = [np.flatnonzero(labels >= 0)]
+            scores = [self._scores(self.weights, held[0])]
+        return self._best_slope(np.concatenate(held), np.concatenate(scores), distinct)
+
+    def _scores(self, weights: Array, rows: Array) -> Array:
+        jobs = self.scheme.jobs(self.source, weights, self.arguments)
+        with Team(**self.team_options) as team:
+            solutions = solve_jobs(jobs, team, _TOL, self.method, self.evidence)
+        team.raise_if_interrupted()
+        bank = self.scheme.bank(solutions)
+        return bank(self.source.rows[rows], team.resources.threads, self.scheme.scores)
+
+    def _best_slope(self, rows: Array, scores: Array, distinct: Array) -> float:
+        from scipy.optimize import brentq
+
+        scheme, count = self.scheme, len(self.scheme.present)
+        truth = np.searchsorted(scheme.present, scheme.labels[rows])
+        # Platt's targets: a class of n rows is right with probability (n + 1) / (n + 2).
+        doubt = 1 / (distinct[truth] + 2)
+        targets = np.repeat(doubt[:, None] / (count - 1), count, axis=1)
+        targets[np.arange(len(rows)), truth] = 1 - doubt
+        targets *= self.weights[rows, None]
+        unit = float(np.average(np.abs(scores).mean(axis=1), weights=self.weights[rows])) or 1.0
+
+        def gradient(t: float) -> float:
+            """Of the log-likelihood in the slope's logarithm. A root is found to full precision."""
+            low, high = (scheme.log_probabilities(scores, np.exp(t + h) / unit) for h in _STEP)
+            return float(np.sum(targets * (high - low)))
+
+        ends = -np.log(_RANGE), np.log(_RANGE)
+        if gradient(ends[0]) <= 0 or gradient(ends[1]) >= 0:
+            return float(np.exp(ends[gradient(ends[0]) > 0])) / unit
+        return float(np.exp(brentq(gradient, *ends, xtol=1e-11))) / unit
+
+
+def _folds(keys: Array, labels: Array, present: Array) -> tuple[Array, Array]:
+    """Each row's fold, or -1 if it is never held out; and each class's count of distinct rows."""
+    folds, counts, turn = np.full(len(labels), -1), [], 0
+    for label in present:
+        rows = np.flatnonzero(labels == label)
+        distinct, ranks = np.unique(keys[rows], return_inverse=True)
+        counts.append(len(distinct))
+        if len(distinct) > 1:
+            folds[rows], turn = (turn + ranks) % _FOLDS, turn + len(distinct)
+    return folds, np.array(counts)
+
+
+def _content_keys(X: Rows) -> Array:
+    """A hash of each row. Copies of a row then share a fold, as one row with their weight would."""
+    if is_sparse(X):
+        sums = np.cumsum(np.append(np.uint64(0), _mixed(X.data, X.indices)))
+        return sums[X.indptr[1:]] - sums[X.indptr[:-1]]
+    if X.dtype == object:
+        texts = all(isinstance(x, str) for x in X)
+        return np.unique(X, return_inverse=True)[1] if texts else np.arange(len(X))
+    parts = np.array_split(X, 1 + X.size // (1 << 20))
+    return np.concatenate([_mixed(part, np.arange(X.shape[1])).sum(axis=1) for part in parts])
+
+
+def _mixed(values: Array, columns: Array) -> Array:
+    """Scrambled bits of each entry and its column; 0 for a zero, so that sparse rows agree."""
+    bits = (values + 0.0).view(np.uint64)
+    bits = (bits ^ (bits >> np.uint64(32))) * (2 * columns.astype(np.uint64) + np.uint64(1))
+    bits *= np.uint64(0x9E3779B97F4A7C15)
+    return bits ^ (bits >> np.uint64(29))

@@ -1,0 +1,175 @@
+"""Classification into any number of classes."""
+
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+
+from kernelopt.arrays import Array, Index, as_floats
+from kernelopt.errors import InputError
+from kernelopt.estimators.base import KernelEstimator
+from kernelopt.estimators.calibration import Calibration
+from kernelopt.estimators.inputs import encode_labels
+from kernelopt.estimators.multiclass import Scheme
+from kernelopt.estimators.polish import carry_out_and_polish
+from kernelopt.kernels import Kernel
+from kernelopt.kernels.base import traits
+from kernelopt.losses import Hinge, Logistic, Loss
+from kernelopt.penalties import Penalty
+from kernelopt.resources import DEFAULT_MEMORY
+from kernelopt.sharing.bank import Bank
+from kernelopt.sharing.jobs import Job
+from kernelopt.solution import Status
+from kernelopt.validation import choice
+
+
+class KernelClassifier(ClassifierMixin, KernelEstimator):
+    """A certified classifier with any kernel, margin loss and penalty.
+
+    Args:
+        kernel: None is the Gaussian with gamma = 1 / (columns * variance of X).
+        loss: A classification loss; None is `Hinge()`.
+        penalty: None is `SquaredNorm()`.
+        lam: The penalty's weight in each binary problem.
+        C: LIBSVM's way to give it. With neither, C is 1.
+        multiclass: "ovo" has a problem for each pair of classes, and "ovr" one for each class.
+        class_weight: A dict of factors for the classes' sample weights, or "balanced".
+        fit_intercept: Whether b is free or 0.
+        tol: The relative gap to reach in each problem.
+        backend: As in `solve`.
+        time_limit: Seconds for all the problems together.
+        memory: As in `solve`, for all the problems together.
+        n_jobs: Threads for fitting and prediction; None is every core that the process may use.
+        progress: As in `solve`.
+
+    Attributes:
+        classes_: The labels in sorted order, those with no weight included.
+        solutions_: One `Solution` for two classes. Otherwise one for each pair (0, 1), (0, 2), ...
+            on that pair's rows, or one for each class; classes with no weight are skipped.
+    """
+
+    _stored = (*KernelEstimator._stored, "classes_", "_labels", "_pairs", "_slope")
+    _default_loss = Hinge()
+
+    def __init__(
+        self,
+        *,
+        kernel: Kernel | None = None,
+        loss: Loss | None = None,
+        penalty: Penalty | None = None,
+        lam: float | None = None,
+        C: float | None = None,
+        multiclass: str = "ovo",
+        class_weight: dict[Any, float] | str | None = None,
+        fit_intercept: bool = True,
+        tol: float = 1e-6,
+        backend: str = "auto",
+        time_limit: float | None = None,
+        memory: int | str = DEFAULT_MEMORY,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        self.kernel, self.loss, self.penalty, self.lam, self.C = kernel, loss, penalty, lam, C
+        self.multiclass, self.class_weight = multiclass, class_weight
+        self.fit_intercept, self.tol, self.backend = fit_intercept, tol, backend
+        self.time_limit, self.memory, self.n_jobs = time_limit, memory, n_jobs
+        self.progress = progress
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Solves every binary problem. A `NotCertifiedWarning` says if any is not certified."""
+        return self._fit(X, y, sample_weight, self._finish)
+
+    def predict(self, X: Any) -> Array:
+        """The class with the highest score, which is also the most probable."""
+        rows, scheme = self._new_rows(X), self._scheme
+        best = self._bank(rows, self.n_jobs, lambda values: scheme.scores(values).argmax(axis=1))
+        return self.classes_[scheme.present[best]]
+
+    def decision_function(self, X: Any) -> Array:
+        """For two classes one value a row, positive for the second; otherwise one for each class.
+
+        In one-vs-one a class's score is the least of its decision values against the others. A
+        class with no weight scores below all the rest.
+        """
+        scores = self._scores(X)
+        if len(self.classes_) == 2:
+            return scores[:, 1].copy()
+        return self._scheme.widen(scores, scores.min(axis=1, keepdims=True) - 1)
+
+    def predict_proba(self, X: Any) -> Array:
+        """A column for each of `classes_`.
+
+        The logistic loss gives probabilities itself. For any other, the first call calibrates the
+        scores on held-out rows, which takes up to five more fits.
+        """
+        scores = self._scores(X)
+        return self._scheme.probabilities(scores, self._slope)
+
+    def _scores(self, X: Any) -> Array:
+        rows = self._new_rows(X)
+        return self._bank(rows, self.n_jobs, self._scheme.scores)
+
+    def _jobs(self, X: Any, y: Any, sample_weight: Any, *, reset: bool) -> list[Job]:
+        pairs = choice("multiclass", self.multiclass, ("ovo", "ovr")) == "ovo"
+        arguments = self._arguments()
+        source, weights, columns = self._data(X, sample_weight, reset=reset)
+        classes, codes = encode_labels(self, y, len(weights))
+        weights *= class_factors(self.class_weight, classes, codes, weights)[codes]
+        scheme = Scheme.of(classes, codes, weights, pairs, traits(source.kernel).pairwise)
+        if reset:
+            self.classes_, self._labels, self._pairs = classes, scheme.labels, pairs
+            self._calibration = Calibration(
+                source, scheme, weights, arguments, self._team_options(), carry_out_and_polish
+            )
+        elif not np.array_equal(scheme.labels, self._labels):
+            raise InputError("Its labels differ.")
+        return scheme.jobs(source, weights, arguments, columns, named=True)
+
+    def _finish(self) -> Bank:
+        cut_short = any(each.status == Status.INTERRUPTED for each in self.solutions_)
+        native = type(self.solutions_[0].problem.loss) is Logistic
+        vars(self)["_slope"] = 1.0 if native or cut_short else None
+        return self._bank
+
+    @property
+    def _scheme(self) -> Scheme:
+        whole = traits(self.solutions_[0].problem.kernel).pairwise
+        return Scheme(self.classes_, self._labels, self._pairs, whole)
+
+    @cached_property
+    def _bank(self) -> Bank:
+        return self._scheme.bank(self.solutions_)
+
+    @property
+    def _slope(self) -> float:
+        """A loaded estimator has the slope itself, and no data to find it from."""
+        return vars(self).get("_slope") or self._calibration.slope
+
+    def _subsets(self) -> tuple[list[Index | None], int]:
+        return self._scheme.subsets(), len(self._labels)
+
+
+def class_factors(class_weight: Any, classes: Array, codes: Array, weights: Array | None) -> Array:
+    """The factor for each class. "balanced" gives those that have weight equal shares of it."""
+    if class_weight is None:
+        return np.ones(len(classes))
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        totals = np.bincount(codes, weights).astype(float)
+        share = totals.sum() / np.count_nonzero(totals)
+        return np.divide(share, totals, out=np.zeros(len(totals)), where=totals > 0)
+    if not isinstance(class_weight, dict):
+        raise InputError(
+            f"class_weight must be a dict from labels to factors, 'balanced' or None, got "
+            f"{class_weight!r}."
+        )
+    labels = classes.tolist()
+    # A fold may lack a class, so an unknown label is an error only if it may be a misspelling.
+    if (unknown := class_weight.keys() - set(labels)) and not class_weight.keys() >= set(labels):
+        raise InputError(
+            f"class_weight names {sorted(unknown, key=str)}, but the classes are {labels}."
+        )
+    factors = as_floats([class_weight.get(label, 1.0) for label in labels], "class_weight")
+    if (factors < 0).any():
+        raise InputError(f"class_weight must have no negative factor, got {class_weight!r}.")
+    return factors

@@ -1,0 +1,117 @@
+"""Regression on one output or several."""
+
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import MultiOutputMixin, RegressorMixin
+
+from kernelopt.arrays import Array, as_floats
+from kernelopt.errors import InputError
+from kernelopt.estimators.base import KernelEstimator
+from kernelopt.estimators.inputs import require_length, require_targets
+from kernelopt.gram import GramSource
+from kernelopt.kernels import Kernel
+from kernelopt.losses import Loss, Poisson, Squared
+from kernelopt.penalties import Penalty
+from kernelopt.resources import DEFAULT_MEMORY
+from kernelopt.sharing.bank import Bank
+from kernelopt.sharing.jobs import Job
+
+
+class KernelRegressor(MultiOutputMixin, RegressorMixin, KernelEstimator):
+    """A certified regressor with any kernel, loss and penalty. Each column of y is an output.
+
+    Args:
+        kernel: None is the Gaussian with gamma = 1 / (columns * variance of X).
+        loss: A regression loss; None is `Squared()`.
+        penalty: None is `SquaredNorm()`.
+        lam: The penalty's weight.
+        C: LIBSVM's way to give it. With neither, C is 1.
+        fit_intercept: Whether b is free or 0.
+        tol: The relative gap to reach for each output.
+        backend: As in `solve`.
+        time_limit: Seconds for all the outputs together.
+        memory: As in `solve`, for all the outputs together.
+        n_jobs: Threads for fitting and prediction; None is every core that the process may use.
+        progress: As in `solve`.
+
+    Attributes:
+        solutions_: A `Solution` for each output.
+    """
+
+    _stored = (*KernelEstimator._stored, "_flat")
+    _default_loss = Squared()
+
+    def __init__(
+        self,
+        *,
+        kernel: Kernel | None = None,
+        loss: Loss | None = None,
+        penalty: Penalty | None = None,
+        lam: float | None = None,
+        C: float | None = None,
+        fit_intercept: bool = True,
+        tol: float = 1e-6,
+        backend: str = "auto",
+        time_limit: float | None = None,
+        memory: int | str = DEFAULT_MEMORY,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        self.kernel, self.loss, self.penalty, self.lam, self.C = kernel, loss, penalty, lam, C
+        self.fit_intercept, self.tol, self.backend = fit_intercept, tol, backend
+        self.time_limit, self.memory, self.n_jobs = time_limit, memory, n_jobs
+        self.progress = progress
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Solves for every output. A `NotCertifiedWarning` says if any is not certified."""
+        return self._fit(X, y, sample_weight, lambda: self._bank)
+
+    def predict(self, X: Any) -> Array:
+        """Predictions on the scale of y, and in its shape."""
+        rows = self._new_rows(X)
+        values = self._bank(rows, self.n_jobs)
+        columns = [
+            each._model.predict(p) for each, p in zip(self.solutions_, values.T, strict=True)
+        ]
+        return columns[0] if self._flat else np.column_stack(columns)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = isinstance(self.loss, Poisson)
+        return tags
+
+    def _jobs(self, X: Any, y: Any, sample_weight: Any, *, reset: bool) -> list[Job]:
+        arguments = self._arguments()
+        source, weights, columns = self._data(X, sample_weight, reset=reset)
+        targets = real_targets(self, y, len(weights))
+        if reset:
+            self._flat = targets.ndim == 1
+        return output_jobs(source, targets, arguments | {"sample_weight": weights}, columns)
+
+    @cached_property
+    def _bank(self) -> Bank:
+        return Bank(self.solutions_, self._subsets()[0])
+
+
+def real_targets(estimator: Any, y: Any, size: int) -> Array:
+    """A vector, or a matrix with a column for each output."""
+    require_targets(estimator, y)
+    targets = as_floats(y, "y")
+    if targets.ndim not in (1, 2) or 0 in targets.shape[1:]:
+        raise InputError(
+            f"y has shape {targets.shape}. Give one value a row, or a column for each output."
+        )
+    require_length(targets, size)
+    return targets
+
+
+def output_jobs(
+    source: GramSource, y: Array, arguments: dict[str, Any], columns: tuple[str, ...] | None = None
+) -> list[Job]:
+    outputs = y.reshape(len(y), -1).T.copy()
+    return [
+        Job(source, None, arguments | {"y": each}, columns, f"output {j}" * (len(outputs) > 1))
+        for j, each in enumerate(outputs)
+    ]

@@ -1,0 +1,152 @@
+"""What the presets of LIBSVM's models have in common."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import sklearn
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from kernelopt import kernels
+from kernelopt.arrays import Array, Rows, dense, is_sparse, read_only_view
+from kernelopt.errors import InputError, NotCertifiedWarning, NotPSDError
+from kernelopt.estimators.inputs import checked_inputs, own_errors, scale_gamma, weights_of
+from kernelopt.gram import GramSource
+from kernelopt.gram.psd import Evidence
+from kernelopt.resources import DEFAULT_MEMORY
+from kernelopt.sharing import Team
+from kernelopt.sharing.bank import Bank
+from kernelopt.sharing.jobs import Job, joint_certificate, solve_jobs
+from kernelopt.solution import Status
+from kernelopt.svm.stopping import LibsvmRule, Stopped
+from kernelopt.validation import byte_count
+
+#: scikit-learn allows gamma = 0. This gives the same constant kernel, to the last bit.
+_LEAST_GAMMA = 1e-100
+_UNCHECKED = Evidence("unchecked", ("nothing is proved, as the kernel is not PSD",))
+
+
+def named_kernel(name: Any, gamma: float, degree: int, coef0: float) -> kernels.Kernel:
+    """The kernel for one of LIBSVM's names. A callable's values are taken as precomputed."""
+    gamma = max(gamma, _LEAST_GAMMA)
+    if name == "linear":
+        return kernels.Linear()
+    if name == "rbf":
+        return kernels.Gaussian(gamma)
+    if name == "poly":
+        return kernels.Polynomial(degree, gamma, coef0)
+    return kernels.Sigmoid(gamma, coef0) if name == "sigmoid" else kernels.Precomputed()
+
+
+def source_of(kernel: kernels.Kernel, X: Any) -> GramSource:
+    """No copy of X is made, since a preset keeps only its support rows."""
+    rows = kernel.prepare(X)
+    return GramSource(kernel, rows if is_sparse(rows) else read_only_view(rows))
+
+
+def keep_certificates(preset: Any, jobs: Sequence[Job], solutions: Sequence[Any]) -> None:
+    preset.certificates_ = tuple(solution.certificate for solution in solutions)
+    size = jobs[0].source.rows.shape[0]
+    preset.certificate_ = joint_certificate(preset.certificates_, [job.rows for job in jobs], size)
+
+
+class Preset:
+    """Takes over fitting and prediction from the scikit-learn class that follows it.
+
+    The parameters, their checks and the attributes that follow from others are inherited, so they
+    are those of the installed scikit-learn.
+    """
+
+    kernel: Any
+    gamma: Any
+    degree: int
+    coef0: float
+    tol: float
+    max_iter: int
+    cache_size: float
+    verbose: bool
+    _bank: Bank
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()  # type: ignore[misc]
+        tags.input_tags.sparse = True  # a precomputed matrix too
+        return tags
+
+    def _data(self, X: Any, sample_weight: Any) -> tuple[GramSource, Array]:
+        with own_errors():
+            self._validate_params()  # type: ignore[attr-defined]
+        if callable(self.kernel):
+            self._training_inputs, X = X, dense(self.kernel(X, X))
+        else:
+            X = checked_inputs(self, None, X, reset=True)
+        weights, self._gamma = weights_of(sample_weight, X.shape[0]), 0.0
+        if not (callable(self.kernel) or self.kernel == "precomputed"):
+            self._gamma = 1 / X.shape[1] if self.gamma == "auto" else self.gamma
+            if self.gamma == "scale":
+                self._gamma = scale_gamma(X, weights)
+        kernel = named_kernel(self.kernel, self._gamma, self.degree, self.coef0)
+        return source_of(kernel, X), weights
+
+    def _team_options(self) -> dict[str, Any]:
+        memory = max(byte_count("memory", DEFAULT_MEMORY), self.cache_size * 2**20)
+        return {"memory": memory, "progress": bool(self.verbose)}
+
+    def _solve(self, jobs: list[Job]) -> list[Stopped]:
+        rule, tol = LibsvmRule(self.tol, self.max_iter), min(self.tol, 0.5)
+        self._evidence = _UNCHECKED if self.kernel == "sigmoid" else None
+        solutions: list[Any] = []
+        while not solutions:
+            with Team(**self._team_options()) as team:
+                try:
+                    solutions = solve_jobs(jobs, team, tol, rule, self._evidence)
+                except NotPSDError:
+                    self._evidence = _UNCHECKED
+        team.raise_if_interrupted()
+        for solution in solutions:
+            if solution.status == Status.INFEASIBLE:
+                raise InputError(f"C is infinite, and so a hard margin. {solution.message}")
+        if self._evidence is not None:
+            warnings.warn(
+                f"The kernel {self.kernel!r} is not positive semi-definite, so the problem is not "
+                "convex and nothing can be certified. The fit is a stationary point, as LIBSVM's "
+                "is. For a proof use a PSD kernel, such as 'rbf'.",
+                NotCertifiedWarning,
+                3,
+            )
+        self.fit_status_ = int(not all(solution.converged for solution in solutions))
+        keep_certificates(self, jobs, solutions)
+        if self.fit_status_:
+            gap = max(solution.certificate.relative_gap for solution in solutions)
+            warnings.warn(
+                f"Solver terminated early (max_iter={self.max_iter}), at a relative gap of "
+                f"{gap:.2g}. Raise max_iter, or scale the data with StandardScaler or MinMaxScaler.",
+                ConvergenceWarning,
+                3,
+            )
+        return solutions
+
+    def _publish(self, source: GramSource, bank: Bank, coef: Array, intercept: Array) -> None:
+        """Sets scikit-learn's attributes from the coefficients in LIBSVM's layout and signs."""
+        self._bank, self._sparse = bank, is_sparse(source.rows)
+        self.support_ = bank.support.astype(np.int32)
+        self.shape_fit_ = source.rows.shape
+        if callable(self.kernel):
+            self.shape_fit_ = getattr(self._training_inputs, "shape", source.rows.shape[:1])
+        pairwise = isinstance(source.kernel, kernels.Precomputed)
+        self.support_vectors_ = np.empty((0, 0)) if pairwise else bank.expansion.rows
+        if self._sparse:
+            arrays = sklearn.get_config().get("sparse_interface") == "sparray"
+            kind = sparse.csr_array if arrays else sparse.csr_matrix
+            self.support_vectors_, coef = kind(self.support_vectors_), kind(coef)
+        self.dual_coef_ = self._dual_coef_ = coef
+        self.intercept_ = self._intercept_ = intercept
+        self._probA = self._probB = np.empty(0)
+
+    def _new_rows(self, X: Any) -> Rows:
+        check_is_fitted(self, "_bank")
+        if callable(self.kernel):
+            return self._bank.expansion.prepare(self.kernel(X, self._training_inputs))
+        return self._bank.expansion.prepare(checked_inputs(self, None, X, reset=False))

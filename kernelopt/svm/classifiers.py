@@ -1,0 +1,157 @@
+"""SVC and NuSVC."""
+
+import itertools
+import math
+from typing import Any, Self
+
+import numpy as np
+from sklearn import svm
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.metaestimators import available_if
+
+from kernelopt import losses
+from kernelopt.arrays import Array, Index
+from kernelopt.errors import InputError
+from kernelopt.estimators.calibration import Calibration
+from kernelopt.estimators.classifier import class_factors
+from kernelopt.estimators.inputs import encode_labels
+from kernelopt.estimators.multiclass import Scheme, margin_edge
+from kernelopt.kernels.base import traits
+from kernelopt.sharing.bank import Bank
+from kernelopt.sharing.jobs import Job
+from kernelopt.svm.base import Preset
+from kernelopt.svm.stopping import LibsvmRule
+
+
+def _has_probabilities(preset: Any) -> bool:
+    if getattr(preset, "probability", False) in (False, "deprecated"):
+        raise AttributeError("predict_proba is not available when probability=False")
+    return True
+
+
+def pair_places(scheme: Scheme) -> Index:
+    """The place of each pair of classes with weight among all the pairs."""
+    i, j = np.array(list(itertools.combinations(scheme.present, 2))).T
+    return i * (2 * len(scheme.classes) - i - 1) // 2 + j - i - 1
+
+
+class _Classifier(Preset):
+    class_weight: Any
+    decision_function_shape: str
+    break_ties: bool
+
+    def _arguments(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _jobs(self, X: Any, y: Any, sample_weight: Any) -> list[Job]:
+        source, weights = self._data(X, sample_weight)
+        self.classes_, codes = encode_labels(self, y, len(weights))
+        self.class_weight_ = class_factors(self.class_weight, self.classes_, codes, None)
+        self._weights = weights * self.class_weight_[codes]
+        whole = traits(source.kernel).pairwise
+        self._scheme = Scheme.of(self.classes_, codes, self._weights, True, whole)
+        return self._scheme.jobs(source, self._weights, self._arguments())
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Solves the problem of each pair of classes, in parallel."""
+        jobs = self._jobs(X, y, sample_weight)
+        scheme, source, solutions = self._scheme, jobs[0].source, self._solve(jobs)
+        for job, solution in zip(jobs, solutions, strict=True):
+            if margin_edge(solution) <= 0:
+                raise InputError(
+                    f"{solution.problem.loss!r} leaves no margin for {job.name or 'these classes'}: "
+                    "they overlap so much that the optimum is f = 0. Raise nu, or use SVC."
+                )
+        bank, count = scheme.bank(solutions), len(self.classes_)
+        self._publish(source, bank, *self._layout(bank))
+        if count == 2:
+            self.dual_coef_, self.intercept_ = -self._dual_coef_, -self._intercept_
+        self._n_support = np.bincount(scheme.labels[bank.support], minlength=count).astype(np.int32)
+        self.n_iter_ = np.zeros(len(self.intercept_), np.int32)
+        self.n_iter_[pair_places(scheme)] = [solution.steps for solution in solutions]
+        weights = vars(self).pop("_weights")
+        if hasattr(self, "predict_proba"):
+            options = self._team_options(), LibsvmRule(self.tol, self.max_iter), self._evidence
+            slope = Calibration(source, scheme, weights, self._arguments(), *options).slope
+            self._probA = np.full(len(self.intercept_), -slope)
+            self._probB = np.zeros(len(self.intercept_))
+        return self
+
+    def _layout(self, bank: Bank) -> tuple[Array, Array]:
+        """LIBSVM's functions are positive for the first class of a pair.
+
+        A support row of class c has its coefficient against class d in row d, or d - 1 if d > c.
+        """
+        scheme, entries = self._scheme, bank.coef.tocoo()
+        pairs = np.array(list(itertools.combinations(scheme.present, 2)))
+        own = scheme.labels[bank.support][entries.col]
+        other = pairs[entries.row].sum(axis=1) - own
+        coef = np.zeros((len(scheme.classes) - 1, len(bank.support)))
+        coef[other - (other > own), entries.col] = -entries.data
+        weighted = np.isin(np.arange(len(scheme.classes)), scheme.present).astype(float)
+        first, second = np.triu_indices(len(scheme.classes), 1)
+        intercept = weighted[first] - weighted[second]  # a class with no weight always loses
+        intercept[pair_places(scheme)] = -bank.shifts
+        return coef, intercept
+
+    def decision_function(self, X: Any) -> Array:
+        """As in scikit-learn: one column, one for each class, or with "ovo" one for each pair."""
+        rows, scheme = self._new_rows(X), self._scheme
+        if len(self.classes_) == 2:
+            return self._bank(rows, None)[:, 0]
+        if self.decision_function_shape == "ovr":
+            return scheme.widen(self._bank(rows, None, scheme.votes_and_confidence), -1.0)
+        values = np.tile(self.intercept_, (rows.shape[0], 1))
+        values[:, pair_places(scheme)] = -self._bank(rows, None)
+        return values
+
+    def predict(self, X: Any) -> Array:
+        """The class with the most votes."""
+        rows, scheme = self._new_rows(X), self._scheme
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise InputError("break_ties must be False when decision_function_shape is 'ovo'")
+        tally = scheme.votes_and_confidence if self.break_ties else scheme.votes
+        best = self._bank(rows, None, lambda values: tally(values).argmax(axis=1))
+        return self.classes_[scheme.present[best]]
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any) -> Array:
+        """A column for each class, calibrated as in `KernelClassifier`."""
+        rows, scheme = self._new_rows(X), self._scheme
+        if len(self._probA) == 0:
+            raise NotFittedError(
+                "predict_proba is not available when fitted with probability=False"
+            )
+        return scheme.probabilities(self._bank(rows, None, scheme.scores), -self._probA[0])
+
+    @available_if(_has_probabilities)
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithm of `predict_proba`."""
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+
+class SVC(_Classifier, svm.SVC):
+    """`sklearn.svm.SVC`: the hinge loss, one-vs-one.
+
+    Attributes:
+        certificate_: The gap that `tol` reached; for several classes, over all the pairs.
+        certificates_: One for each pair of classes.
+    """
+
+    def _arguments(self) -> dict[str, Any]:
+        if math.isinf(self.C):
+            return {"loss": losses.HardMargin()}
+        return {"loss": losses.Hinge(), "C": self.C}
+
+
+class NuSVC(_Classifier, svm.NuSVC):
+    """`sklearn.svm.NuSVC`, which here respects `class_weight`.
+
+    Attributes:
+        certificate_: The gap that `tol` reached; for several classes, over all the pairs.
+        certificates_: One for each pair of classes.
+    """
+
+    def _arguments(self) -> dict[str, Any]:
+        return {"loss": losses.NuHinge(self.nu)}

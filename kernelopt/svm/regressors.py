@@ -1,0 +1,112 @@
+"""The presets with a single function: SVR, NuSVR and OneClassSVM."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn import svm
+from sklearn.utils.validation import column_or_1d
+
+from kernelopt import losses
+from kernelopt.arrays import Array
+from kernelopt.estimators.inputs import own_errors
+from kernelopt.estimators.regressor import real_targets
+from kernelopt.sharing.bank import Bank
+from kernelopt.sharing.jobs import Job
+from kernelopt.svm.base import Preset
+from kernelopt.svm.stopping import Stopped, libsvm_scale
+
+#: Decision values down to this far below zero are on the boundary but for rounding.
+_ROUNDING = 1e-10
+
+
+class _Single(Preset):
+    def _arguments(self, y: Any, size: int) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _jobs(self, X: Any, y: Any, sample_weight: Any) -> list[Job]:
+        source, weights = self._data(X, sample_weight)
+        return [Job(source, None, self._arguments(y, len(weights)) | {"sample_weight": weights})]
+
+    def _keep(self, job: Job, solution: Stopped, lift: float = 0.0) -> None:
+        bank = Bank([solution], [None], scales=libsvm_scale(job.problem()))
+        bank.shifts += lift
+        self._publish(job.source, bank, bank.coef.toarray(), bank.shifts.copy())
+        self._n_support, self.n_iter_ = np.full(2, len(bank.support), np.int32), solution.steps
+
+    def _values(self, X: Any) -> Array:
+        rows = self._new_rows(X)
+        return self._bank(rows, None)[:, 0]
+
+
+class _Regressor(_Single):
+    C: float
+
+    def _loss(self) -> losses.Loss:
+        raise NotImplementedError
+
+    def _arguments(self, y: Any, size: int) -> dict[str, Any]:
+        targets = real_targets(self, y, size)
+        with own_errors():
+            return {"y": column_or_1d(targets, warn=True), "loss": self._loss(), "C": self.C}
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Solves the problem to LIBSVM's `tol`."""
+        jobs = self._jobs(X, y, sample_weight)
+        self._keep(jobs[0], self._solve(jobs)[0])
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """The fitted function's values."""
+        return self._values(X)
+
+
+class SVR(_Regressor, svm.SVR):
+    """`sklearn.svm.SVR`: the epsilon-insensitive loss.
+
+    Attributes:
+        certificate_: The gap that `tol` reached.
+    """
+
+    def _loss(self) -> losses.Loss:
+        return losses.EpsilonInsensitive(self.epsilon)
+
+
+class NuSVR(_Regressor, svm.NuSVR):
+    """`sklearn.svm.NuSVR`: regression with a tube whose width follows from nu.
+
+    Attributes:
+        certificate_: The gap that `tol` reached.
+    """
+
+    def _loss(self) -> losses.Loss:
+        return losses.NuInsensitive(self.nu)
+
+
+class OneClassSVM(_Single, svm.OneClassSVM):
+    """`sklearn.svm.OneClassSVM`: novelty detection.
+
+    Attributes:
+        certificate_: The gap that `tol` reached.
+    """
+
+    def _arguments(self, y: Any, size: int) -> dict[str, Any]:
+        return {"loss": losses.OneClass(self.nu)}
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Solves the problem to LIBSVM's `tol`; y is ignored."""
+        jobs = self._jobs(X, y, sample_weight)
+        self._keep(jobs[0], self._solve(jobs)[0], _ROUNDING)
+        self.offset_ = -self.intercept_
+        return self
+
+    def score_samples(self, X: Any) -> Array:
+        """The decision values before `offset_` is subtracted."""
+        return self._values(X) + self.offset_
+
+    def decision_function(self, X: Any) -> Array:
+        """Negative for outliers."""
+        return self.score_samples(X) - self.offset_
+
+    def predict(self, X: Any) -> Array:
+        """+1 for inliers and -1 for outliers."""
+        return np.where(self.decision_function(X) >= 0, 1, -1)

@@ -1,0 +1,132 @@
+"""Kernel ridge regression."""
+
+import dataclasses
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from sklearn import kernel_ridge
+from sklearn.metrics.pairwise import pairwise_kernels
+from sklearn.utils.validation import check_is_fitted
+
+from kernelopt import kernels, losses
+from kernelopt.arrays import Array, as_floats
+from kernelopt.backends.run import Run
+from kernelopt.errors import InputError, NotCertifiedWarning, NotPSDError
+from kernelopt.estimators.base import warn_unless_certified
+from kernelopt.estimators.inputs import checked_inputs, own_errors, weights_of
+from kernelopt.estimators.regressor import output_jobs, real_targets
+from kernelopt.problem import Problem
+from kernelopt.sharing import Team
+from kernelopt.sharing.bank import Bank
+from kernelopt.sharing.jobs import Job, solve_jobs
+from kernelopt.solution import Solution
+from kernelopt.solving import carry_out
+from kernelopt.svm.base import keep_certificates, named_kernel, source_of
+
+#: The gap that counts as certified, and the gap to aim for: users expect a direct solver's digits.
+_TOL, _AIM = 1e-6, 1e-14
+
+
+def _solve_closely(problem: Problem, run: Run, backend: str) -> Solution:
+    from kernelopt.backends.newton.solver import Newton
+
+    if not run.certified:
+        newton, run.backend = Newton(run, problem.lam, run.start), "newton"
+        newton.tighten()
+        run.latest = newton.candidate
+        newton.advance(_AIM)
+        run.offer(newton.candidate())
+    return carry_out(problem, run, "newton")
+
+
+class KernelRidge(kernel_ridge.KernelRidge):
+    """`sklearn.kernel_ridge.KernelRidge`, with no need to hold the Gram matrix.
+
+    Attributes:
+        certificate_: The certificate over all outputs. It is None if alpha is 0 or the kernel is
+            indefinite, when scikit-learn solves the linear system and a warning says so.
+        certificates_: One for each output.
+    """
+
+    def _jobs(self, X: Any, y: Any, sample_weight: Any) -> list[Job]:
+        with own_errors():
+            self._validate_params()
+        self.X_fit_ = X = checked_inputs(self, None, X, reset=True)
+        weights, targets = weights_of(sample_weight, X.shape[0]), real_targets(self, y, X.shape[0])
+        self._flat, kernel = targets.ndim == 1, self._own_kernel()
+        source = source_of(kernel or kernels.Precomputed(), X if kernel else self._against_fit(X))
+        arguments = {"loss": losses.Squared(), "sample_weight": weights, "fit_intercept": False}
+        jobs, alphas = (
+            output_jobs(source, targets, arguments),
+            as_floats(self.alpha, "alpha").ravel(),
+        )
+        if len(alphas) not in (1, len(jobs)) or (alphas < 0).any():
+            raise InputError(
+                f"alpha must be one number of at least 0, or one for each of the {len(jobs)} "
+                f"outputs, got {self.alpha!r}."
+            )
+        lams = np.broadcast_to(alphas / weights.sum(), len(jobs)).tolist()
+        return [
+            dataclasses.replace(job, arguments=job.arguments | {"lam": lam})
+            for job, lam in zip(jobs, lams, strict=True)
+        ]
+
+    def _own_kernel(self) -> kernels.Kernel | None:
+        """None where scikit-learn must supply the values."""
+        name = "poly" if self.kernel == "polynomial" else self.kernel
+        gamma = 1 / self.X_fit_.shape[1] if self.gamma is None else self.gamma
+        if name == "laplacian" and gamma > 0:
+            return kernels.Laplace(gamma, metric="l1")
+        whole_power = name == "poly" and float(self.degree).is_integer()
+        if whole_power or name in ("linear", "rbf", "sigmoid", "precomputed"):
+            return named_kernel(name, gamma, int(self.degree), self.coef0)
+        return None
+
+    def _against_fit(self, X: Any) -> Array:
+        options = {"gamma": self.gamma, "degree": self.degree, "coef0": self.coef0}
+        if callable(self.kernel):
+            options = self.kernel_params or {}
+        elif self.kernel == "chi2" and self.gamma is None:
+            del options["gamma"]
+        others = None if X is self.X_fit_ else self.X_fit_
+        with own_errors():
+            return pairwise_kernels(X, others, self.kernel, filter_params=True, **options)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Solves for every output; those with the same alpha may share a factorisation."""
+        jobs = self._jobs(X, y, sample_weight)
+        if np.min(self.alpha) == 0:
+            return self._fit_unproved(X, y, sample_weight, "alpha is 0")
+        try:
+            with Team() as team:
+                solutions = solve_jobs(jobs, team, _TOL, _solve_closely)
+        except NotPSDError:
+            return self._fit_unproved(X, y, sample_weight, "the kernel is indefinite on these rows")
+        team.raise_if_interrupted()
+        self._bank: Bank | None = Bank(solutions, [None] * len(jobs))
+        coef = np.column_stack([solution.coef for solution in solutions])
+        self.dual_coef_ = coef[:, 0] if self._flat else coef
+        keep_certificates(self, jobs, solutions)
+        warn_unless_certified(jobs, solutions, stacklevel=3)
+        return self
+
+    def _fit_unproved(self, X: Any, y: Any, sample_weight: Any, cause: str) -> Self:
+        warnings.warn(
+            f"Nothing can be certified, as {cause}; scikit-learn solves the linear system instead. "
+            "For a proof use a PSD kernel and an alpha above 0.",
+            NotCertifiedWarning,
+            3,
+        )
+        self._bank, self.certificate_, self.certificates_ = None, None, ()
+        return super().fit(X, y, sample_weight)
+
+    def predict(self, X: Any) -> Array:
+        """Predictions in the shape of y."""
+        check_is_fitted(self, "dual_coef_")
+        if self._bank is None:
+            return super().predict(X)
+        X = checked_inputs(self, None, X, reset=False)
+        rows = self._bank.expansion.prepare(X if self._own_kernel() else self._against_fit(X))
+        values = self._bank(rows, None)
+        return values[:, 0] if self._flat else values
