@@ -1,7 +1,7 @@
 """A kernel between sets, or between samples of distributions."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Collection, Iterator, Mapping, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,8 +21,8 @@ _ELEMENTS = 512
 def _as_bag(bag: Any, place: int) -> Any:
     """A copy whose elements are in an order that is the same in every process."""
     if is_sparse(bag) or hasattr(bag, "__array__"):
-        bag = np.array(dense(bag))
-    if isinstance(bag, str | bytes | Mapping) or not np.iterable(bag) or len(bag) == 0:
+        bag = np.array(dense(bag))[()]
+    if isinstance(bag, str | bytes | Mapping) or not isinstance(bag, Collection) or len(bag) == 0:
         raise InputError(
             f"MeanEmbedding takes non-empty collections, but row {place} of X is {bag!r:.60}. "
             "Give each input as a matrix of points, a list or a set."

@@ -15,7 +15,7 @@ from kernelopt.validation import number
 
 def _flattened(tree: Any) -> list[tuple[Any, int]]:
     """Each node's label and number of children, parents first. It needs no recursion."""
-    nodes, path = [], set()
+    nodes, path = [], set[int]()
     waiting = [(tree, False)]
     while waiting:
         node, finished = waiting.pop()

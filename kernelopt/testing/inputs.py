@@ -11,7 +11,6 @@ from kernelopt import kernels
 from kernelopt.arrays import Rows, as_rows
 from kernelopt.errors import InputError
 from kernelopt.kernels.base import Kernel, NotFiniteError
-from kernelopt.kernels.wrappers import is_graph
 from kernelopt.testing import strategies
 from kernelopt.testing.strategies import _MAX_SIZE, _generators, _sizes, st
 
@@ -76,8 +75,8 @@ def _guessed(kernel: Kernel) -> Sets:
             return _guessed(part.kernel).map(
                 lambda items: [list(items[i : i + 1 + i % 4]) for i in range(0, len(items), 2)]
             )
-        if is_graph(graph := getattr(part, "graph", None)):
-            return _subsets(part.prepare(list(graph)))
+        if isinstance(part, kernels.Diffusion | kernels.RegularizedLaplacian):
+            return _subsets(part.prepare(list(part.graph)))
         if isinstance(part, kernels.Subtree):
             return strategies.trees()
         if isinstance(part, kernels.WeisfeilerLehman | kernels.ShortestPath):

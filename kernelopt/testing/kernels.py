@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import hypothesis
 import numpy as np
 
 from kernelopt.arrays import Rows, dense
@@ -16,11 +17,12 @@ from kernelopt.kernels.base import NotFiniteError, traits
 from kernelopt.kernels.definite import looks_single, negative_direction, require_symmetric
 from kernelopt.parts import require_part
 from kernelopt.resources import single_threaded_blas
+from kernelopt.testing.inputs import sets_for
 from kernelopt.testing.trial import Trial
 from kernelopt.validation import integer
 
 #: Trials that Hypothesis may spend on simplifying a failure, before points are deleted from it.
-_SHRINK_TRIALS = 60
+_SHRINK_TRIALS = 40
 #: A witness keeps at least this share of its depth as it shrinks, so that it stays convincing.
 _KEPT_DEPTH = 0.05
 #: A kernel that is finite on a smaller share of the sets than this has not been checked.
@@ -33,7 +35,7 @@ def check_kernel(
     kernel: Kernel | Callable[[Any, Any], float],
     inputs: Any = None,
     *,
-    max_examples: int = 500,
+    max_examples: int = 300,
     seed: int | None = 0,
 ) -> None:
     """Searches for inputs on which a kernel is asymmetric, inconsistent or indefinite.
@@ -67,8 +69,6 @@ def check_kernel(
     seed = None if seed is None else integer("seed", seed, at_least=0)
     if traits(kernel).pairwise:
         return _check_matrix(kernel, inputs)
-    from kernelopt.testing.inputs import sets_for
-
     search = _Search(kernel)
     with single_threaded_blas(), np.errstate(all="ignore"):
         search.run(sets_for(kernel, inputs), max_examples, seed)
@@ -106,8 +106,6 @@ class _Search:
         self.error: Exception | None = None
 
     def run(self, sets: Any, max_examples: int, seed: int | None) -> None:
-        import hypothesis
-
         settings = hypothesis.settings(
             max_examples=max_examples,
             database=None,

@@ -20,7 +20,7 @@ from kernelopt.validation import integer, number
 try:
     from hypothesis import strategies as st
 except ImportError:
-    raise ImportError('Checking kernels needs Hypothesis: pip install ".[testing]"') from None
+    raise ImportError('kernelopt.testing needs Hypothesis: pip install ".[testing]"') from None
 
 __all__ = ["compositions", "graphs", "histograms", "strings", "trees", "vectors"]
 
