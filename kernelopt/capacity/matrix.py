@@ -109,8 +109,7 @@ def _require_room(gram: Gram) -> None:
     if needed > gram.resources.memory:
         raise TooLargeError(
             f"The spectrum of {gram.size:,} rows needs {size_text(needed)}, but memory is "
-            f"{size_text(gram.resources.memory)}. Pass a sample of the rows, use "
-            "kernels.Nystroem(kernel, rank), or raise `memory`."
+            f"{size_text(gram.resources.memory)}. Pass a sample of the rows, or raise `memory`."
         )
 
 
