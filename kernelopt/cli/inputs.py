@@ -88,8 +88,8 @@ def _layout(model: Any, stored: Any, name: str) -> Layout:
             "roles": list() | None as roles,
             "first_index": 0 | 1 | None as first,
         } if names is None or len(names) == (width or 1):
-            names, roles = (each and tuple(map(str, each)) for each in (names, roles))
-            return Layout(width, names or None, target, roles or None, first)  # type: ignore[arg-type]
+            columns, kinds = (tuple(map(str, each)) if each else None for each in (names, roles))
+            return Layout(width, columns, target, kinds, first)
     raise InputError(f"{name} is damaged (its `layout` is not valid). Copy it or save it again.")
 
 
@@ -108,6 +108,7 @@ def predictions(model: Any, data: Dataset, n_jobs: int | None) -> Any:
     kernel = solutions_of(model)[0].problem.kernel
     X = _padded(X, X.shape[1])
     unseen = np.unique(X.indices[X.indices >= width])
+    note(f"the training file had no values for {len(unseen)} of these features: they were 0 there.")
     if not (isinstance(kernel, Standardised) or traits(kernel).explicit or traits(kernel).pairwise):
         try:
             wide = X[:, np.concatenate([np.arange(width), unseen])]

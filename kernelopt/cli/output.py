@@ -88,8 +88,9 @@ def print_report(
     rows += [(name, str(result[name])) for name in ("kernel", "loss", "penalty")]
     rows += [(name, f"{result[name]:.6g}") for name in ("C", "lam") if result[name] is not None]
     print(format_table(result["task"].capitalize(), rows + account))
-    title = "Certificate"
+    title, table = "Certificate", _worst(certificates)._table()
     if len(certificates) > 1:
         count = sum(each.certified for each in certificates)
         title = f"Certificates: {count} of {len(certificates)} certified. The weakest:"
-    print(format_table(title, _worst(certificates)._table()))
+        table = [row for row in table if row[0] != "largest row gaps"]  # not the file's numbers
+    print(format_table(title, table))

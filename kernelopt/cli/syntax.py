@@ -92,11 +92,11 @@ def listing(family: str) -> str:
     """A line for each part, with the start of its docstring."""
     lines = []
     for kind in catalogue(family).values():
-        start = f"  {usage(kind):<40}  "
+        start = f"  {usage(kind):<42}  "
         summary = " ".join((inspect.getdoc(kind) or "").split("\n\n")[0].replace("`", "").split())
         summary = re.split(r"(?<=\.) (?=[A-Z])", summary)[0]
         lines.append(
-            textwrap.fill(summary, _WIDTH, initial_indent=start, subsequent_indent=" " * 44)
+            textwrap.fill(summary, _WIDTH, initial_indent=start, subsequent_indent=" " * 46)
         )
     return "\n".join(lines)
 

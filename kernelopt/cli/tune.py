@@ -120,7 +120,7 @@ def _search_classes(
         )
     except ValueError as error:
         raise InputError(f"--cv {cv} with --scoring {scoring}: {error}") from None
-    limits = fit.running(options) | {"tol": _SEARCH_TOL, "progress": False}
+    limits: dict[str, Any] = fit.running(options) | {"tol": _SEARCH_TOL, "progress": False}
 
     def validate(point: dict[str, Any], train: Any, test: Any) -> Outcome:
         try:

@@ -12,7 +12,7 @@ from kernelopt.arrays import Array, Index, Rows, column_names, frozen
 from kernelopt.certificate import Certificate
 from kernelopt.errors import InputError, NotCertifiedWarning
 from kernelopt.estimators.inputs import checked_inputs, own_errors, scale_gamma, weights_of
-from kernelopt.estimators.polish import carry_out_and_polish
+from kernelopt.estimators.polish import carry_out_and_polish, carry_out_pair
 from kernelopt.gram import GramSource
 from kernelopt.kernels import Gaussian, Kernel
 from kernelopt.kernels.base import traits
@@ -124,7 +124,8 @@ class KernelEstimator(Saveable, BaseEstimator):
         with Team(**self._team_options()) as team:
             try:
                 jobs = self._jobs(X, y, sample_weight, reset=True)
-                self.solutions_ = tuple(solve_jobs(jobs, team, tol, carry_out_and_polish))
+                method = carry_out_and_polish if jobs[0].rows is None else carry_out_pair
+                self.solutions_ = tuple(solve_jobs(jobs, team, tol, method))
             except BaseException:
                 self.__dict__ = before
                 raise

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 _TINY_ROWS = 64
 #: The violation to reach, in units of the loss; and SMO steps to spend on it.
 _EXACT, _STEPS = 1e-12, 20_000
+#: The least violation that float32 can be relied on to reach.
+_SINGLE_VIOLATION = 1e-5
 
 
 def is_tiny(run: Run) -> bool:
@@ -28,6 +30,15 @@ def polish_by_smo(solver: "SMO", scale: float = 1.0) -> None:
     solver.tighten()
     solver.step_limit = min(solver.step_limit, solver.steps + _STEPS)
     solver.advance(0.0, violation=_EXACT * scale * solver.form.loss.unit)
+
+
+def carry_out_pair(problem: Problem, run: Run, backend: str) -> Solution:
+    """`carry_out_and_polish` for a pair out of more than two classes."""
+    from kernelopt.sharing.pairs import head_start
+
+    if backend in ("auto", "smo"):
+        head_start(run, max(run.tol, _SINGLE_VIOLATION))
+    return carry_out_and_polish(problem, run, backend)
 
 
 def carry_out_and_polish(problem: Problem, run: Run, backend: str) -> Solution:

@@ -31,7 +31,8 @@ def read_table(text: str, request: Request) -> Dataset:
         )
     numeric = [] if request.text else features
     decimal = request.decimal or _decimal(table, numeric, target, request)
-    lines, parts, labels = [], [], []
+    lines, parts = [], []
+    labels: list[str] = []
     for block_lines, cells in table.blocks(request.notes):
         if request.text:
             parts.append(cells[:, features[0]])
@@ -50,7 +51,7 @@ def read_table(text: str, request: Request) -> Dataset:
 
 
 def _decimal(table: Table, features: list[int], target: int | None, request: Request) -> str:
-    used = features + [target] * (target is not None and request.labels != "text")  # type: ignore[operator]
+    used = features if target is None or request.labels == "text" else [*features, target]
 
     def blocks() -> Iterator[tuple[Array, numbers.Place]]:
         for lines, cells in table.blocks():
@@ -100,13 +101,13 @@ class _Names:
                 self.loose.setdefault(name_key(name), []).append(column)
 
     def get(self, name: str) -> int | None:
-        found = self.exact.get(tidy(name)) or self.loose.get(name_key(name)) or [None]
+        found = self.exact.get(tidy(name)) or self.loose.get(name_key(name), [])
         if len(found) > 1:
             raise InputError(
-                f"the header gives the name {name!r} to the columns {found[0] + 1} and "  # type: ignore[operator]
-                f"{found[1] + 1}. Rename one, or delete it."  # type: ignore[operator]
+                f"the header gives the name {name!r} to the columns {found[0] + 1} and "
+                f"{found[1] + 1}. Rename one, or delete it."
             )
-        return found[0]
+        return found[0] if found else None
 
     def require(self, name: str, option: str) -> int:
         """The column for an option's value, which may also be its number."""
@@ -146,6 +147,11 @@ def _chosen(table: Table, request: Request) -> tuple[list[int], int | None]:
         if not blank:
             request.notes.append("column 1 has no name, and was left out as the rows' index.")
     features = [n for n in range(table.width) if n not in ignored and n != target]
+    # Unless the target is named, a column of words may be the target that was meant.
+    if target is not None and not request.text and (words := _words(table, features)):
+        features = [column for column in features if column not in words]
+        titles = _listed([_title(table, column) for column in words])
+        request.notes.append(f"left out, as words cannot be features: column {titles}.")
     if target is None and request.targets != "unused" and features:
         target = features.pop()
     if not features:
@@ -156,6 +162,17 @@ def _chosen(table: Table, request: Request) -> tuple[list[int], int | None]:
     for column in features if table.names else ():
         names.get(names.names[column])  # later files are matched by name
     return features, target
+
+
+def _words(table: Table, columns: list[int]) -> list[int]:
+    """The columns that hold words, and nothing that could be a number."""
+    found: set[int] = set()
+    for _, cells in table.blocks():
+        columns = [n for n in columns if all(map(numbers.is_word_or_missing, cells[:, n]))]
+        found |= {n for n in columns if not all(map(numbers.is_missing, cells[:, n]))}
+        if not columns:
+            break
+    return [column for column in columns if column in found]
 
 
 def _matched(table: Table, known: Layout, request: Request) -> tuple[list[int], int | None]:

@@ -54,9 +54,9 @@ def read_libsvm(text: str, request: Request) -> Dataset:
     X = X[:, first:] if X.shape[1] > first else X
     y = None
     if request.targets == "required" or (request.targets == "optional" and any(labels)):
-        for row in (row for row, label in enumerate(labels) if "," in label):
+        for at in (at for at, label in enumerate(labels) if "," in label):
             raise InputError(
-                f"line {lines[row]}: the label {labels[row]!r} has a comma. Give each row one "
+                f"line {lines[at]}: the label {labels[at]!r} has a comma. Give each row one "
                 "label, and write numbers with a decimal point."
             )
         y = read_targets(labels, "point", lambda row: f"line {lines[row]}, the label", request)

@@ -49,6 +49,11 @@ def is_missing(cell: str) -> bool:
     return cell.strip().casefold() in MISSING
 
 
+def is_word_or_missing(cell: str) -> bool:
+    word = cell.strip().casefold()
+    return word in MISSING or (word[0].isalpha() and word not in _BOOLEANS)
+
+
 def find_decimal(blocks: Iterable[tuple[Array, Place]], *, doubt_points: bool) -> str:
     """The first number that can be read in one way only decides for the file.
 

@@ -72,8 +72,9 @@ def decode(data: bytes, request: Request) -> str:
         raise InputError(
             f"line {line} is not valid {encoding}. Save the file as UTF-8, or give --encoding."
         ) from None
-    if "\0" in text:
-        raise _not_text()
+    if (at := text.find("\0")) >= 0:
+        line = text.count("\n", 0, at) + 1
+        raise InputError(f"line {line} has a NUL character, so the file is damaged or not text.")
     return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -164,6 +164,8 @@ def find_table(text: str, request: Request, expected: Collection[str]) -> Table:
         width = _usual_extent(body)
         start = next(row for row in body if not row.is_title(width))
         above = [row for row in rows if row.line < start.line]
+        if len(start.cells) > width == start.extent:
+            request.notes.append(f"column {width + 1} is empty, and was left out.")
     else:
         above, body = ([r for r in rows if side * (r.line - header.line) > 0] for side in (-1, 1))
         if not body:

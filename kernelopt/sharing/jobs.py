@@ -77,7 +77,7 @@ class Job:
 
 
 class _Dormant(Problem):
-    """A solved job's problem. It is built again on demand, as k classes would hold X k - 1 times."""
+    """A solved job's problem. It is rebuilt on demand, as k classes would hold X k - 1 times."""
 
     _job: Job
 

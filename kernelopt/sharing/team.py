@@ -147,7 +147,7 @@ class Team:
         return Run(judge, _Lookout(self), now, limit)
 
     def solve(self, problem: Problem, run: Run, method: Method = carry_out) -> Solution:
-        """Carries out a run, with no warning. Ctrl-C gives the best point and sets `interrupted`."""
+        """Carries out a run in silence. Ctrl-C gives its best point and sets `interrupted`."""
         run.backend = "none"
         try:
             run.progress.update("starting")

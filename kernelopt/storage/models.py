@@ -37,15 +37,14 @@ class _ModelEncoder(Encoder):
         return super()._large(value)
 
     def estimator(self, model: Any) -> dict[str, Any]:
-        names = {kind: name for name, kind in registry.estimator_classes().items()}
-        if type(model) not in names:
+        if (kind := registry.estimator_name(type(model))) is None:
             raise InputError(
                 f"{type(model).__name__} is your own subclass, and a model file holds no code. "
                 "Save one of kernelopt's estimators, or each of this one's `solutions_`."
             )
         state = {name: getattr(model, name) for name in model._stored if hasattr(model, name)}
         return {
-            "estimator": names[type(model)],
+            "estimator": kind,
             "parameters": self.each(model.get_params(deep=False)),
             "state": self.each(state),
         }
@@ -60,7 +59,7 @@ class _ModelDecoder(Decoder):
     def model(self, node: dict[str, Any]) -> Any:
         if "estimator" not in node:
             return from_record(node["solution"], self)
-        kind: Any = registry.estimator_classes().get(node["estimator"])
+        kind: Any = registry.estimator_class(node["estimator"])
         if kind is None or not node["state"].keys() <= set(kind._stored):
             raise Unavailable(
                 f"This release of kernelopt has no such {node['estimator']} as the file holds. "

@@ -13,7 +13,7 @@ FAMILIES: dict[str, type] = {
     "loss": losses.Loss,
     "penalty": penalties.Penalty,
 }
-_ESTIMATOR_MODULES = ("estimators", "svm")
+ESTIMATOR_MODULES = ("estimators", "svm")
 
 
 def family(kind: type) -> str | None:
@@ -35,7 +35,8 @@ def stored_fields(kind: type) -> list[str]:
 
 
 def _descendants(kind: type) -> Iterator[type]:
-    for child in kind.__subclasses__():
+    children: list[type] = kind.__subclasses__()
+    for child in children:
         yield child
         yield from _descendants(child)
 
@@ -46,9 +47,10 @@ def imported_parts() -> dict[str, type]:
 
 
 def all_parts() -> dict[str, type]:
-    """Also the kernels in modules that wait until they are used."""
-    for module in pkgutil.walk_packages(kernels.__path__, "kernelopt.kernels."):
-        importlib.import_module(module.name)
+    """Also those in modules that wait until they are used."""
+    for package in (losses, penalties, kernels):
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            importlib.import_module(module.name)
     return imported_parts()
 
 
@@ -56,11 +58,16 @@ def part_class(name: str) -> type | None:
     return imported_parts().get(name) or all_parts().get(name)
 
 
-def estimator_classes() -> dict[str, type]:
-    """Every exported estimator, under a name such as "svm.SVC"."""
-    found = {}
-    for prefix in _ESTIMATOR_MODULES:
-        module = importlib.import_module(f"kernelopt.{prefix}")
-        exports = {name: getattr(module, name) for name in module.__all__}
-        found |= {f"{prefix}.{name}": x for name, x in exports.items() if hasattr(x, "_stored")}
-    return found
+def estimator_class(name: str) -> type | None:
+    """The exported estimator with a name such as "svm.SVC"."""
+    prefix, _, export = name.partition(".")
+    if prefix not in ESTIMATOR_MODULES:
+        return None
+    module = importlib.import_module(f"kernelopt.{prefix}")
+    kind = getattr(module, export) if export in module.__all__ else None
+    return kind if hasattr(kind, "_stored") else None
+
+
+def estimator_name(kind: type) -> str | None:
+    names = (f"{prefix}.{kind.__name__}" for prefix in ESTIMATOR_MODULES)
+    return next((name for name in names if estimator_class(name) is kind), None)

@@ -155,8 +155,9 @@ def _problem(record: dict[str, Any], decode: Decoder) -> SavedProblem:
     shape = None if settings["classes"] is None else settings["classes"].shape
     if shape != ((2,) if settings["loss"].task == "classification" else None):
         raise ValueError("`classes` must be two labels for a classification loss, or else null")
+    settings["offset_names"] = tuple(settings["offset_names"])
     return SavedProblem(
-        **settings | {"offset_names": tuple(settings["offset_names"])},
+        **settings,
         covariate_count=integer("covariate_count", record["covariate_count"], at_least=0),
         fingerprint={
             n: record["fingerprint"][n] for n in ("X", "y", "sample_weight", "covariates")

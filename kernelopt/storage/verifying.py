@@ -110,7 +110,7 @@ def _flaw(saved: Model, fresh: Model, problem: Problem, fitted: Any, resources: 
     if (
         abs(saved.threshold - fresh.threshold) > room
         or (saved.self_similarity is None) != (fresh.self_similarity is None)
-        or not np.isclose(*own, equal_nan=True)
+        or not np.isclose(own[0], own[1], equal_nan=True)
         or not np.array_equal(saved.covariate_weights, fresh.covariate_weights)
     ):
         return "threshold or offsets do"

@@ -95,7 +95,7 @@ class Preset:
         return {"memory": memory, "progress": bool(self.verbose)}
 
     def _solve(self, jobs: list[Job]) -> list[Stopped]:
-        rule, tol = LibsvmRule(self.tol, self.max_iter), min(self.tol, 0.5)
+        rule, tol = LibsvmRule(self.tol, self.max_iter, len(jobs) > 1), min(self.tol, 0.5)
         self._evidence = _UNCHECKED if self.kernel == "sigmoid" else None
         solutions: list[Any] = []
         while not solutions:
@@ -122,7 +122,7 @@ class Preset:
             gap = max(solution.certificate.relative_gap for solution in solutions)
             warnings.warn(
                 f"Solver terminated early (max_iter={self.max_iter}), at a relative gap of "
-                f"{gap:.2g}. Raise max_iter, or scale the data with StandardScaler or MinMaxScaler.",
+                f"{gap:.2g}. Raise max_iter, or scale the data with StandardScaler.",
                 ConvergenceWarning,
                 3,
             )

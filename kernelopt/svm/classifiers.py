@@ -59,7 +59,7 @@ class _Classifier(Preset):
         for job, solution in zip(jobs, solutions, strict=True):
             if margin_edge(solution) <= 0:
                 raise InputError(
-                    f"{solution.problem.loss!r} leaves no margin for {job.name or 'these classes'}: "
+                    f"{solution.problem.loss!r} leaves no margin for {job.name or 'the classes'}: "
                     "they overlap so much that the optimum is f = 0. Raise nu, or use SVC."
                 )
         bank, count = scheme.bank(solutions), len(self.classes_)
@@ -71,7 +71,8 @@ class _Classifier(Preset):
         self.n_iter_[pair_places(scheme)] = [solution.steps for solution in solutions]
         weights = vars(self).pop("_weights")
         if hasattr(self, "predict_proba"):
-            options = self._team_options(), LibsvmRule(self.tol, self.max_iter), self._evidence
+            rule = LibsvmRule(self.tol, self.max_iter, len(jobs) > 1)
+            options = self._team_options(), rule, self._evidence
             slope = Calibration(source, scheme, weights, self._arguments(), *options).slope
             self._probA = np.full(len(self.intercept_), -slope)
             self._probB = np.zeros(len(self.intercept_))

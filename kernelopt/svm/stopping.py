@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from kernelopt.backends.run import Run
 from kernelopt.estimators.polish import is_tiny, polish_by_smo
+from kernelopt.form import Candidate
 from kernelopt.problem import Problem
 from kernelopt.solution import Solution, Status
 from kernelopt.solving import carry_out, conclude
@@ -30,21 +31,37 @@ def libsvm_scale(problem: Problem) -> float:
     return 2 * problem.lam * float(problem.sample_weight.sum())
 
 
+def _stop_at(candidate: Candidate, problem: Problem, run: Run) -> Solution:
+    """The answer is this point, as in LIBSVM, even if f = 0 would be better."""
+    run.offer(candidate)
+    run.start, run.latest, run._tried_zero = None, None, True
+    return conclude(problem, run, Status.STALLED, "SMO stopped.")
+
+
 @dataclass(frozen=True)
 class LibsvmRule:
-    """Runs SMO until no violation exceeds `tol`, or for `max_iter` steps unless that is -1."""
+    """Runs SMO until no violation exceeds `tol`, or for `max_iter` steps unless that is -1.
+
+    `pairs` says that the problems are pairs out of more than two classes.
+    """
 
     tol: float
     max_iter: int
+    pairs: bool = False
 
     def __call__(self, problem: Problem, run: Run, backend: str) -> Stopped:
         from kernelopt.backends.smo.solver import SMO
 
-        smo, scale = SMO(run, problem.lam, None), libsvm_scale(problem)
-        run.backend, run.latest = "smo", smo.candidate
+        from kernelopt.sharing.pairs import head_start
+
+        limit, steps, run.backend = self.max_iter if self.max_iter >= 0 else 1 << 62, 0, "smo"
+        if self.pairs:
+            steps, violation = head_start(run, self.tol, limit)
+            if run.start is not None and violation <= self.tol and not is_tiny(run):
+                return Stopped(**vars(_stop_at(run.start, problem, run)), steps=steps, converged=True)
+        smo, scale = SMO(run, problem.lam, run.start), libsvm_scale(problem)
+        smo.steps, smo.step_limit, run.latest = steps, limit, smo.candidate
         run.has_successor = run.judge.evidence.psd != "unchecked"
-        if self.max_iter >= 0:
-            smo.step_limit = self.max_iter
         # A hard margin's dual may be unbounded, which only the general route can find out.
         allowed, met = self.tol / scale, not run.form.loss.hard
         for _ in range(_RETRIES):
@@ -57,9 +74,7 @@ class LibsvmRule:
         if met and is_tiny(run):
             polish_by_smo(smo, 1 / scale)
         if met or smo.steps >= smo.step_limit or not run.has_successor:
-            run.offer(smo.candidate())
-            run.latest, run._tried_zero = None, True  # the answer is SMO's point, as in LIBSVM
-            solution = conclude(problem, run, Status.STALLED, "SMO stopped.")
+            solution = _stop_at(smo.candidate(), problem, run)
         else:
             run.tol = run.judge.tol = min(run.tol, _FALLBACK_GAP)
             run.start = smo.candidate()

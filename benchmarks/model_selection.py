@@ -1,0 +1,132 @@
+"""A grid search and two multiclass fits, beside scikit-learn and scikit-learn-intelex.
+
+    python benchmarks/model_selection.py [DATA_FOLDER] [--only grid letter shuttle] [--quick]
+
+Without a folder it runs on generated data. scikit-learn-intelex is used if it is installed.
+"""
+
+import argparse
+import importlib.util
+import time
+import warnings
+
+import datasets
+import numpy as np
+from joblib import Parallel, delayed
+from sklearn import svm as peer
+from sklearn.model_selection import GridSearchCV, StratifiedKFold
+
+from kernelopt import Problem, kernels, losses, svm, tuning
+from kernelopt.resources import thread_count
+
+CACHE_MB = 2000
+CS, GAMMAS = np.logspace(-2, 3, 11), [0.01, 0.03, 0.1, 0.3, 1.0]
+
+
+def peers():
+    """Each peer's SVC, and the type of input on which it is fastest."""
+    found = {"scikit-learn": (peer.SVC, np.float64)}
+    if importlib.util.find_spec("sklearnex"):
+        from sklearnex.svm import SVC
+
+        found["intelex"] = SVC, np.float32
+    return found
+
+
+def timed(work, repeats=1):
+    """The median time, and the last result."""
+    times = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        result = work()
+        times.append(time.perf_counter() - started)
+    return float(np.median(times)), result
+
+
+def libsvm_gap(X, y, C, gamma):
+    return svm.audit(peer.SVC(C=C, gamma=gamma, cache_size=CACHE_MB).fit(X, y), X, y).relative_gap
+
+
+def grid(folder, quick):
+    X, y = datasets.load(folder, "magic")
+    rows = np.random.default_rng(0).permutation(len(y))[: 400 if quick else 4000]
+    X, y, cores = X[rows], datasets.two_classes(y[rows]), thread_count(None)
+    folds = list(StratifiedKFold(5).split(X, y))
+    print(f"\ngrid: {len(y):,} rows, {len(CS)} C x {len(GAMMAS)} gamma x 5 folds, and a refit")
+    train = folds[0][0]
+    gaps = Parallel(cores)(
+        delayed(libsvm_gap)(X[train], y[train], C, gamma) for C in CS for gamma in GAMMAS
+    )
+    tol = float(np.median(gaps))
+    print(f"LIBSVM's relative gap on the first fold: median {tol:.1e}, worst {max(gaps):.1e}")
+
+    def search(tol):
+        problem = Problem(X, y, kernel=kernels.Gaussian(1.0), loss=losses.Hinge(), C=1)
+        axes = {"C": CS, "kernel__gamma": GAMMAS}
+        return tuning.tune(problem, axes, cv=folds, tol=tol, progress=False)
+
+    ours = {}
+    for name, each in (("LIBSVM's median gap", tol), ("the default tol", 1e-4)):
+        ours[name], result = timed(lambda each=each: search(each), 1 if quick else 3)
+        gap = result.table["gap"]
+        print(
+            f"kernelopt at {name}: {ours[name]:.2f} s, gap of each point's worst fold: median "
+            f"{gap.median():.1e}, worst {gap.max():.1e}; best score {result.best_score:.5f}"
+        )
+        if each == tol:
+            scores = result.scores.ravel()
+    for name, (kind, dtype) in peers().items():
+        # intelex has threads of its own, so it gets the better of the two ways to use the cores.
+        searches = [
+            GridSearchCV(kind(cache_size=CACHE_MB), {"C": CS, "gamma": GAMMAS}, cv=folds, n_jobs=n)
+            for n in ([cores] if kind is peer.SVC else [cores, 1])
+        ]
+        runs = [timed(lambda s=s, dtype=dtype: s.fit(X.astype(dtype), y)) for s in searches]
+        seconds, found = min(runs, key=lambda run: run[0])
+        apart = np.abs(found.cv_results_["mean_test_score"] - scores).max() * len(y)
+        ratios = ", ".join(f"{seconds / own:.1f} times at {label}" for label, own in ours.items())
+        print(f"{name}: {seconds:.2f} s ({ratios}); scores differ by {apart:.0f} rows at most")
+
+
+def multiclass(folder, name, quick):
+    X, y = datasets.load(folder, name)
+    rows = np.random.default_rng(0).permutation(len(y))[: 1500 if quick else None]
+    train, test = np.split(rows, [len(rows) * 4 // 5])
+    options = {"C": 10, "gamma": 1 / X.shape[1], "cache_size": CACHE_MB}
+    classes = len(np.unique(y[train]))
+    print(f"\n{name}: {classes} classes, fit on {len(train):,} rows and predict {len(test):,}")
+    y, own = np.unique(y, return_inverse=True)[1], None
+    for library, (kind, dtype) in ({"kernelopt": (svm.SVC, np.float64)} | peers()).items():
+        A, B, repeats = X[train].astype(dtype), X[test].astype(dtype), 1 if quick else 3
+        fit, model = timed(lambda kind=kind, A=A: kind(**options).fit(A, y[train]), repeats)
+        predict, labels = timed(lambda model=model, B=B: model.predict(B), repeats)
+        own = own or fit + predict
+        line = f"{library:<13} fit {fit:6.2f} s, predict {predict:6.2f} s"
+        line += f" ({(fit + predict) / own:4.1f} times), accuracy {np.mean(labels == y[test]):.5f}"
+        if library != "intelex":
+            found = svm.audit(model, A, y[train])
+            line += f", relative gap {found.gap / found.primal_objective:.1e}"
+            line += f" (worst pair {found.relative_gap:.1e})"
+        print(line)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    names = ["grid", "letter", "shuttle"]
+    parser.add_argument("folder", nargs="?", help="holds magic.npz, letter.npz and shuttle.npz")
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    parser.add_argument("--quick", action="store_true", help="few rows, to see that it runs")
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore", tuning.TuningWarning)
+    X, y = datasets.load(None, "shuttle")
+    seconds, _ = timed(lambda: svm.SVC().fit(X[:6000], y[:6000] % 3).predict(X[:100]))
+    print(f"{thread_count(None)} cores; a first fit, to load or compile code, took {seconds:.1f} s")
+    for name in arguments.only:
+        if name == "grid":
+            grid(arguments.folder, arguments.quick)
+        else:
+            multiclass(arguments.folder, name, arguments.quick)
+
+
+if __name__ == "__main__":
+    main()
