@@ -12,7 +12,7 @@ from kernelopt.errors import InputError, TooLargeError
 from kernelopt.readers.dataset import MAX_FEATURES, Dataset, Layout, Request
 from kernelopt.readers.labels import read_targets
 
-_ROW = re.compile(r"(?:[^\s:]+\s+)?(?:qid:\S+\s+)?[+-]?\d+:[^\s:;]*(?:\s+\S+:|\s*$)")
+_ROW = re.compile(r"(?:[^\s:]+\s+)?(?:qid|[+-]?\d+):[^\s:;]*(?:\s+\S+:|\s*$)")
 
 
 def _content(line: str) -> str:

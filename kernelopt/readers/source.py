@@ -6,6 +6,7 @@ import contextlib
 import gzip
 import io
 import lzma
+import re
 import sys
 import zlib
 from collections.abc import Callable
@@ -31,7 +32,14 @@ _MARKS = {
     codecs.BOM_UTF8: "utf-8",
 }
 #: In the order in which a tie is settled: a table has too few words to tell most apart.
-_CODE_PAGES = ["cp1252", "cp1250", "cp1251", "cp1253", "cp932", "gb18030", "cp949", "cp950"]
+_OTHER_SCRIPTS = ["cp1251", "cp1253", "cp932", "gb18030", "cp949", "cp950"]
+#: Accents stand among ASCII letters. Other scripts have whole words of high bytes, or Shift JIS's
+#: pairs, whose second byte may be ASCII.
+_NOT_LATIN = re.compile(
+    rb"(?<![A-Za-z\x80-\xff])[\x80-\xff]{2,}+(?![A-Za-z])|[\x80-\xff]{5}|[\x81-\x83].[\x81-\x83]"
+)
+#: Letters of cp1250 that cp1252 would read as symbols inside a word.
+_CENTRAL = re.compile(rb"[A-Za-z\xc0-\xff][\x9d\x9f\xb3\xb9\xbe\xbf][a-z\xe0-\xff]")
 #: How much more garbled than the best reading an earlier code page may look.
 _TIE = 0.1
 
@@ -87,23 +95,29 @@ def _encoding(data: bytes, notes: list[str]) -> str:
         if data.startswith(mark):
             return encoding
     even, odd = data[:1000:2], data[1:1000:2]
-    if b"\0" in even + odd:
+    if (even + odd).count(0) > 1:
         if max(even.count(0), odd.count(0)) < len(even) / 2:
             raise _not_text()
         return "utf-16-be" if even.count(0) > odd.count(0) else "utf-16-le"
     with contextlib.suppress(UnicodeDecodeError):
         data.decode("utf-8")
         return "utf-8"
+    telling = list(dict.fromkeys(line for line in data.splitlines() if not line.isascii()))
+    encoding = _code_page(b"\n".join(telling[:200]))
+    notes.append(f"it is not UTF-8, and was read as {encoding}. --encoding names another.")
+    return encoding
+
+
+def _code_page(sample: bytes) -> str:
     from charset_normalizer import from_bytes
 
-    telling = list(dict.fromkeys(line for line in data.splitlines() if not line.isascii()))
-    sample = b"\n".join(telling[:200])
+    latin = "cp1250" if _CENTRAL.search(sample) else "cp1252"
+    if 4 * len(_NOT_LATIN.findall(sample)) < len(re.findall(rb"[\x80-\xff]+", sample)):
+        return latin
     chaos = {
         page: match.chaos
-        for page in _CODE_PAGES
+        for page in _OTHER_SCRIPTS
         if (match := from_bytes(sample, cp_isolation=[page], threshold=1.0).best()) is not None
     }
     least = min(chaos.values(), default=0)
-    encoding = next((page for page in chaos if chaos[page] <= least + _TIE), _CODE_PAGES[0])
-    notes.append(f"it is not UTF-8, and was read as {encoding}. --encoding names another.")
-    return encoding
+    return next((page for page in chaos if chaos[page] <= least + _TIE), latin)

@@ -170,7 +170,8 @@ def find_table(text: str, request: Request, expected: Collection[str]) -> Table:
         above, body = ([r for r in rows if side * (r.line - header.line) > 0] for side in (-1, 1))
         if not body:
             raise InputError(f"it has column names on line {header.line}, but no data rows.")
-        start, width = body[0], max(header.extent, _usual_extent(body))
+        marked = separator == " " and header.cells[0] == "#"
+        start, width = body[0], max(header.extent - marked, _usual_extent(body))
     if above:
         request.notes.append(f"skipped above the table: {_lines([row.line for row in above])}.")
     names = None if header is None else _names(header, width, separator)

@@ -108,8 +108,7 @@ def test_text_and_unlabelled_data(run):
 
 
 def test_a_model_from_python_and_a_changed_coefficient(run):
-    write(CODES % 2)
-    frame = pd.read_csv("train.csv", float_precision="round_trip")
+    frame = write(CODES % 2)[TRAIN].copy()
     y = frame.pop("y")
     solution = solve(Problem(frame, y, kernel=kernels.Gaussian(0.1), loss=losses.Hinge(), C=1))
     solution.save("m")

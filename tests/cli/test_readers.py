@@ -20,12 +20,12 @@ CLEAN = "a,b,kind\n1.5,20,x\n-0.25,3000,y\n4,5,x\n6,7,y\n"
 X, Y = [[1.5, 20], [-0.25, 3000], [4, 5], [6, 7]], ["x", "y", "x", "y"]
 
 
-def parse(text, **wishes):
+def parse(text, /, **wishes):
     data = readers.parse(text if isinstance(text, bytes) else text.encode(), Request(**wishes))
     return dense(data.X).tolist(), None if data.y is None else data.y.tolist()
 
 
-def layout_of(text, **wishes):
+def layout_of(text, /, **wishes):
     return readers.parse(text.encode(), Request(**wishes)).layout
 
 
@@ -95,7 +95,12 @@ def test_variants_of_one_table(text):
 
 @pytest.mark.parametrize(
     ("label", "encoding"),
-    [("Красное вино", "cp1251"), ("Müller", "cp1252"), ("赤ワインです", "cp932"), ("é", "cp1252")],
+    [
+        *((word, "cp1252") for word in ("Müller", "é", "créé", "ação", "Järvenpää", "£")),
+        *((word, "cp1251") for word in ("Красное вино", "нет")),
+        ("赤ワインです", "cp932"),
+        ("żółty", "cp1250"),
+    ],
 )
 def test_windows_encodings(label, encoding):
     notes = []
@@ -129,6 +134,7 @@ def test_whatever_is_skipped_is_reported():
         ("0,1,2\n5,6,1\n7,8,0\n", "line 1 could be a header of numbers"),
         ("400,410,kind\n" + "1,2,x\n3,4,y\n" * 9, "line 1 could be a header of numbers"),
         ("a,y\n1,5\n2,six\n3,7\n", "line 3, column 'y': 'six' is not a number"),
+        (CLEAN.replace("4,", "4\0,"), "line 4 has a NUL"),
         ("a,b,y\n", "no data rows"),
         (" \n", "empty"),
         ("1\n2\n", "no column of features"),
