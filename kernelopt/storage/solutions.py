@@ -14,7 +14,7 @@ from kernelopt.errors import InputError
 from kernelopt.kernels.base import Kernel, checked_block, traits
 from kernelopt.losses import Loss
 from kernelopt.model import Expansion
-from kernelopt.parts import require_part
+from kernelopt.parts import is_builtin, require_part
 from kernelopt.penalties import Penalty
 from kernelopt.problem import Problem
 from kernelopt.solution import Solution, Status, Step, make_model
@@ -152,6 +152,7 @@ def _problem(record: dict[str, Any], decode: Decoder) -> SavedProblem:
     for name, kind in (("kernel", Kernel), ("loss", Loss), ("penalty", Penalty)):
         require_part(name, settings[name], kind, f"a {name}")
     number("lam", settings["lam"], above=0)
+    settings["C"] = float(settings["C"])
     shape = None if settings["classes"] is None else settings["classes"].shape
     if shape != ((2,) if settings["loss"].task == "classification" else None):
         raise ValueError("`classes` must be two labels for a classification loss, or else null")
@@ -177,6 +178,8 @@ def _support_rows(rows: Rows, kernel: Kernel, count: int, size: int) -> Rows:
     pairwise = traits(kernel).pairwise
     if rows.shape[0] != (0 if pairwise else count) or (pairwise and rows.shape[1] != size):
         raise ValueError("`support_rows` must have a row for each entry of `support`")
+    if is_builtin(kernel) and rows.shape[0] and kernel.prepare(rows).shape != rows.shape:
+        raise ValueError(f"`support_rows` are not inputs of {kernel!r}")
     return as_matrix(rows, "support_rows") if rows.ndim == 2 and rows.dtype.kind == "f" else rows
 
 

@@ -13,11 +13,9 @@ from kernelopt.resources import Resources, single_threaded_blas
 from kernelopt.solution import Solution, Status, assemble
 from kernelopt.storage.absent import ask_for
 from kernelopt.storage.fingerprint import digest, fingerprint
+from kernelopt.storage.refitting import REFIT_ROUNDING, agree, unproved_part
 from kernelopt.storage.solutions import SavedProblem, saved_problem
 from kernelopt.validation import number
-
-#: A kernel that is fitted again, by an eigensolver say, may differ by this much between machines.
-_REFIT_ROUNDING = 1e-7
 
 
 class Mismatch(InputError):
@@ -82,10 +80,18 @@ def _require_same_problem(solution: Solution, problem: Problem, known: dict[int,
             f"{' and '.join(differing)}. Give the same values, with the rows in the same order."
         )
     objective = saved.loss, saved.penalty, saved.fit_intercept
-    if objective != (problem.loss, problem.penalty, problem.fit_intercept) or not math.isclose(
-        saved.lam, problem.lam
+    if not (
+        objective == (problem.loss, problem.penalty, problem.fit_intercept)
+        and math.isclose(saved.lam, problem.lam)
+        and math.isclose(saved.C, problem.C)
+        and agree(saved.kernel, problem.kernel)
     ):
-        raise Mismatch("The estimator's parameters have changed since it was fitted. Fit it again.")
+        raise Mismatch("The model's parameters have changed since it was fitted. Fit it again.")
+    if isinstance(solution.problem, SavedProblem) and (part := unproved_part(problem.kernel)):
+        raise Mismatch(
+            f"The model's kernel holds the stored values of {part!r}, which cannot be shown to be "
+            "PSD. Fit it again with the kernel itself, not with the result of its `fit`."
+        )
     if saved.offset_names != problem.offset_names or (
         solution.intercept and not problem._form.offsets.has_intercept
     ):
@@ -101,10 +107,12 @@ def _flaw(saved: Model, fresh: Model, problem: Problem, fitted: Any, resources: 
         return "support rows do"
     if not np.array_equal(saved.labels, fresh.labels):  # type: ignore[arg-type]
         return "labels do"
-    room = _REFIT_ROUNDING * float(np.abs(fitted).max())
+    room = REFIT_ROUNDING * float(np.abs(fitted).max())
     if saved.expansion.kernel is not fresh.expansion.kernel:
         values = (model.expansion(problem.X, resources) for model in (saved, fresh))
-        if np.abs(np.subtract(*values)).max() > room:
+        if not agree(saved.expansion.kernel, fresh.expansion.kernel) or (
+            np.abs(np.subtract(*values)).max() > room
+        ):
             return "fitted kernel does"
     own = np.array([saved.self_similarity, fresh.self_similarity], dtype=float)
     if (

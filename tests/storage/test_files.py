@@ -58,7 +58,7 @@ def test_the_first_format_opens_and_means_what_the_documentation_says():
     [
         adding("coef", 0.05),
         lambda m, record, a: record.update(intercept=record["intercept"] + 0.05),
-        lambda m, record, a: record.update(lam=50 * record["lam"]),
+        lambda m, record, a: record.update(lam=50 * record["lam"], C=record["C"] / 50),
     ],
 )
 def test_verify_ignores_the_stored_certificate(change, tmp_path):
@@ -92,11 +92,69 @@ def swapped_labels(manifest, record, arrays):
         (adding("support_rows", 0.5), "support rows"),
         (other_kernel, "fitted kernel"),
         (swapped_labels, "labels"),
+        (lambda manifest, record, arrays: record.update(C=1000.0), "parameters have changed"),
     ],
 )
 def test_verify_covers_all_that_prediction_uses(change, text, tmp_path):
     with pytest.raises(KerneloptError, match=text):
         load(altered(tmp_path, change)).verify(X, Y)
+
+
+def refitted(**edits):
+    """Gives the fitted kernel alone new arrays, each a function of the old one."""
+
+    def change(manifest, record, arrays):
+        fields = manifest["parts"][record["fitted_kernel"]["part"]]["fields"]
+        for name, edit in edits.items():
+            arrays[len(arrays)] = edit(arrays[fields[name]["array"]])
+            fields[name] = {"array": len(arrays) - 1}
+
+    return change
+
+
+def nudged(array):
+    return array + 0.01 * (np.arange(array.size) == array.size - 1).reshape(array.shape)
+
+
+#: It changes no value on the training rows, and every prediction near itself.
+DISTANT_ANCHOR = refitted(
+    anchors=lambda old: np.vstack([old, [99.0, 99.0]]),
+    basis=lambda old: np.vstack([old, old[:1] + 5]),
+)
+
+
+def saved(folder, kernel):
+    solve(Problem(X, Y, kernel=kernel, loss=losses.Hinge(), C=10)).save(folder / "m")
+    return folder / "m"
+
+
+ANCHORED = [
+    kernels.Repaired(kernels.Gaussian(0.5)),
+    kernels.Deformed(kernels.Gaussian(0.5), X + 0.25),
+]
+
+
+@pytest.mark.parametrize("kernel", ANCHORED, ids=repr)
+@pytest.mark.parametrize(
+    "change", [refitted(anchors=nudged), refitted(basis=nudged), DISTANT_ANCHOR]
+)
+def test_verify_fits_the_kernel_again(kernel, change, tmp_path):
+    with pytest.raises(KerneloptError, match="fitted kernel"):
+        load(altered(tmp_path, change, saved(tmp_path, kernel))).verify(X, Y)
+
+
+@pytest.mark.parametrize("kernel", ANCHORED, ids=repr)
+def test_verify_accepts_another_machines_eigenvectors(kernel, tmp_path):
+    change = refitted(basis=lambda old: -(1 + 1e-13) * old[:, ::-1])
+    assert load(altered(tmp_path, change, saved(tmp_path, kernel))).verify(X, Y).certified
+
+
+def test_verify_does_not_take_stored_values_to_be_psd(tmp_path):
+    def change(manifest, record, arrays):
+        record["kernel"] = record["fitted_kernel"]
+
+    with pytest.raises(KerneloptError, match="cannot be shown to be PSD"):
+        load(altered(tmp_path, change, saved(tmp_path, ANCHORED[1]))).verify(X, Y)
 
 
 @pytest.mark.parametrize(
