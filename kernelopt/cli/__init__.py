@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from kernelopt.cli.arguments import make_parser
 from kernelopt.cli.output import note
+from kernelopt.cli.syntax import as_options
 from kernelopt.errors import KerneloptError
 
 __all__ = ["main"]
@@ -35,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _PIPE_CLOSED
     except KerneloptError as error:
-        note(f"error: {error}")
+        note(f"error: {as_options(str(error))}")
     except OSError as error:
         where = f"{error.filename}: " * bool(error.filename)
         note(f"error: {where}{error.strerror or error}.")

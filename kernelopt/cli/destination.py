@@ -1,9 +1,13 @@
 """Where a result goes. It is checked before the work, so that nothing is lost after it."""
 
 import argparse
+import contextlib
 import dataclasses
 import itertools
 import os
+import signal
+import threading
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -54,8 +58,30 @@ def save(model: Any, layout: Layout, certified: bool, options: argparse.Namespac
         name = next(each for each in names if not os.path.exists(each))
         note(f"{options.output} is certified, and was kept (--force replaces it).")
     fields = {key: value for key, value in dataclasses.asdict(layout).items() if key != "width"}
-    models.save(model, name, fields)
+    with _first_interrupt_held():
+        models.save(model, name, fields)
     return name
+
+
+@contextlib.contextmanager
+def _first_interrupt_held() -> Iterator[None]:
+    """A Ctrl-C that was meant for the fit, and came just too late, must not cost the model."""
+    usual = signal.default_int_handler
+    if threading.current_thread() is not threading.main_thread() or (
+        signal.getsignal(signal.SIGINT) is not usual
+    ):
+        yield
+        return
+
+    def hold(*_: object) -> None:
+        signal.signal(signal.SIGINT, usual)
+        note("the model is being saved. Ctrl-C again gives it up.")
+
+    signal.signal(signal.SIGINT, hold)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
 
 
 def _is_protected(name: str) -> bool:

@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import re
 import time
 import warnings
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ import numpy as np
 
 from kernelopt.cli import destination, inputs, output
 from kernelopt.cli.plan import Plan, make_plan
+from kernelopt.cli.syntax import as_options
 from kernelopt.errors import NotCertifiedWarning
 from kernelopt.problem import Problem
 from kernelopt.solution import Solution, Status
@@ -45,9 +45,7 @@ def finish(
     result = output.report(model, certificates, plan.data.X.shape[0])
     result |= {
         "status": worst.status.value,
-        "message": _ADVICE.get(
-            worst.status, re.sub(r"backend='(\w+)'", r"--backend \1", worst.message)
-        ),
+        "message": _ADVICE.get(worst.status, as_options(worst.message)),
         "backend": ", ".join(sorted({solution.backend for solution in solutions})),
         "features": plan.data.layout.width,
         "target": plan.data.layout.target,

@@ -117,8 +117,8 @@ def _check_classes(y: Array, loss: losses.Loss) -> None:
     if len(classes) > MAX_CLASSES or len(classes) > max(_MOST_CLASSES, len(y) / 2):
         raise InputError(
             f"the target has {len(classes):,} values in {len(y):,} rows, such as "
-            f"{y[0].item()!r:.50}, too many for classes: the limit is {MAX_CLASSES:,}, and half the "
-            "rows. Choose another --target, or for plain numbers a loss such as --loss squared."
+            f"{y[0].item()!r:.50}, too many for classes: the limit is {MAX_CLASSES:,}, and half "
+            "the rows. Choose another --target, or for plain numbers a loss such as --loss squared."
         )
     if len(classes) > 2 and y.dtype.kind == "f":
         raise InputError(

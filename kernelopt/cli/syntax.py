@@ -63,6 +63,8 @@ def _is_usable(kind: Any) -> bool:
     """Whether a command line can give its parameters, and a file its inputs."""
     if not dataclasses.is_dataclass(kind) or not isinstance(kind, type):
         return False
+    if kind is kernels.Subtree:  # it would take a row of numbers for a root and its leaves
+        return False
     if required := [p for p in _parameters(kind).values() if p.default is p.empty]:
         return all(_can_be_typed(parameter.annotation) for parameter in required)
     return not issubclass(kind, Kernel) or _accepts(kind(), np.ones((1, 1))) or takes_text(kind())
@@ -82,6 +84,19 @@ def usage(kind: type) -> str:
         if _can_be_typed(p.annotation)
     ]
     return _dashed(kind.__name__) + ":" * bool(pairs) + ",".join(pairs)
+
+
+def as_options(message: str) -> str:
+    """A message of the library, with the remedies that it gives in Python written as options."""
+
+    def option(match: re.Match[str]) -> str:
+        family = next(name for name, x in _MODULES.items() if x.__name__.endswith(match[1]))
+        name = _dashed(match[2])
+        kind = catalogue(family).get(name)
+        return match[0] if kind is None else f"--{family} {usage(kind) if match[3] else name}"
+
+    message = re.sub(r"backend='(\w+)'", r"--backend \1", message)
+    return re.sub(r"\b(kernels|losses|penalties)\.(\w+)\(([^()]*)\)", option, message)
 
 
 def _shown(value: Any) -> str:

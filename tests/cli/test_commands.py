@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -19,6 +20,7 @@ import kernelopt
 from kernelopt import Problem, kernels, losses, solve
 from kernelopt.backends.run import Run
 from kernelopt.cli import main
+from kernelopt.storage import models
 
 X, CODES = make_blobs(150, n_features=3, centers=3, cluster_std=4, random_state=0)
 TRAIN, TEST = slice(90), slice(90, None)
@@ -150,6 +152,20 @@ def test_a_run_cut_short_never_replaces_a_certified_model(run, count, status, mo
     assert Path("m.kopt").read_bytes() != certified
 
 
+@pytest.mark.parametrize(("presses", "status"), [(1, 0), (2, 130)])
+def test_only_a_second_interrupt_stops_the_saving(run, presses, status, monkeypatch, request):
+    def interrupted(*arguments):
+        for _ in range(presses):
+            signal.raise_signal(signal.SIGINT)
+        save(*arguments)
+
+    save, before = models.save, signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+    monkeypatch.setattr(models, "save", interrupted)
+    write(CODES % 2)
+    assert (run("fit train.csv -o m").status, Path("m").exists()) == (status, presses == 1)
+
+
 @pytest.mark.parametrize("count", [2, 3])
 def test_tune_finds_the_point_that_can_learn(run, count):
     write(CODES % count)
@@ -174,6 +190,7 @@ def test_tune_finds_the_point_that_can_learn(run, count):
         ("fit train.csv --loss squared", "line 2, column 'y'"),
         ("fit train.csv --target a --loss hinge", "too many for classes"),
         ("fit train.csv --kernel words --scale minmax", "takes text"),
+        ("fit train.csv --kernel sigmoid:gamma=1", "--kernel repaired:kernel=KERNEL"),
         ("fit train.csv -o nowhere/m", "no folder"),
         ("fit train.csv -o train.csv --force", "this command reads"),
         ("fit train.csv -o test.csv", "--force"),

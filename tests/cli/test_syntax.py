@@ -44,7 +44,8 @@ def test_numbers_arrive_exactly(degree, gamma, coef0, weight, space):
     st.lists(
         st.sampled_from(
             [*":=,+*()- ", "gaussian:", "gamma=", "linear", "exp:kernel=", "hinge", "l1", "norm",
-             "2", "nan", "none", "1e999", "9" * 400, "columns:kernel=linear,columns=", "huber:delta="]
+             "2", "nan", "none", "1e999", "9" * 400, "columns:kernel=linear,columns=",
+             "huber:delta="]
         ),
         max_size=7,
     ),

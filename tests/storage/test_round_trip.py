@@ -57,7 +57,7 @@ INPUTS = {
     "MeanEmbedding": [RNG.random((2 + n % 3, 2)) for n in range(len(X))],
     "Subtree": [("s", ("a", "xy"[n % 2]), ("b", ("c", "uvw"[n % 3]))) for n in range(len(X))],
     "Precomputed": GAUSSIAN(X, X[:16]),
-    **dict.fromkeys(["Diffusion", "RegularizedLaplacian"], list(range(len(X)))),
+    **{name: list(range(len(X))) for name in ("Diffusion", "RegularizedLaplacian")},
 }
 
 
