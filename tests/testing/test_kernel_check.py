@@ -53,9 +53,9 @@ INDEFINITE = {
 
 
 @pytest.mark.parametrize("name", INDEFINITE)
-def test_known_indefinite_kernels_are_caught_on_every_seed(name):
+def test_known_indefinite_kernels_are_caught_on_every_seed(name, request):
     kernel, inputs = INDEFINITE[name]
-    for seed in range(20):
+    for seed in range(20 if request.config.getoption("--full-grid") else 3):
         with pytest.raises(NotPSDError) as caught:
             check_kernel(kernel, inputs, seed=seed)
         error = caught.value
