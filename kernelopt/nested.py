@@ -34,7 +34,7 @@ def updated(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, 
         if separator:
             nested.setdefault(owner, {})[rest] = value
     for owner, inner in nested.items():
-        part = result.get(owner, values.get(owner))
+        part: Any = result.get(owner, values.get(owner))
         fields = _fields(part)
         for name in inner:
             if (field := name.partition("__")[0]) not in fields:

@@ -21,7 +21,8 @@ from kernelopt.parts import require_part
 from kernelopt.penalties import SquaredNorm
 from kernelopt.problem import Problem
 from kernelopt.sharing import Team
-from kernelopt.sharing.jobs import Job, joint_certificate, solve_jobs, uses_lam
+from kernelopt.sharing.batches import solve_jobs
+from kernelopt.sharing.jobs import Job, joint_certificate, uses_lam
 from kernelopt.solution import Solution, Status
 from kernelopt.storage.estimators import Saveable
 from kernelopt.validation import number
@@ -129,7 +130,7 @@ class KernelEstimator(Saveable, BaseEstimator):
             except BaseException:
                 self.__dict__ = before
                 raise
-        vars(self).pop("_bank", None)
+        self.__dict__.pop("_bank", None)
         finish()
         team.raise_if_interrupted()
         warn_unless_certified(jobs, self.solutions_, stacklevel=4)

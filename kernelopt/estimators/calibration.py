@@ -17,7 +17,7 @@ from kernelopt.gram import GramSource
 from kernelopt.gram.psd import Evidence
 from kernelopt.kernels.base import traits
 from kernelopt.sharing import Team
-from kernelopt.sharing.jobs import solve_jobs
+from kernelopt.sharing.batches import solve_jobs
 from kernelopt.sharing.team import Method
 
 _FOLDS = 5
@@ -43,6 +43,10 @@ class Calibration:
     @cached_property
     def slope(self) -> float:
         """The factor that turns decision values into log-odds."""
+        with Team(**self.team_options) as team:
+            return self._find_slope(team)
+
+    def _find_slope(self, team: Team) -> float:
         labels = self.scheme.labels
         pairwise = traits(self.source.kernel).pairwise
         keys = np.arange(len(labels)) if pairwise else _content_keys(self.source.rows)
@@ -51,7 +55,7 @@ class Calibration:
         for fold in np.unique(folds[folds >= 0]):
             rows = np.flatnonzero(folds == fold)
             try:
-                scores.append(self._scores(np.where(folds == fold, 0, self.weights), rows))
+                scores.append(self._scores(team, np.where(folds == fold, 0, self.weights), rows))
             except InputError:  # such as a nu that is infeasible without these rows
                 continue
             held.append(rows)
@@ -59,13 +63,12 @@ class Calibration:
                 break
         if not held:  # the rows' own scores must do, and the targets' smoothing keeps them modest
             held = [np.flatnonzero(labels >= 0)]
-            scores = [self._scores(self.weights, held[0])]
+            scores = [self._scores(team, self.weights, held[0])]
         return self._best_slope(np.concatenate(held), np.concatenate(scores), distinct)
 
-    def _scores(self, weights: Array, rows: Array) -> Array:
+    def _scores(self, team: Team, weights: Array, rows: Array) -> Array:
         jobs = self.scheme.jobs(self.source, weights, self.arguments)
-        with Team(**self.team_options) as team:
-            solutions = solve_jobs(jobs, team, _TOL, self.method, self.evidence)
+        solutions = solve_jobs(jobs, team, _TOL, self.method, self.evidence)
         team.raise_if_interrupted()
         bank = self.scheme.bank(solutions)
         return bank(self.source.rows[rows], team.resources.threads, self.scheme.scores)

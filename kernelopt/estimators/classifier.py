@@ -103,8 +103,14 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
         The logistic loss gives probabilities itself. For any other, the first call calibrates the
         scores on held-out rows, which takes up to five more fits.
         """
-        scores = self._scores(X)
-        return self._scheme.probabilities(scores, self._slope)
+        scores, slope = self._scores(X), self._slope
+        if slope is None:
+            raise InputError(
+                f"This classifier was saved without calibration, so its loss "
+                f"{self.solutions_[0].problem.loss!r} gives no probabilities. Fit it again in "
+                "Python, where `save` calibrates, or fit with the logistic loss."
+            )
+        return self._scheme.probabilities(scores, slope)
 
     def _scores(self, X: Any) -> Array:
         rows = self._new_rows(X)
@@ -124,12 +130,14 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
             )
         elif not np.array_equal(scheme.labels, self._labels):
             raise InputError("Its labels differ.")
+        elif pairs != self._pairs:
+            raise InputError(f"Its solutions are not those of multiclass={self.multiclass!r}.")
         return scheme.jobs(source, weights, arguments, columns, named=True)
 
     def _finish(self) -> Bank:
         cut_short = any(each.status == Status.INTERRUPTED for each in self.solutions_)
         native = type(self.solutions_[0].problem.loss) is Logistic
-        vars(self)["_slope"] = 1.0 if native or cut_short else None
+        self.__dict__["_slope"] = 1.0 if native or cut_short else None
         return self._bank
 
     @property
@@ -142,9 +150,10 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
         return self._scheme.bank(self.solutions_)
 
     @property
-    def _slope(self) -> float:
-        """A loaded estimator has the slope itself, and no data to find it from."""
-        return vars(self).get("_slope") or self._calibration.slope
+    def _slope(self) -> float | None:
+        """A loaded estimator has the slope itself or none, and no data to find it from."""
+        slope, calibration = map(vars(self).get, ("_slope", "_calibration"))
+        return slope or (None if calibration is None else calibration.slope)
 
     def _subsets(self) -> tuple[list[Index | None], int]:
         return self._scheme.subsets(), len(self._labels)

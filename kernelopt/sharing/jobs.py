@@ -9,26 +9,15 @@ from typing import Any
 import numpy as np
 
 from kernelopt.arrays import Array, Index, Rows, frozen
-from kernelopt.backends.run import Run
 from kernelopt.certificate import Certificate
 from kernelopt.certificate.report import KKT
 from kernelopt.errors import InputError
-from kernelopt.form import Candidate
 from kernelopt.gram import GramSource
-from kernelopt.gram.psd import Evidence
 from kernelopt.losses import HardMargin, Loss
 from kernelopt.losses.offset_models import OffsetModel
 from kernelopt.parts import set_fields, summands
 from kernelopt.penalties import NormBall, Penalty
 from kernelopt.problem import Problem
-from kernelopt.resources import Resources, single_threaded_blas
-from kernelopt.sharing.grams import SharedGram
-from kernelopt.sharing.least_squares import is_least_squares, solve_together
-from kernelopt.sharing.team import Method, Team, runs_on_threads
-from kernelopt.solution import Solution
-
-#: Cholesky beats conjugate gradients for one output up to about this many rows.
-_DIRECT_ROWS = 2000
 
 
 class _SomeRows(GramSource):
@@ -62,6 +51,15 @@ class Job:
     arguments: dict[str, Any]
     columns: tuple[str, ...] | None = None
     name: str = ""
+
+    @property
+    def share(self) -> float:
+        """Its part of the source's Gram matrix."""
+        return 1.0 if self.rows is None else (len(self.rows) / self.source.rows.shape[0]) ** 2
+
+    def dormant(self, summary: dict[str, Any]) -> Problem:
+        """Its problem, which is built only if more than the summary is asked for."""
+        return _Dormant(self, summary)
 
     def problem(self) -> Problem:
         source = self.source if self.rows is None else _SomeRows(self.source, self.rows)
@@ -101,57 +99,10 @@ def uses_lam(loss: Loss, penalty: Penalty) -> bool:
     return not all(isinstance(part, NormBall) for _, part in summands(penalty).terms)
 
 
-def _put_to_rest(solution: Solution, job: Job) -> Solution:
+def summary_of(problem: Problem) -> dict[str, Any]:
+    """What a dormant problem knows without its data."""
     names = ("kernel", "loss", "penalty", "lam", "C", "fit_intercept", "classes", "offset_names")
-    summary = {name: getattr(solution.problem, name) for name in names}
-    return dataclasses.replace(solution, problem=_Dormant(job, summary))
-
-
-def solve_jobs(
-    jobs: Sequence[Job], team: Team, tol: float, method: Method, evidence: Evidence | None = None
-) -> list[Solution]:
-    """A solution for each job, even if the team is interrupted. They share one source and loss."""
-    source, first = jobs[0].source, jobs[0].problem()
-    size = source.rows.shape[0]
-    shares = [1.0 if job.rows is None else (len(job.rows) / size) ** 2 for job in jobs]
-    shared = SharedGram(source, team.resources, sum(shares))
-    known = evidence or shared.evidence(first)
-    direct = _direct_optima(jobs, first, shared, team)
-    team.expected += len(jobs)
-
-    def solve(place: int, resources: Resources) -> Solution:
-        def after_direct(problem: Problem, run: Run, backend: str) -> Solution:
-            run.backend, run.start = "cholesky", direct[place]
-            run.offer(direct[place])
-            return method(problem, run, backend)
-
-        job = jobs[place]
-        problem = job.problem() if place else first
-        run = team.run(problem, shared.gram(resources, job.rows), tol, known)
-        return _put_to_rest(team.solve(problem, run, after_direct if direct else method), job)
-
-    # The largest go first, so that the workers finish together.
-    order = sorted(range(len(jobs)), key=lambda place: -shares[place])
-    threaded = shared.threadsafe and runs_on_threads(first.loss)
-    done = team.map(solve, order, threaded=threaded, held=shared.held)
-    found = {order[turn]: solution for turn, solution in done.items()}
-    return [found.get(place) or solve(place, team.resources) for place in range(len(jobs))]
-
-
-def _direct_optima(
-    jobs: Sequence[Job], first: Problem, shared: SharedGram, team: Team
-) -> list[Candidate]:
-    """Outputs under the squared loss share one factorisation, if that is the cheaper way."""
-    size, gram = len(first._form.rows), shared.gram(team.resources)
-    if not (is_least_squares(first) and team.backend == "auto"):
-        return []
-    outputs = len(jobs) / len({job.arguments["lam"] for job in jobs})
-    narrow = gram.features is not None and gram.features.shape[1] < size / 4
-    room = team.resources.memory - shared.held
-    if narrow or size > _DIRECT_ROWS * outputs**0.6 or 16 * size**2 > room:
-        return []
-    with single_threaded_blas():
-        return solve_together([first._form, *(job.problem()._form for job in jobs[1:])], gram)
+    return {name: getattr(problem, name) for name in names}
 
 
 def joint_certificate(

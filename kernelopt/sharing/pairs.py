@@ -46,7 +46,7 @@ def _pack(X: Array, rows: Array, scale: float, panels: Array) -> None:
 
 
 @compiled
-def _fill(panels: Array, t: int, line: Array) -> None:
+def _fill(panels: Array, t: Any, line: Array) -> None:
     own = panels[t // _LANES, :, t % _LANES].copy()
     for p in range(len(panels)):
         panel = panels[p]
@@ -58,7 +58,7 @@ def _fill(panels: Array, t: int, line: Array) -> None:
 
 
 @compiled
-def _best_partner(top: Any, row: Array, fall: Array) -> tuple[int, Any]:
+def _best_partner(top: Any, row: Array, fall: Array) -> tuple[Any, Any]:
     """The variable to shrink for the greatest gain, and the largest violation."""
     best, worst, zero = np.int64(0), np.int32(0), np.float32(0)
     for t in range(len(fall)):
@@ -69,7 +69,7 @@ def _best_partner(top: Any, row: Array, fall: Array) -> tuple[int, Any]:
 
 
 @compiled
-def _pass_on(step: Any, grown: Array, shrunk: Array, rise: Array, fall: Array) -> int:
+def _pass_on(step: Any, grown: Array, shrunk: Array, rise: Array, fall: Array) -> Any:
     """Applies a step to every rate, and returns the variable that most wants to grow."""
     best = np.int64(-(2**63))
     for t in range(len(rise)):
@@ -121,7 +121,11 @@ def head_start(run: Run, allowed: float, most_steps: int = _STEPS) -> tuple[int,
         return 0, math.inf
     profile, width, count = gram.profile, gram.X.shape[1], -(-len(form.rows) // _LANES)
     rows = min(_ROWS, min(_BYTES, gram.spare_memory) // (count * VECTOR_BYTES))
-    if (profile.shape, profile.pairing) != (Shape.EXP, "sqeuclidean") or width > _WIDTH or rows < 64:
+    if (
+        (profile.shape, profile.pairing) != (Shape.EXP, "sqeuclidean")
+        or width > _WIDTH
+        or rows < 64
+    ):
         return 0, math.inf
     panels = np.zeros((count, width, _LANES), np.float32)
     _pack(gram.X, read_only_view(form.rows), math.sqrt(profile.gamma / math.log(2)), panels)
@@ -129,7 +133,9 @@ def head_start(run: Run, allowed: float, most_steps: int = _STEPS) -> tuple[int,
         return 0, math.inf
     y, C, alpha = form.targets, form.weights / (2 * ridge), np.zeros(len(form.rows))
     lines = np.empty((rows, count, _LANES), np.float32)
-    steps = _descend(panels, read_only_view(y), C, 0.9 * allowed, min(most_steps, _STEPS), lines, alpha)
+    steps = _descend(
+        panels, read_only_view(y), C, 0.9 * allowed, min(most_steps, _STEPS), lines, alpha
+    )
     run.start = Candidate(form.per_row(alpha), np.zeros(1), 2 * ridge * alpha)
     rates = y - run.judge.times(run.start.coef)[form.rows]
     top = np.max(rates, where=alpha < C * (y > 0), initial=-np.inf)

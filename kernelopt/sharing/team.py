@@ -4,6 +4,7 @@ import dataclasses
 import threading
 import time
 from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -21,6 +22,7 @@ from kernelopt.parts import is_builtin
 from kernelopt.problem import Problem
 from kernelopt.progress import Progress
 from kernelopt.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
+from kernelopt.sharing.cluster import Cluster
 from kernelopt.solution import Solution, Status
 from kernelopt.solving import carry_out, conclude, starting_point
 from kernelopt.validation import choice, number
@@ -50,7 +52,8 @@ class Team:
     """Shares threads and memory between fits. Use it in a `with` block.
 
     Compiled code releases the GIL, so the workers are joblib's threads and share the data. Each
-    gets an equal part of the cores and of the memory, and BLAS is held to one thread.
+    gets an equal part of the cores and of the memory, and BLAS is held to one thread. Work for a
+    `cluster` is cut into batches, and each is done there by a `deputy`.
 
     Attributes:
         resources: The whole budget, for work that is done between the fits.
@@ -74,7 +77,7 @@ class Team:
         self._started, self._time_limit = time.perf_counter(), time_limit
         self.expected, self._finished, self._working = 0, 0, 0
         self.interrupted = False
-        self._lock = threading.Condition()
+        self._lock, self._alone = threading.Condition(), n_jobs == 1
 
     def __enter__(self) -> Self:
         return self
@@ -82,6 +85,22 @@ class Team:
     def __exit__(self, *_: object) -> None:
         self.resources.__exit__()
         self._line.__exit__()
+
+    @cached_property
+    def cluster(self) -> Cluster | None:
+        """The other processes that joblib is set to use, if any. With n_jobs=1 there are none."""
+        return None if self._alone else Cluster.active(self.resources.threads)
+
+    @property
+    def has_time_limit(self) -> bool:
+        return self._time_limit is not None
+
+    def deputy(self) -> Callable[[], "Team"]:
+        """Makes a team of one thread on a worker of the cluster, with the time that is left."""
+        assert self.cluster is not None
+        memory = self.resources.memory // (self.cluster.size if self.cluster.one_machine else 1)
+        spent = time.perf_counter() - self._started
+        return partial(_deputy, self.backend, max(1, memory), self._time_limit, spent)
 
     def show(self, text: str = "", *, finished: int = 0) -> None:
         with self._lock:
@@ -165,17 +184,25 @@ class Team:
         return solution
 
 
+def _deputy(backend: str, memory: int, time_limit: float | None, spent: float) -> Team:
+    team = Team(backend=backend, memory=memory, n_jobs=1, time_limit=time_limit)
+    team._started -= spent
+    return team
+
+
 def runs_on_threads(loss: Loss) -> bool:
     """Whether a loss is the library's own: a user's function may not be safe on several threads."""
     return has_formulas(loss) or (isinstance(loss, OffsetModel) and is_builtin(loss))
 
 
-def warm_start(problem: Problem, solution: Solution) -> Candidate:
+def warm_start(problem: Problem, solution: Solution | None) -> Candidate | None:
     """A start from the solution of the same problem at another lam.
 
     Multipliers at a bound stay at it, and the others keep their coefficient u / (2 lam). Scaling
     all of them is slow once the classes separate, and scaling none is slow at small C.
     """
+    if solution is None:
+        return None
     start, form = starting_point(problem, solution), problem._form
     if getattr(form.cost, "ridge", None) is None:
         return start

@@ -19,7 +19,8 @@ from kernelopt.gram.psd import Evidence
 from kernelopt.resources import DEFAULT_MEMORY
 from kernelopt.sharing import Team
 from kernelopt.sharing.bank import Bank
-from kernelopt.sharing.jobs import Job, joint_certificate, solve_jobs
+from kernelopt.sharing.batches import solve_jobs
+from kernelopt.sharing.jobs import Job, joint_certificate
 from kernelopt.solution import Status
 from kernelopt.svm.stopping import LibsvmRule, Stopped
 from kernelopt.validation import byte_count
@@ -103,6 +104,8 @@ class Preset:
                 try:
                     solutions = solve_jobs(jobs, team, tol, rule, self._evidence)
                 except NotPSDError:
+                    if self._evidence is not None:
+                        raise
                     self._evidence = _UNCHECKED
         team.raise_if_interrupted()
         for solution in solutions:

@@ -60,7 +60,8 @@ class _Classifier(Preset):
             if margin_edge(solution) <= 0:
                 raise InputError(
                     f"{solution.problem.loss!r} leaves no margin for {job.name or 'the classes'}: "
-                    "they overlap so much that the optimum is f = 0. Raise nu, or use SVC."
+                    "they overlap so much that the optimum cannot be told from f = 0. Raise nu, "
+                    "lower tol, or use SVC."
                 )
         bank, count = scheme.bank(solutions), len(self.classes_)
         self._publish(source, bank, *self._layout(bank))

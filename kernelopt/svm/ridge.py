@@ -19,7 +19,8 @@ from kernelopt.estimators.regressor import output_jobs, real_targets
 from kernelopt.problem import Problem
 from kernelopt.sharing import Team
 from kernelopt.sharing.bank import Bank
-from kernelopt.sharing.jobs import Job, solve_jobs
+from kernelopt.sharing.batches import solve_jobs
+from kernelopt.sharing.jobs import Job
 from kernelopt.solution import Solution
 from kernelopt.solving import carry_out
 from kernelopt.svm.base import keep_certificates, named_kernel, source_of

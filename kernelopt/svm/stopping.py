@@ -51,14 +51,15 @@ class LibsvmRule:
 
     def __call__(self, problem: Problem, run: Run, backend: str) -> Stopped:
         from kernelopt.backends.smo.solver import SMO
-
         from kernelopt.sharing.pairs import head_start
 
         limit, steps, run.backend = self.max_iter if self.max_iter >= 0 else 1 << 62, 0, "smo"
         if self.pairs:
             steps, violation = head_start(run, self.tol, limit)
             if run.start is not None and violation <= self.tol and not is_tiny(run):
-                return Stopped(**vars(_stop_at(run.start, problem, run)), steps=steps, converged=True)
+                return Stopped(
+                    **vars(_stop_at(run.start, problem, run)), steps=steps, converged=True
+                )
         smo, scale = SMO(run, problem.lam, run.start), libsvm_scale(problem)
         smo.steps, smo.step_limit, run.latest = steps, limit, smo.candidate
         run.has_successor = run.judge.evidence.psd != "unchecked"

@@ -108,7 +108,7 @@ def path(
         for place in np.argsort(-lams, kind="stable"):
             current = problem.replace(lam=float(lams[place]))
             run = team.run(current, gram, tol, evidence)
-            run.start = previous and warm_start(current, previous)
+            run.start = warm_start(current, previous)
             found[place] = previous = team.solve(current, run)
             team.raise_if_interrupted()
     solutions = tuple(found[place] for place in range(len(lams)))

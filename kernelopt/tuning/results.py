@@ -1,5 +1,6 @@
 """What a search returns."""
 
+import pickle
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from kernelopt.arrays import Array
 from kernelopt.certificate.report import format_table
+from kernelopt.errors import KerneloptError
 from kernelopt.solution import Solution, Status
 
 if TYPE_CHECKING:
@@ -35,6 +37,15 @@ class Outcome(NamedTuple):
 def failure(error: Exception) -> Outcome:
     # Without its traceback, an error does not keep the solver's arrays alive.
     return Outcome(note=f"{type(error).__name__}: {error}", error=error.with_traceback(None))
+
+
+def portable(outcome: Outcome) -> Outcome:
+    """The outcome, with a stand-in for an error that would not survive pickling."""
+    try:
+        pickle.loads(pickle.dumps(outcome.error))
+    except Exception:
+        return outcome._replace(error=KerneloptError(outcome.note))
+    return outcome
 
 
 def summary(outcomes: list[Outcome]) -> dict[str, Any]:

@@ -5,6 +5,8 @@ have no weight, but the certificate's kernel product gives their decision values
 """
 
 import contextlib
+import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,18 +16,25 @@ from kernelopt import nested
 from kernelopt.arrays import Array, Index
 from kernelopt.backends.run import Run
 from kernelopt.errors import TooLargeError
+from kernelopt.losses import Squared
 from kernelopt.problem import Problem
 from kernelopt.resources import Resources
 from kernelopt.sharing import SharedGram, Team, warm_start
+from kernelopt.sharing.cluster import Cluster
 from kernelopt.sharing.grams import Distances
 from kernelopt.sharing.least_squares import Spectrum, is_least_squares
 from kernelopt.sharing.team import runs_on_threads
 from kernelopt.solution import Solution, Status
 from kernelopt.solving import conclude
 from kernelopt.tuning.grids import parts_of
-from kernelopt.tuning.results import Outcome, failure
+from kernelopt.tuning.results import Outcome, failure, portable
 from kernelopt.tuning.scoring import Fold, Scorer
 from kernelopt.validation import size_text
+
+#: Grid points with one kernel: their places, and the changes that they make to the problem.
+_Points = list[tuple[int, dict[str, Any]]]
+#: Batches to aim for on each worker of a cluster, so that the workers finish together.
+_ROUNDS = 4
 
 
 @dataclass
@@ -53,8 +62,40 @@ class Validation:
         self.pooled = len(folds) > 1 and all(len(fold.test) == 1 for fold in folds)
 
     def run(self, points: list[dict[str, Any]]) -> None:
+        kernels, cluster = self._by_kernel(points), self.team.cluster
+        if cluster is None or not kernels:
+            self._fit_here(list(kernels))
+        else:
+            self._fit_on_cluster(kernels, cluster)
+        if self.pooled:
+            for place, changes in itertools.chain(*kernels):
+                self._pool(place, changes)
+
+    def _fit_on_cluster(self, kernels: list[_Points], cluster: Cluster) -> None:
+        """A batch is one kernel on some folds, so that paths stay whole and share its values."""
+        count = min(len(self.folds), -(-_ROUNDS * cluster.size // len(kernels)))
+        every = np.arange(len(self.folds))
+        parts = np.array_split(every, count)
+        batches = [
+            (points, part, self.team.deputy())
+            for points in kernels
+            for part in ([every] if self._may_have_closed_form(points) else parts)
+        ]
+        done = {}
+        shared = self.problem, self.folds, self.scorer, self.tol
+        for turn, found in cluster.map(_fit_batch, shared, batches):
+            done[turn] = found
+            self.team.show(finished=len(batches[turn][0]) * len(batches[turn][1]))
+        for turn in range(len(batches)):
+            for place, outcomes in done[turn].items():
+                self.outcomes.setdefault(place, []).extend(outcomes)
+
+    def _may_have_closed_form(self, points: _Points) -> bool:
+        tried = (changes.get("loss", self.problem.loss) for _, changes in points)
+        return self.folds[0].train is None and any(type(loss) is Squared for loss in tried)
+
+    def _fit_here(self, kernels: list[_Points]) -> None:
         waiting: list[_Chain] = []
-        kernels = self._by_kernel(points)
         distances = Distances() if len(kernels) > 1 else None
         while kernels:  # a kernel's work is let go once its fits are done
             chains = self._chains(kernels.pop(0), distances)
@@ -65,9 +106,9 @@ class Validation:
             del chains
         self._fit(waiting)
 
-    def _by_kernel(self, points: list[dict[str, Any]]) -> list[list[tuple[int, dict]]]:
+    def _by_kernel(self, points: list[dict[str, Any]]) -> list[_Points]:
         """The changes to the problem that each point makes, grouped by their kernel."""
-        groups: list[tuple[Any, list[tuple[int, dict]]]] = []
+        groups: list[tuple[Any, _Points]] = []
         for place, point in enumerate(points):
             try:
                 changes = nested.updated(parts_of(self.problem), point)
@@ -77,7 +118,7 @@ class Validation:
                 _group(groups, changes.get("kernel")).append((place, changes))
         return [members for _, members in groups]
 
-    def _chains(self, group: list[tuple[int, dict]], distances: Distances | None) -> list[_Chain]:
+    def _chains(self, group: _Points, distances: Distances | None) -> list[_Chain]:
         chains: list[tuple[Any, list[tuple[int, Problem]]]] = []
         try:
             base = self.problem.replace(kernel=group[0][1].get("kernel", self.problem.kernel))
@@ -116,10 +157,6 @@ class Validation:
         for task, (chain, _) in enumerate(tasks):
             for (place, _), outcome in zip(chain.points, results[task], strict=True):
                 self.outcomes.setdefault(place, []).append(outcome)
-        if self.pooled:
-            rows = np.concatenate([fold.test for fold in self.folds])
-            for place, problem in (point for chain in chains for point in chain.points):
-                self._pool(place, problem, rows)
 
     def _follow(self, task: tuple[_Chain, Fold], resources: Resources) -> list[Outcome]:
         """One fold along one chain, each fit starting from the one before."""
@@ -135,7 +172,7 @@ class Validation:
             try:
                 problem = whole.replace(sample_weight=weights)
                 run = self.team.run(problem, gram, self.tol, chain.shared.evidence(problem))
-                run.start = previous and warm_start(problem, previous)
+                run.start = warm_start(problem, previous)
                 solution = self.team.solve(problem, run)
                 previous = solution if solution.status == Status.OPTIMAL else None
                 outcomes.append(self._outcome(solution, run, fold.test))
@@ -159,11 +196,12 @@ class Validation:
             return outcome._replace(values=values)
         return outcome._replace(score=self.scorer(problem, solution, rows, values))
 
-    def _pool(self, place: int, problem: Problem, rows: Index) -> None:
-        outcomes = self.outcomes[place]
+    def _pool(self, place: int, changes: dict[str, Any]) -> None:
+        outcomes, rows = self.outcomes[place], np.concatenate([fold.test for fold in self.folds])
         values: list[Array] = [each.values for each in outcomes if each.values is not None]
         if len(values) == len(outcomes):
             try:
+                problem = self.problem.replace(**changes)
                 score = self.scorer(problem, None, rows, np.concatenate(values))
                 self.outcomes[place] = [
                     each._replace(score=score, values=None) for each in outcomes
@@ -195,8 +233,23 @@ class Validation:
             outcome = _account(conclude(problem, run, Status.STALLED, note))
             values = spectrum.left_out(form, keep_lam=problem._given["C"] is None)
             self.outcomes[place] = [outcome._replace(values=values)]
-            self._pool(place, problem, form.rows)
             self.team.show(finished=len(self.folds))
+
+
+def _fit_batch(
+    problem: Problem,
+    folds: list[Fold],
+    scorer: Scorer,
+    tol: float,
+    batch: tuple[_Points, Index, Callable[[], Team]],
+) -> dict[int, list[Outcome]]:
+    """On a worker of a cluster."""
+    points, part, deputy = batch
+    with deputy() as team:
+        search = Validation(problem, folds, scorer, tol, team)
+        search.folds = [folds[place] for place in part]
+        search._fit_here([points])
+    return {place: list(map(portable, each)) for place, each in search.outcomes.items()}
 
 
 def _group(groups: list[tuple[Any, list[Any]]], key: Any) -> list[Any]:
