@@ -16,6 +16,7 @@ Index: TypeAlias = NDArray[np.intp]
 Rows: TypeAlias = Any
 
 EPS = float(np.finfo(np.float64).eps)
+_CHECKED_AT_ONCE = 1 << 22
 
 
 def is_sparse(value: object) -> bool:
@@ -55,10 +56,13 @@ def as_floats(value: Any, name: str, *, finite: bool = True) -> Array:
             f"{name} must hold real numbers in rows of one length, but {error}. "
             "Encode text as numbers, and fill in or drop missing values."
         ) from None
-    bad = ~np.isfinite(array) if finite else np.isnan(array)
-    if bad.any():
-        where = tuple(int(i) for i in np.argwhere(bad)[0]) if array.ndim else ()
-        raise _not_finite(name, array[where], where)
+    flat = array.reshape(-1)
+    for start in range(0, len(flat), _CHECKED_AT_ONCE):  # in parts, as it may be a memory map
+        part = flat[start : start + _CHECKED_AT_ONCE]
+        bad = ~np.isfinite(part) if finite else np.isnan(part)
+        if bad.any():
+            where = tuple(map(int, np.unravel_index(start + np.argmax(bad), array.shape)))
+            raise _not_finite(name, array[where], where)
     return array
 
 
@@ -132,7 +136,7 @@ def as_rows(X: Any, name: str = "X") -> Rows:
 def frozen(array: Rows, source: object = None) -> Rows:
     """`array`, read-only and safe from later changes to the `source` that it was made from.
 
-    A source that is read-only and owns its data, or is a read-only memory map, is not copied.
+    A source that is read-only and owns its data, or is a memory map, is not copied.
     """
     if not isinstance(array, np.ndarray):
         return array
@@ -140,7 +144,9 @@ def frozen(array: Rows, source: object = None) -> Rows:
         owner: Any = array
         while isinstance(owner.base, np.ndarray):
             owner = owner.base
-        if owner.flags.writeable:
+        if isinstance(owner, np.memmap):
+            array = array.view()
+        elif owner.flags.writeable:
             array = array.copy()
     array.flags.writeable = False
     return array

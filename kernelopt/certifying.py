@@ -39,6 +39,7 @@ def certify(
     tol: float = 1e-6,
     memory: int | str = DEFAULT_MEMORY,
     n_jobs: int | None = None,
+    client: Any = None,
 ) -> Certificate:
     """The certificate of a model, exactly as it is given.
 
@@ -53,6 +54,7 @@ def certify(
         tol: The relative gap that counts as certified.
         memory: As in `solve`.
         n_jobs: As in `solve`.
+        client: As in `solve`.
     """
     require_part("problem", problem, Problem, "Problem(X, y, kernel=..., loss=..., C=1)")
     form, names = problem._form, problem.offset_names
@@ -65,7 +67,7 @@ def certify(
         raise InputError(f"offsets must have a value for each of {names}, got {len(free)} values.")
     u = None if dual is None else form.per_term(as_vector(dual, "dual", form.size))
     tol = number("tol", tol, above=0, below=1)
-    with Resources(memory, n_jobs) as resources, single_threaded_blas():
+    with Resources(memory, n_jobs, client) as resources, single_threaded_blas():
         judge = Judge(form, problem._source, problem._source.gram(resources), tol)
         free = form.internal(b.item(), free)
         if offsets is None and names:

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index, Rows, column_names, dense
+from kernelopt.arrays import Array, Index, Rows, column_names
 from kernelopt.errors import InputError
 from kernelopt.gram import make_gram
-from kernelopt.gram.blocks import FeatureGram
+from kernelopt.gram.features import FeatureGram
+from kernelopt.gram.source import working_diagonal
 from kernelopt.kernels.base import (
     Kernel,
     checked_diagonal,
@@ -18,6 +19,7 @@ from kernelopt.kernels.base import (
     require_same_width,
     traits,
 )
+from kernelopt.kernels.rows import require_memory
 from kernelopt.problem import as_covariates
 from kernelopt.resources import Resources
 
@@ -45,7 +47,7 @@ class Expansion:
     @cached_property
     def _encoded(self) -> tuple[Rows, Array]:
         encoded = self.kernel.encode(self.rows)
-        return encoded, checked_diagonal(self.kernel, encoded)
+        return encoded, working_diagonal(self.kernel, encoded)
 
     def prepare(self, X: Any) -> Rows:
         """New inputs, validated; a data frame's columns are matched by name."""
@@ -67,7 +69,7 @@ class Expansion:
             return np.zeros(rows.shape[0])
         gram = make_gram(self.kernel, *self._encoded, resources)
         columns = self.support if traits(self.kernel).pairwise else np.arange(len(self.support))
-        parts = resources.split(rows.shape[0], 0, most=_ROWS_AT_ONCE)
+        parts = resources.split(rows.shape[0], 0, most=_ROWS_AT_ONCE << 4 * gram.remote)
         with np.errstate(over="ignore", invalid="ignore"):
             strips = (gram.strip_of(self.kernel.encode(rows[part])) for part in parts)
             values = np.concatenate([strip.product(columns, self.coef) for strip in strips])
@@ -76,13 +78,19 @@ class Expansion:
 
     def weight_vector(self) -> Array:
         """w with f(x) = w'x, in the kernel's explicit features."""
-        if not traits(self.kernel).explicit:
-            raise InputError(
-                f"{self.kernel!r} has no explicit features, so the model has no weight vector. "
-                "Use kernels.Linear(), or read `coef`."
-            )
-        gram = FeatureGram(self.kernel, *self._encoded, Resources())
-        return dense(gram.weight_vector(np.arange(len(self.coef)), self.coef)).ravel()
+        with Resources() as resources:
+            gram = make_gram(self.kernel, *self._encoded, resources)
+            if not isinstance(gram, FeatureGram):
+                raise InputError(
+                    f"{self.kernel!r} has no explicit features, so the model has no weight "
+                    "vector. Use kernels.Linear(), or read `coef`."
+                )
+            w = gram.weight_vector(np.arange(len(self.coef)), self.coef)
+        if (columns := getattr(gram.space.table, "columns", None)) is None:
+            return w
+        width = gram.X.shape[1]
+        require_memory(f"A weight vector of {width:,} features", 8 * width, "Read `coef`.")
+        return np.bincount(columns, w, width)
 
 
 @dataclass(frozen=True, eq=False)

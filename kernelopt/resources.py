@@ -3,6 +3,7 @@
 import functools
 import numbers
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -34,14 +35,31 @@ def thread_count(n_jobs: int | None) -> int:
     return max(1, (cores or 1) + 1 + (n_jobs or -1))
 
 
+def _checked_client(client: Any) -> Any:
+    distributed = sys.modules.get("distributed")
+    if distributed is None or not isinstance(client, distributed.Client):
+        raise InputError(
+            f"client must be a dask.distributed.Client, got {client!r}. Install the extra "
+            "kernelopt[dask], and pass Client(address) or Client(cluster)."
+        )
+    if client.status != "running" or client.asynchronous:
+        state = "asynchronous" if client.asynchronous else client.status
+        raise InputError(f"The Dask client is {state}. Pass a running, synchronous one.")
+    return client
+
+
 class Resources:
-    """A memory budget and a pool of threads, which lives until the `with` block ends.
+    """A memory budget, a pool of threads and perhaps a Dask client, until the `with` block ends.
 
     Each computation has a pool of its own, so none is shared between threads or inherited by a
     forked process.
     """
 
-    def __init__(self, memory: int | str = DEFAULT_MEMORY, n_jobs: int | None = None) -> None:
+    def __init__(
+        self, memory: int | str = DEFAULT_MEMORY, n_jobs: int | None = None, client: Any = None
+    ) -> None:
+        self.client = None if client is None else _checked_client(client)
+        self._releases: list[Callable[[], None]] = []
         self.memory = byte_count("memory", memory)
         self.threads = thread_count(n_jobs)
         self._pool: ThreadPoolExecutor | None = None
@@ -49,7 +67,12 @@ class Resources:
     def __enter__(self) -> Self:
         return self
 
+    def at_exit(self, release: Callable[[], None]) -> None:
+        self._releases.append(release)
+
     def __exit__(self, *_: object) -> None:
+        for release in self._releases:
+            release()
         if self._pool is not None:
             self._pool.shutdown(wait=False)
             self._pool = None

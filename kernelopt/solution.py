@@ -80,22 +80,26 @@ class Solution:
     _model: Model
 
     def decision_function(
-        self, X: Any, *, covariates: Any = None, n_jobs: int | None = None
+        self, X: Any, *, covariates: Any = None, n_jobs: int | None = None, client: Any = None
     ) -> Array:
         """b + f(x), plus the covariates' term.
 
         For a novelty model it is positive inside the region: f(x) - rho, and for an enclosing
-        ball half of R^2 minus the squared distance from the centre.
+        ball half of R^2 minus the squared distance from the centre. A Dask `client` shares the
+        rows of X among its workers.
         """
-        with Resources(n_jobs=n_jobs) as resources, single_threaded_blas():
+        with Resources(n_jobs=n_jobs, client=client) as resources, single_threaded_blas():
             return self._model.decision_function(X, covariates, resources)
 
-    def predict(self, X: Any, *, covariates: Any = None, n_jobs: int | None = None) -> Array:
+    def predict(
+        self, X: Any, *, covariates: Any = None, n_jobs: int | None = None, client: Any = None
+    ) -> Array:
         """Predictions on the scale of y: labels, values, or +1 for inliers and -1 for outliers."""
-        return self._model.predict(self.decision_function(X, covariates=covariates, n_jobs=n_jobs))
+        values = self.decision_function(X, covariates=covariates, n_jobs=n_jobs, client=client)
+        return self._model.predict(values)
 
     def weight_vector(self) -> Array:
-        """The w of f(x) = w'x, for the linear kernel or another with explicit features."""
+        """The w of f(x) = w'x, for the linear kernel, or in another's finite features."""
         return self._model.expansion.weight_vector()
 
     def margin_rows(self, *, tol: float = 1e-3) -> MarginRows:

@@ -53,23 +53,27 @@ def solve(
     n_jobs: int | None = None,
     progress: bool | None = None,
     solver: str | None = None,
+    client: Any = None,
 ) -> Solution:
     """Solves a problem, and certifies the answer independently of the solver.
 
     Args:
         problem: What to minimise.
-        backend: "smo", "newton", "primal" or "dual". "auto" takes the likely fastest, and hands
-            over to the next if that one fails to certify.
+        backend: "smo", "newton", "primal", "dual", "cutting_plane" or "sgd". "auto" takes the
+            likely fastest, and hands over to the next if that one fails to certify.
         tol: The relative duality gap to reach.
         time_limit: Seconds after which to stop. The best point is then judged, which takes one
             more pass over the kernel.
         warm_start: A solution to a problem on the same rows, to start from.
-        memory: The most to hold of the Gram matrix and its factors: bytes, or text like "2GB".
+        memory: The most to hold of the Gram matrix, its factors or its features: bytes, or
+            text like "2GB".
         n_jobs: Threads; None is every core that the process may use.
         progress: Whether to show the gap and the time on standard error. None shows them for
             long solves on a terminal or in a notebook.
         solver: The cvxpy solver for "primal" and "dual": "CLARABEL", "OSQP", "ECOS", "SCS" or
             any other that is installed.
+        client: A `dask.distributed.Client`. Its workers each hold a share of the rows and compute
+            their part of the kernel's products, each within `memory`.
 
     Returns:
         The best solution found. Unless its status is "optimal", a `NotCertifiedWarning` says why.
@@ -90,7 +94,7 @@ def solve(
             "Leave it out, or use backend='primal' or 'dual'."
         )
     start = None if warm_start is None else starting_point(problem, warm_start)
-    with Resources(memory, n_jobs) as resources, Progress(progress) as line:
+    with Resources(memory, n_jobs, client) as resources, Progress(progress) as line:
         judge = Judge(problem._form, problem._source, problem._source.gram(resources), tol)
         run = Run(judge, line, started, time_limit)
         run.start, run.solver = start, None if solver is None else conic.checked_solver(solver)

@@ -1,13 +1,17 @@
 """The solvers, and the order in which "auto" tries them."""
 
-from kernelopt.backends import conic, newton, smo
+from kernelopt.backends import conic, first_order, newton, smo
+from kernelopt.backends.newton.features import factors_hessian
 from kernelopt.backends.run import Backend, Run
+from kernelopt.gram.features import FeatureGram
 
 BACKENDS: dict[str, Backend] = {
     "primal": conic.PRIMAL,
     "dual": conic.DUAL,
     "smo": smo.BACKEND,
     "newton": newton.BACKEND,
+    "cutting_plane": first_order.CUTTING_PLANE,
+    "sgd": first_order.SGD,
 }
 
 #: cvxpy takes minutes beyond this many entries, which is too long for a last resort.
@@ -18,8 +22,11 @@ def preference(run: Run) -> list[str]:
     """Backends from the likely fastest to the last resort, whether or not they can take it."""
     if run.solver is not None:
         return ["primal", "dual"]
-    form, features = run.form, run.gram.features
+    form, gram = run.form, run.gram
     # SMO does well when few terms end up free. With a smooth loss most do.
-    order = ["newton", "smo"] if form.loss.smooth else ["smo", "newton"]
-    width = len(form.rows) if features is None else min(len(form.rows), features.shape[1])
+    newton_first = form.loss.smooth
+    if run.prefers_features and isinstance(gram, FeatureGram):
+        newton_first = not smo.has_cheap_steps(run) or (newton_first and factors_hessian(gram))
+    order = ["newton", "smo"] if newton_first else ["smo", "newton"]
+    width = len(form.rows) if gram.features is None else min(len(form.rows), gram.features.shape[1])
     return order + ["primal", "dual"] * (len(form.rows) * width <= _CONIC_ENTRIES)

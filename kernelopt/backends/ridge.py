@@ -52,6 +52,12 @@ class RidgeSolver(ABC):
     def tighten(self) -> bool:
         """Turns to more careful arithmetic, if it has any left."""
 
+    @staticmethod
+    def report(run: Run, relative_gap: float, primal: float, dual: float) -> None:
+        """Passes on estimates for the present rho, whose objectives may not be the problem's."""
+        own = getattr(run.form.cost, "ridge", None) is not None
+        run.report(relative_gap, (primal, dual) if own else None)
+
 
 def solve_by_ridge(run: Run, make: type[RidgeSolver]) -> str:
     cost = run.form.cost

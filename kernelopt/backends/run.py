@@ -16,6 +16,7 @@ from kernelopt.solution import Status, Step
 
 #: A hard margin below this share of the inputs' length in feature space counts as none.
 _LEAST_MARGIN = 1e-6
+_FEW_ROWS = 1000
 
 
 class Stop(Exception):
@@ -53,6 +54,11 @@ class Run:
     @property
     def certified(self) -> bool:
         return self.best is not None and self.best.certificate.certified
+
+    @property
+    def prefers_features(self) -> bool:
+        """Whether to work in feature space. Few rows are better solved through their kernel."""
+        return self.gram.space is not None and len(self.form.rows) > _FEW_ROWS
 
     @property
     def elapsed(self) -> float:

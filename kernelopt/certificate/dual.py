@@ -23,6 +23,7 @@ class DualPoint:
         square: u'Ku, for a norm penalty.
         partner: The primal point whose product `square` was derived from, if its rounding
             errors are shared by the two objectives and so cancel in their gap.
+        unshared: What remains of those errors in the gap to the partner.
         error: An estimate of the rounding error in `objective` when taken alone.
         moved: The distance to the point that was given.
     """
@@ -33,6 +34,7 @@ class DualPoint:
     square: float
     objective: float
     partner: PrimalPoint | None
+    unshared: float
     error: float
     moved: float
 
@@ -43,13 +45,18 @@ def evaluate(form: Form, gram: Gram, given: Array, primal: PrimalPoint) -> DualP
     if v is None:
         return _no_bound(given / form.weights)
     u, cost = form.per_row(form.weights * v), form.cost
-    square, partner = 0.0, None
+    square, partner, unshared = 0.0, None, 0.0
     if isinstance(cost, RadialCost):
-        square, spread = _square(gram, u, primal)
-        if cost.ridge is None:  # the errors need not cancel, so err on the safe side
+        if gram.space is None:
+            square, spread, share = _square(gram, u, primal)
+        else:
+            (square, spread), share = gram.squared_norm(u), 0.0
+        if cost.ridge is None or share == 0:  # the errors need not cancel, so err on the safe side
             square += spread
         else:
-            partner = primal
+            partner, twice = primal, 2 * cost.ridge
+            left = (share / twice - 1) * (u - (share + twice) / 2 * primal.coef)
+            unshared = float(np.abs(left) @ primal.noise)
         scale = min(1.0, cost.limit / (math.sqrt(square) * (1 + 4 * EPS) or 1.0))
         square *= scale**2
         conjugate = cost.conjugate(math.sqrt(square), math.sqrt(max(primal.square, 0)))
@@ -68,15 +75,15 @@ def evaluate(form: Form, gram: Gram, given: Array, primal: PrimalPoint) -> DualP
     if not objective > -math.inf:
         return _no_bound(v)
     moved = float(np.abs(given - form.weights * v).sum())
-    return DualPoint(v, phi, conjugate, square, objective, partner, error, moved)
+    return DualPoint(v, phi, conjugate, square, objective, partner, unshared, error, moved)
 
 
 def _no_bound(v: Array) -> DualPoint:
-    return DualPoint(v, np.full(len(v), np.inf), 0.0, math.inf, -math.inf, None, 0.0, math.inf)
+    return DualPoint(v, np.full(len(v), np.inf), 0.0, math.inf, -math.inf, None, 0.0, 0.0, math.inf)
 
 
-def _square(gram: Gram, u: Array, primal: PrimalPoint) -> tuple[float, float]:
-    """u'Ku and its error, from the primal's product: u = s a + rest, and the rest is often nil."""
+def _square(gram: Gram, u: Array, primal: PrimalPoint) -> tuple[float, float, float]:
+    """u'Ku, its error and s, from the primal's product: u = s a + rest, which is often nil."""
     a, lengths = primal.coef, np.sqrt(np.abs(gram.diagonal))
     share, rest_square = 0.0, None
     if primal.square > 0:
@@ -90,7 +97,8 @@ def _square(gram: Gram, u: Array, primal: PrimalPoint) -> tuple[float, float]:
     if rest_square is None:
         rest_square = max(gram.quadratic_form(rest), 0) + float(np.abs(rest) @ gram.rounding(rest))
     square = share**2 * primal.square + 2 * share * float(rest @ primal.fitted) + rest_square
-    return max(square, 0.0), abs(share) * float((np.abs(u) + np.abs(rest)) @ primal.noise)
+    spread = abs(share) * float((np.abs(u) + np.abs(rest)) @ primal.noise)
+    return max(square, 0.0), spread, share
 
 
 def _coefficient_conjugate(

@@ -66,7 +66,7 @@ class Judge:
         before, fitted, mass = self._last
         change, size = coef - before, float(np.abs(coef).sum())
         mass += float(np.abs(change).sum())
-        cheaper = np.count_nonzero(change) < np.count_nonzero(coef) and self.gram.features is None
+        cheaper = np.count_nonzero(change) < np.count_nonzero(coef) and self.gram.space is None
         if not change.any():
             return fitted
         if cheaper and mass <= 3 * size:  # so the errors are no larger than a fresh product's
@@ -83,6 +83,8 @@ class Judge:
         """With `improve`, the model may be rescaled to feasibility and given better offsets."""
         evaluate = primals.improve if improve else primals.evaluate
         with np.errstate(all="ignore"):  # a wild candidate gets an infinite gap
+            if improve and isinstance(self.form.cost, RadialCost):
+                coef = self.gram.compact(coef)
             fitted = self.times(coef)
             if self.evidence.psd == "sampled":
                 refute(self.source.fitted, self.source.rows, self.gram, coef, fitted)
@@ -127,7 +129,9 @@ class Judge:
         """The relative gap, its rounding error in the gap's units, and whether it is in `tol`."""
         form, weights = self.form, self.form.weights
         alone = float(np.abs(u) @ primal.noise[form.rows]) + dual.error
-        rounding = self._rounding(primal, dual, u) + (0 if dual.partner is primal else alone)
+        alone += primal.penalty_error
+        rounding = self._rounding(primal, dual, u)
+        rounding += dual.unshared if dual.partner is primal else alone
         sizes = float(weights @ (np.abs(primal.losses) + np.abs(dual.phi)))
         sizes += (
             primal.penalty
@@ -171,10 +175,14 @@ class Judge:
         form, cost = self.form, self.form.cost
         if primal.penalty > 0 or form.loss.floor is None:
             return 0.0
-        trivial = form.loss.value(form.predictions(np.zeros(form.size), primal.offsets))
-        height = float(form.weights @ np.where(np.isfinite(trivial), trivial - form.loss.floor, 0))
-        slack = _PERFECT_FIT * max(height, 0)
-        if isinstance(cost, RadialCost) and cost.ridge is not None:  # f = 0, and u'Ku is all noise
+        heights = []
+        for offsets in (primal.offsets, 0 * primal.offsets):  # wild offsets must not enlarge it
+            trivial = form.loss.value(form.predictions(np.zeros(form.size), offsets))
+            above = np.where(np.isfinite(trivial), trivial - form.loss.floor, 0)
+            heights.append(float(form.weights @ above))
+        slack = _PERFECT_FIT * max(min(heights), 0)
+        # A nu model's u can be neither zero nor large, and where f = 0 its u'Ku is all noise.
+        if form.offsets.prices.any() and isinstance(cost, RadialCost) and cost.ridge is not None:
             rows = form.per_row(u)
-            slack += 4 * float(np.abs(rows) @ Gram.rounding(self.gram, rows)) / (4 * cost.ridge)
+            slack += float(np.abs(rows) @ Gram.rounding(self.gram, rows)) / cost.ridge
         return slack

@@ -11,6 +11,9 @@ from kernelopt.form import Form
 from kernelopt.gram import Gram
 from kernelopt.penalties.bound import CoefficientCost, RadialCost
 
+#: The most, relatively, by which a constraint may be broken and the blame put on rounding.
+_FORGIVEN = 1e-9
+
 
 @dataclass(frozen=True, eq=False)
 class PrimalPoint:
@@ -21,6 +24,7 @@ class PrimalPoint:
         noise: The estimated rounding error of `fitted`.
         predictions: p, for each term.
         square: a'Ka.
+        penalty_error: How far the rounding of `square` may have moved `penalty`.
         violation: By how much it breaks a constraint.
     """
 
@@ -32,19 +36,25 @@ class PrimalPoint:
     losses: Array
     square: float
     penalty: float
+    penalty_error: float
     objective: float
     violation: float
 
 
+def _holds(excess: Array | float, error: Array | float) -> Array:
+    """Whether a relative `excess` is nil. Small errors excuse it, and large ones count against."""
+    return np.asarray(excess + error <= 2 * np.minimum(error, _FORGIVEN) + 8 * EPS)
+
+
 def evaluate(form: Form, gram: Gram, coef: Array, fitted: Array, offsets: Array) -> PrimalPoint:
     """The point exactly as given. A constraint counts as met if only rounding breaks it."""
-    noise, p = gram.rounding(coef), form.predictions(fitted, offsets)
-    square, cost = float(coef @ fitted), form.cost
+    noise, p, cost = gram.rounding(coef), form.predictions(fitted, offsets), form.cost
+    (square, spread), penalty_error = gram.squared_norm(coef, fitted), 0.0
     losses = form.loss.value(p)
     violation = float(np.max(form.offsets.least - offsets, initial=0))
     if form.loss.hard:
         shortfall = 1 - form.targets * p
-        losses = np.where(shortfall <= noise[form.rows] + 4 * EPS, 0.0, np.inf)
+        losses = np.where(_holds(shortfall, noise[form.rows]), 0.0, np.inf)
         violation = max(violation, float(shortfall.max()))
     elif not np.isfinite(losses).all():
         violation = math.inf
@@ -55,13 +65,26 @@ def evaluate(form: Form, gram: Gram, coef: Array, fitted: Array, offsets: Array)
     else:
         norm = math.sqrt(max(square, 0))
         violation = max(violation, norm - cost.radius)
-        on_sphere = square - np.abs(coef) @ noise <= (cost.radius * (1 + 4 * EPS)) ** 2
-        penalty = cost.value(min(norm, cost.radius) if on_sphere else norm)
+        size = cost.radius**2
+        inside = size == math.inf or _holds(square / size - 1, spread / size)
+        penalty = cost.value(min(norm, cost.radius)) if inside else math.inf
+        outer = min(math.sqrt(max(square, 0) + spread), cost.radius)
+        penalty_error = cost.value(outer) - penalty
     objective = float(form.weights @ losses + form.offsets.prices @ offsets) + penalty
     if math.isnan(objective) or (offsets < form.offsets.least).any():
         objective = math.inf
     return PrimalPoint(
-        coef, offsets, fitted, noise, p, losses, square, penalty, objective, violation
+        coef,
+        offsets,
+        fitted,
+        noise,
+        p,
+        losses,
+        square,
+        penalty,
+        penalty_error,
+        objective,
+        violation,
     )
 
 
@@ -70,19 +93,21 @@ def improve(form: Form, gram: Gram, coef: Array, fitted: Array, offsets: Array) 
     cost, scale = form.cost, 1.0
     if isinstance(cost, RadialCost) and cost.radius < math.inf and not form.loss.hard:
         # Scaling rounds every coefficient, which the general estimate covers for any kernel.
-        square = coef @ fitted + 2 * np.abs(coef) @ Gram.rounding(gram, coef)
+        square, spread = gram.squared_norm(coef, fitted)
+        square += 2 * max(spread, np.abs(coef) @ Gram.rounding(gram, coef))
         if square > cost.radius**2:
             scale = cost.radius / math.sqrt(square) * (1 - 4 * EPS)
     offsets = best_offsets(form, scale * fitted, offsets)
     if form.loss.hard:
         margins = form.targets * form.predictions(fitted, offsets)
-        least = np.min(margins - 2 * Gram.rounding(gram, coef)[form.rows])
+        noise = np.maximum(Gram.rounding(gram, coef), gram.rounding(coef))
+        least = np.min(margins - 2 * noise[form.rows])
         if least > 0:
             scale = (1 + 4 * EPS) / least
             offsets = scale * offsets
     if scale != 1:
         coef = scale * coef
-        fitted = scale * fitted if gram.features is None else gram.times(coef)
+        fitted = scale * fitted if gram.space is None else gram.times(coef)
     if form.origin:  # judge the intercept that will be returned, which is rounded
         offsets = form.internal(*form.published(offsets))
     return evaluate(form, gram, coef, fitted, offsets)

@@ -11,19 +11,20 @@ _NEWTON_STEPS = 40
 _ROUNDING = 16 * EPS
 
 
-def feasible_dual(form: Form, u: Array) -> Array | None:
+def feasible_dual(form: Form, u: Array, within: tuple[Array, Array] | None = None) -> Array | None:
     """A nearby v = u / w in the conjugate's domain that meets the offsets' constraint.
 
     Terms strictly inside their range move first, since that costs least and keeps zeros zero.
-    None means that no feasible point was found.
+    `within` narrows the range. None means that no feasible point was found.
     """
-    loss = form.loss
-    v = np.clip(np.where(np.isfinite(u), u, 0) / form.weights, loss.low, loss.high)
+    low, high = within or (form.loss.low, form.loss.high)
+    v = np.clip(np.where(np.isfinite(u), u, 0) / form.weights, low, high)
     if _holds(form, v):
         return v
-    inside = (v > loss.low) & (v < loss.high)
-    for movable in (inside & (v != 0), v != 0, loss.low < loss.high):
-        if movable.any() and (moved := _shift(form, v, np.flatnonzero(movable))) is not None:
+    inside = (v > low) & (v < high)
+    for movable in (inside & (v != 0), v != 0, low < high)[2 * bool(within) :]:
+        terms = np.flatnonzero(movable)
+        if len(terms) and (moved := _shift(form, v, terms, low[terms], high[terms])) is not None:
             return moved
     return None
 
@@ -34,10 +35,10 @@ def _holds(form: Form, v: Array) -> bool:
     return bool((np.abs(offsets.residual(u)) <= _ROUNDING * size).all())
 
 
-def _shift(form: Form, v: Array, terms: Index) -> Array | None:
+def _shift(form: Form, v: Array, terms: Index, low: Array, high: Array) -> Array | None:
     """Newton's method on theta for v[terms] <- clip(v[terms] - theta @ basis)."""
     basis, weights = form.offsets.basis[:, terms], form.weights[terms]
-    low, high, v = form.loss.low[terms], form.loss.high[terms], v.copy()
+    v = v.copy()
     whole = (basis * weights) @ basis.T
     whole += 1e-8 * (np.trace(whole) or 1.0) * np.eye(len(whole))
     for _ in range(_NEWTON_STEPS):

@@ -30,6 +30,7 @@ _I32 = ir.IntType(32)
 #: By the width of a float: bits of mantissa, and Taylor terms for `exp2` and `log2` to rounding.
 _MANTISSA = {32: 23, 64: 52}
 _EXP_TERMS = {32: 7, 64: 13}
+_SINE_TERMS = {32: 6, 64: 11}
 _LOG_TERMS = {32: 5, 64: 11}
 #: Results stay above 2 ** this, which keeps later products clear of slow subnormal numbers.
 _LEAST_EXPONENT = {32: -60, 64: -500}
@@ -111,6 +112,15 @@ class _Emitter:
         exponent = build.shl(build.bitcast(shifted, self.integers), self.constant(mantissa))
         return build.bitcast(build.add(fraction, exponent), self.floats)
 
+    def cos_turns(self, x: Any) -> Any:
+        """cos(2 pi x) = sin(2 pi (1/4 - |x - k|)), for the integer k nearest to x."""
+        build = self.builder
+        rest = self.call("fabs", build.fsub(x, self.call("rint", x)))
+        s = build.fsub(self.constant(0.25), rest)
+        odd = range(1, 2 * _SINE_TERMS[self.bits], 2)
+        series = [(-1) ** (n // 2) * (2 * math.pi) ** n / math.factorial(n) for n in odd]
+        return build.fmul(s, self.polynomial(build.fmul(s, s), series))
+
     def log2(self, x: Any) -> Any:
         """For x = 2^k m with m near 1, k + log2(m), by the series in (m - 1) / (m + 1)."""
         build, mantissa = self.builder, self.constant(_MANTISSA[self.bits])
@@ -162,6 +172,7 @@ _define_operator(operator.mul, "fmul")
 absolute = _unary(lambda emitter, x: emitter.call("fabs", x))
 sqrt = _unary(lambda emitter, x: emitter.call("sqrt", x))
 exp2 = _unary(_Emitter.exp2)
+cos_turns = _unary(_Emitter.cos_turns)
 log2 = _unary(_Emitter.log2)
 maximum = _binary(_Emitter.maximum)
 minimum = _binary(_Emitter.minimum)

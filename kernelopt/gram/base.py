@@ -1,12 +1,17 @@
 """The Gram matrix as solvers see it: a diagonal, and strips that give blocks and products."""
 
+import copy
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from kernelopt.arrays import EPS, Array, Index, Rows
+from kernelopt.numerics.cholesky import low_rank_factor
 from kernelopt.resources import Resources
+
+if TYPE_CHECKING:
+    from kernelopt.gram.features import FeatureSpace
 
 
 class Strip(ABC):
@@ -38,14 +43,19 @@ class Gram(ABC):
         held: Bytes of the memory budget that this object has taken.
         stored: Whether the whole matrix is in memory, so that caching rows is pointless.
         has_single: Whether strips can work in float32, at about twice the speed.
-        features: A matrix F with K = F F', if the kernel has one.
+        features: A matrix F with K = F F', if the kernel has one and it is in memory.
+        space: Products with such an F, whether or not it is in memory.
+        diagonal: k(x, x). For a large approximated kernel it is an upper bound.
+        remote: Whether products are computed on a cluster.
     """
 
     cost: float
     held: int = 0
     stored: bool = False
     has_single: bool = False
+    remote: bool = False
     features: Rows | None = None
+    space: "FeatureSpace | None" = None
     #: How many times the machine epsilon an entry may be off, relative to the diagonal.
     _entry_error: float = 4.0
 
@@ -59,8 +69,14 @@ class Gram(ABC):
         """The strip of these rows; `single` allows float32."""
 
     @abstractmethod
-    def strip_of(self, encoded: Rows) -> Strip:
+    def strip_of(self, encoded: Rows, *, single: bool = False) -> Strip:
         """The strip of new rows, already encoded by the kernel."""
+
+    def using(self, resources: Resources) -> Self:
+        """The same matrix, on other threads and with another budget."""
+        gram = copy.copy(self)
+        gram.resources = resources
+        return gram
 
     @property
     def spare_memory(self) -> int:
@@ -69,6 +85,18 @@ class Gram(ABC):
     def square(self, rows: Index) -> Array:
         """K[rows, rows] in float64."""
         return self.strip(rows).block(rows)
+
+    def low_rank_factor(self, rows: Index, rank: int, **options: Any) -> tuple[Array, Index]:
+        """`numerics.cholesky.low_rank_factor` of K[rows, rows]."""
+        strip = self.strip(rows)
+        return low_rank_factor(
+            self.diagonal[rows],
+            lambda places: self.square(rows[places]),
+            lambda places, out: strip.fill(rows[places], out, np.arange(len(places))),
+            rank,
+            self.resources,
+            **options,
+        )
 
     def times(self, weights: Array) -> Array:
         """K @ weights in float64."""
@@ -79,6 +107,15 @@ class Gram(ABC):
         """weights' K weights in float64."""
         support = np.flatnonzero(weights)
         return float(weights[support] @ self.strip(support).product(support, weights[support]))
+
+    def squared_norm(self, weights: Array, product: Array | None = None) -> tuple[float, float]:
+        """`quadratic_form` and an estimate of its error; `product` is K @ weights, if known."""
+        square = self.quadratic_form(weights) if product is None else float(weights @ product)
+        return square, float(np.abs(weights) @ self.rounding(weights))
+
+    def compact(self, weights: Array) -> Array:
+        """Weights that give the same function, on fewer rows if that is easily had."""
+        return weights
 
     def rounding(self, weights: Array) -> Array:
         """An estimate of the rounding error in each entry of `times(weights)`.

@@ -1,14 +1,13 @@
-"""Gram matrices that come from NumPy blocks: any kernel, a stored matrix, explicit features."""
+"""Gram matrices that come from NumPy blocks: any kernel, or a stored matrix."""
 
 from abc import abstractmethod
 from collections.abc import Callable
 
 import numpy as np
 
-from kernelopt.arrays import EPS, Array, Index, Rows, dense, is_sparse
+from kernelopt.arrays import Array, Index, Rows
 from kernelopt.gram.base import Gram, Strip
 from kernelopt.kernels.base import Kernel, checked_block, traits
-from kernelopt.kernels.distances import inner_products
 from kernelopt.resources import Resources
 
 #: Entries in one block. A kernel's temporaries are a few times this, on each thread.
@@ -76,13 +75,13 @@ class BlockGram(Gram):
         self.cost = _NUMPY_COST + (X.shape[1] if isinstance(X, np.ndarray) and X.ndim == 2 else 0)
 
     def strip(self, rows: Index, *, single: bool = False) -> Strip:
-        return _KernelStrip(self, self.X, rows)
+        return KernelStrip(self, self.X, rows)
 
-    def strip_of(self, encoded: Rows) -> Strip:
-        return _KernelStrip(self, encoded, np.arange(encoded.shape[0]))
+    def strip_of(self, encoded: Rows, *, single: bool = False) -> Strip:
+        return KernelStrip(self, encoded, np.arange(encoded.shape[0]))
 
 
-class _KernelStrip(_BlockStrip):
+class KernelStrip(_BlockStrip):
     gram: BlockGram
 
     def __init__(self, gram: BlockGram, X: Rows, rows: Index) -> None:
@@ -106,7 +105,7 @@ class StoredGram(Gram):
     def strip(self, rows: Index, *, single: bool = False) -> Strip:
         return _StoredStrip(self, self.matrix, rows)
 
-    def strip_of(self, encoded: Rows) -> Strip:
+    def strip_of(self, encoded: Rows, *, single: bool = False) -> Strip:
         return _StoredStrip(self, encoded, np.arange(len(encoded)))
 
 
@@ -126,55 +125,3 @@ class _StoredStrip(_BlockStrip):
         parts = self.gram.resources.split(len(self.matrix), 8.0 * self.matrix.size)
         products = self.gram.resources.map(lambda part: self.matrix[part] @ spread, parts)
         return np.concatenate(products)[self.rows]
-
-
-class FeatureGram(BlockGram):
-    """K = F F' for explicit features F, so that a product costs one pass over F."""
-
-    def __init__(self, kernel: Kernel, X: Rows, diagonal: Array, resources: Resources) -> None:
-        super().__init__(kernel, X, diagonal, resources)
-        self.features = X
-
-    def strip(self, rows: Index, *, single: bool = False) -> Strip:
-        return _FeatureStrip(self, self.X, rows)
-
-    def strip_of(self, encoded: Rows) -> Strip:
-        return _FeatureStrip(self, encoded, np.arange(encoded.shape[0]))
-
-    def weight_vector(self, columns: Index, weights: Array) -> Rows:
-        """F[columns]' weights, as one row.
-
-        On unscaled data the terms cancel almost entirely, so their sum is compensated.
-        """
-        from kernelopt.gram.sums import weighted_row_sum
-
-        return weighted_row_sum(self.X, columns, weights)
-
-    def quadratic_form(self, weights: Array) -> float:
-        support = np.flatnonzero(weights)
-        vector = self.weight_vector(support, weights[support])
-        return float(inner_products(vector, vector)[0, 0])
-
-    def rounding(self, weights: Array) -> Array:
-        support = np.flatnonzero(weights)
-        vector = abs(self.weight_vector(support, weights[support]))
-        parts = self.resources.split(self.size, 0, most=_rows_per_block(self.X))
-        return EPS * np.concatenate([_apply(abs(self.X[part]), vector) for part in parts])
-
-
-def _rows_per_block(X: Rows) -> int:
-    return X.shape[0] if is_sparse(X) else max(1, _BLOCK_ENTRIES // X.shape[1])
-
-
-def _apply(X: Rows, vector: Rows) -> Array:
-    return dense(inner_products(X, vector)).ravel()
-
-
-class _FeatureStrip(_KernelStrip):
-    gram: FeatureGram
-
-    def product(self, columns: Index, weights: Array) -> Array:
-        vector = self.gram.weight_vector(columns, weights)
-        if self.size < self.X.shape[0] / 8:
-            return _apply(self.X[self.rows], vector)
-        return _apply(self.X, vector)[self.rows]

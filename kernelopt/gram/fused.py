@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index, Rows, dense, read_only_view
+from kernelopt.arrays import Array, Index, Rows, dense, is_sparse, read_only_view
 from kernelopt.compiled.simd import VECTOR_BYTES
 from kernelopt.gram import tiles
 from kernelopt.gram.base import Gram, Strip
@@ -26,6 +26,8 @@ _PACK_BYTES = 1 << 24
 #: The diagonal's range within which float32 neither overflows nor underflows.
 _SINGLE_RANGE = (1e-12, 1e12)
 _SAMPLE_ROWS = 512
+#: Sparse rows up to this width take this path, as a dense copy, if the budget allows.
+_NARROW = 1024
 
 
 @dataclass(frozen=True)
@@ -101,9 +103,19 @@ class FusedGram(Gram):
     def strip(self, rows: Index, *, single: bool = False) -> Strip:
         return _FusedStrip(self, self.plans[single and self.has_single], self.X, rows)
 
-    def strip_of(self, encoded: Rows) -> Strip:
+    def strip_of(self, encoded: Rows, *, single: bool = False, rows: Index | None = None) -> Strip:
         X = read_only_view(dense(encoded))
-        return _FusedStrip(self, self.plans[False], X, np.arange(len(X)))
+        return _FusedStrip(self, self.plans[single], X, np.arange(len(X)) if rows is None else rows)
+
+
+def fused_gram(profile: Profile, X: Rows, diagonal: Array, resources: Resources) -> Gram | None:
+    """The compiled Gram matrix, unless X is sparse and too large to copy into a dense one."""
+    copy = 8 * X.shape[0] * X.shape[1] if is_sparse(X) else 0
+    if copy and (X.shape[1] > _NARROW or copy > resources.memory / 2):
+        return None
+    gram = FusedGram(profile, dense(X), diagonal, resources)
+    gram.held = copy
+    return gram
 
 
 class _FusedStrip(Strip):

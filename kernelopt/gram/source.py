@@ -1,38 +1,73 @@
 """A kernel with its training rows, and the choice of how to evaluate it."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from kernelopt.arrays import Array, Rows, dense, is_sparse
+from kernelopt.arrays import Array, Index, Rows
+from kernelopt.errors import InputError
 from kernelopt.gram.base import Gram
-from kernelopt.gram.blocks import BlockGram, FeatureGram, StoredGram
+from kernelopt.gram.blocks import BlockGram, StoredGram
+from kernelopt.gram.features import FeatureGram, FeatureSpace
 from kernelopt.gram.psd import Evidence, examine
+from kernelopt.gram.tables import StoredTable, similarity_table
 from kernelopt.kernels.base import Kernel, checked_diagonal, traits
 from kernelopt.resources import Resources
 
-#: Sparse rows up to this width take the compiled path, as a dense copy, if the budget allows.
-_NARROW = 1024
 #: A kernel that needs checking is evaluated once and kept, up to this many rows.
 _STORED_ROWS = 4000
+#: Multiply-adds that an approximated kernel's exact diagonal may take; beyond, a bound serves.
+_DIAGONAL_WORK = 2e9
 
 
-def make_gram(kernel: Kernel, encoded: Rows, diagonal: Array, resources: Resources) -> Gram:
+def make_gram(
+    kernel: Kernel,
+    encoded: Rows,
+    diagonal: Array,
+    resources: Resources,
+    landmarks: Index | None = None,
+) -> Gram:
     """The fastest way to evaluate a fitted kernel on these encoded rows."""
+    gram = _local_gram(kernel, encoded, diagonal, resources, landmarks)
+    if resources.client is None:
+        return gram
+    if traits(kernel).pairwise:
+        raise InputError(
+            "A precomputed matrix leaves a cluster nothing to compute. Leave `client` out, or "
+            "pass the kernel itself."
+        )
+    from kernelopt.gram.remote import on_cluster
+
+    return on_cluster(gram, encoded, partial(make_gram, kernel))
+
+
+def _local_gram(
+    kernel: Kernel, encoded: Rows, diagonal: Array, resources: Resources, landmarks: Index | None
+) -> Gram:
     known = traits(kernel)
     if known.pairwise:
         return StoredGram(encoded, resources)
     if known.explicit:
-        return FeatureGram(kernel, encoded, diagonal, resources)
+        space = FeatureSpace(StoredTable(encoded, resources))
+        return FeatureGram(kernel, encoded, diagonal, resources, space)
+    if (mapping := known.feature_map) is not None:
+        table = similarity_table(mapping, encoded, resources)
+        space = FeatureSpace(table, mapping.basis, landmarks, mapping.gain)
+        return FeatureGram(kernel, encoded, diagonal, resources, space)
     if known.profile is not None:
-        copy = 8 * encoded.shape[0] * encoded.shape[1] if is_sparse(encoded) else 0
-        if not copy or (encoded.shape[1] <= _NARROW and copy <= resources.memory / 2):
-            from kernelopt.gram.fused import FusedGram
+        from kernelopt.gram.fused import fused_gram
 
-            gram = FusedGram(known.profile, dense(encoded), diagonal, resources)
-            gram.held = copy
+        if (gram := fused_gram(known.profile, encoded, diagonal, resources)) is not None:
             return gram
     return BlockGram(kernel, encoded, diagonal, resources)
+
+
+def working_diagonal(kernel: Kernel, encoded: Rows) -> Array:
+    """k(x, x), or a bound on it if it would cost as much as hundreds of passes."""
+    mapping = traits(kernel).feature_map
+    if mapping is None or encoded.shape[0] * mapping.anchors.shape[0] ** 2 <= _DIAGONAL_WORK:
+        return checked_diagonal(kernel, encoded)
+    return mapping.diagonal_bound(encoded)
 
 
 class GramSource:
@@ -62,10 +97,16 @@ class GramSource:
         return checked_diagonal(self.fitted, self.encoded)
 
     def gram(self, resources: Resources) -> Gram:
-        size = self.rows.shape[0]
+        size, mapping = self.rows.shape[0], traits(self.fitted).feature_map
+        if mapping is not None:
+            diagonal = vars(self).get("diagonal")
+            if diagonal is None:
+                diagonal = working_diagonal(self.fitted, self.encoded)
+            landmarks = mapping.landmarks_among(self.encoded)
+            return make_gram(self.fitted, self.encoded, diagonal, resources, landmarks)
         gram = make_gram(self.fitted, self.encoded, self.diagonal, resources)
         small = size <= _STORED_ROWS and 8 * size * size <= resources.memory / 4
-        if small and not gram.stored and not traits(self.fitted).psd:
+        if small and not (gram.stored or gram.remote or traits(self.fitted).psd):
             if self._matrix is None:
                 self._matrix = gram.square(np.arange(size)).T
             return StoredGram(self._matrix, resources, held=self._matrix.nbytes)

@@ -1,14 +1,35 @@
-"""Weighted sums of rows, as accurate as if computed in twice the precision."""
+"""Compiled passes over some rows of a matrix of features."""
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index, Rows, is_sparse, read_only_view
-from kernelopt.compiled import compiled_in_order
+from kernelopt.arrays import Array, Index
+from kernelopt.compiled import compiled, compiled_in_order
+from kernelopt.compiled.rows import Flat, row_add, row_dot
 
 #: Multiplying by this splits a float64 into two halves whose products are exact (Dekker).
 _SPLITTER = 2.0**27 + 1
-#: Beyond this width a sum of sparse rows stays sparse.
-_DENSE_WIDTH = 1 << 22
+
+
+@compiled
+def dots(matrix: Flat, rows: Index, vector: Array, out: Array) -> None:
+    for j in range(len(rows)):
+        out[j] = row_dot(matrix, rows[j], vector)
+
+
+@compiled
+def absolute_dots(matrix: Flat, vector: Array, out: Array) -> None:
+    values, columns, starts = matrix
+    for row in range(len(out)):
+        first, total = starts[row], 0.0
+        for k in range(first, starts[row + 1]):
+            total += abs(values[k] * vector[np.uint64(columns[k]) if len(columns) else k - first])
+        out[row] = total
+
+
+@compiled
+def add_rows(matrix: Flat, rows: Index, weights: Array, total: Array) -> None:
+    for j in range(len(rows)):
+        row_add(matrix, rows[j], weights[j], total)
 
 
 @compiled_in_order
@@ -23,38 +44,15 @@ def _add_product(total: float, error: float, x: float, y: float) -> tuple[float,
 
 
 @compiled_in_order
-def _dense_sum(X: Array, rows: Array, weights: Array, total: Array, error: Array) -> None:
+def add_rows_exactly(matrix: Flat, rows: Index, weights: Array, total: Array, error: Array) -> None:
+    """`add_rows`, such that total + error is as if computed in twice the precision."""
+    values, columns, starts = matrix
     for j in range(len(rows)):
-        row, weight = rows[j], weights[j]
-        for k in range(len(total)):
-            total[k], error[k] = _add_product(total[k], error[k], X[row, k], weight)
-
-
-@compiled_in_order
-def _scattered_sum(
-    values: Array, places: Array, weights: Array, total: Array, error: Array
-) -> None:
-    for j in range(len(values)):
-        k = places[j]
-        total[k], error[k] = _add_product(total[k], error[k], values[j], weights[j])
-
-
-def weighted_row_sum(X: Rows, rows: Index, weights: Array) -> Rows:
-    """weights @ X[rows] as a matrix of one row, which is sparse only if X is very wide."""
-    if not is_sparse(X):
-        total, error = np.zeros((2, X.shape[1]))
-        _dense_sum(read_only_view(X), np.array(rows, np.intp), np.array(weights), total, error)
-        return (total + error)[None]
-    chosen = X[rows]
-    wide = X.shape[1] > _DENSE_WIDTH
-    used, places = (
-        np.unique(chosen.indices, return_inverse=True) if wide else (None, chosen.indices)
-    )
-    total, error = np.zeros((2, X.shape[1] if used is None else len(used)))
-    repeated = np.repeat(weights, np.diff(chosen.indptr))
-    _scattered_sum(
-        chosen.data.astype(float, copy=False), places.astype(np.intp), repeated, total, error
-    )
-    if used is None:
-        return (total + error)[None]
-    return type(X)((total + error, used, [0, len(used)]), shape=(1, X.shape[1]))
+        first, last, weight = starts[rows[j]], starts[rows[j] + 1], weights[j]
+        if len(columns):
+            for k in range(first, last):
+                c = columns[k]
+                total[c], error[c] = _add_product(total[c], error[c], values[k], weight)
+        else:
+            for k in range(last - first):
+                total[k], error[k] = _add_product(total[k], error[k], values[first + k], weight)

@@ -16,6 +16,7 @@ from kernelopt.arrays import Array
 from kernelopt.compiled import compiled, inlined
 from kernelopt.compiled.simd import (
     absolute,
+    cos_turns,
     exp2,
     filled,
     fma,
@@ -29,7 +30,7 @@ from kernelopt.compiled.simd import (
 
 DOT, SPARSE_DOT, SQUARED_DIFFERENCE, ABSOLUTE_DIFFERENCE = range(4)
 #: The values of `kernels.base.Shape`, repeated because numba's cache cannot see that file.
-EXP, MATERN_1, MATERN_3, MATERN_5, RATIONAL, POWER = range(6)
+EXP, MATERN_1, MATERN_3, MATERN_5, RATIONAL, POWER, COSINE = range(7)
 
 #: Centres paired at once, each with its sum in registers.
 GROUP = 6
@@ -166,6 +167,9 @@ def _apply_shape(tile: Array, count: int, shape: int, factor: float, power: floa
     elif shape == RATIONAL:
         for i in range(count):
             store(tile, i, exp2(log2(fma(load(tile, i), factor, 1)) * -power))
+    elif shape == COSINE:
+        for i in range(count):
+            store(tile, i, cos_turns(load(tile, i) * factor))
     elif shape == POWER:
         for i in range(count):
             base, remaining = load(tile, i) * factor, int(power)

@@ -9,10 +9,12 @@ from kernelopt.kernels.custom import Dissimilarity, from_function
 from kernelopt.kernels.deformed import Deformed
 from kernelopt.kernels.distances import median_distance
 from kernelopt.kernels.embedding import MeanEmbedding
+from kernelopt.kernels.fourier import RandomFourier
 from kernelopt.kernels.graphs import ShortestPath, WeisfeilerLehman
 from kernelopt.kernels.histograms import ChiSquared, Intersection
 from kernelopt.kernels.maps import Columns, LengthScales, Mapped
 from kernelopt.kernels.nodes import Diffusion, RegularizedLaplacian
+from kernelopt.kernels.nystroem import Nystroem
 from kernelopt.kernels.precomputed import Precomputed
 from kernelopt.kernels.repaired import Repaired
 from kernelopt.kernels.stationary import Matern, Periodic, RationalQuadratic
@@ -47,9 +49,11 @@ __all__ = [
     "MeanEmbedding",
     "Mismatch",
     "Normalized",
+    "Nystroem",
     "Periodic",
     "Polynomial",
     "Precomputed",
+    "RandomFourier",
     "RationalQuadratic",
     "RegularizedLaplacian",
     "Repaired",

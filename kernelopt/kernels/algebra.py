@@ -162,7 +162,9 @@ class Scaled(_Elementwise):
         return values if self._traits().explicit else self.weight * values
 
     def _traits(self) -> Traits:
-        return dataclasses.replace(traits(self.kernel), profile=None)
+        known = traits(self.kernel)
+        mapping = known.feature_map and known.feature_map.scaled(self.weight)
+        return dataclasses.replace(known.transformed(), feature_map=mapping)
 
     def __repr__(self) -> str:
         return f"{self.weight!r} * {_operand(self.kernel)}"
@@ -234,4 +236,4 @@ class Normalized(Wrapper):
         return super().diagonal(X) if self._traits().explicit else np.sign(X.parts[1])
 
     def _traits(self) -> Traits:
-        return dataclasses.replace(traits(self.kernel), profile=None)
+        return traits(self.kernel).transformed()

@@ -1,7 +1,8 @@
 """What a kernel is."""
 
+import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from numbers import Real
 from types import ModuleType
@@ -9,10 +10,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from kernelopt.arrays import Array, Rows, as_matrix, as_rows, dense, squared_norms
+from kernelopt.arrays import Array, Index, Rows, as_matrix, as_rows, dense, squared_norms
 from kernelopt.errors import InputError
 from kernelopt.kernels.distances import inner_products
-from kernelopt.kernels.rows import require_memory, unpacked
+from kernelopt.kernels.rows import require_memory, same_rows, unpacked
 from kernelopt.parts import is_builtin
 from kernelopt.resources import Resources, single_threaded_blas
 from kernelopt.validation import number
@@ -36,6 +37,7 @@ class Shape(IntEnum):
     MATERN_5 = 3  # (1 + s + t / 3) exp(-s)
     RATIONAL = 4  # (1 + t) ** -power
     POWER = 5  # t ** power, for a whole power
+    COSINE = 6  # cos(2 pi t)
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,47 @@ class Profile:
     power: float = 1.0
 
 
+@dataclass(frozen=True, eq=False)
+class FeatureMap:
+    """Features that are too many to store: kernel.block(encoded rows, anchors) @ basis.
+
+    Attributes:
+        anchors: Encoded for `kernel`.
+        basis: A matrix, or a number.
+        gain: k(x, x) is at most this times that of `kernel`.
+        places: Where the anchors were among the training rows, if that is where they came from.
+    """
+
+    kernel: "Kernel"
+    anchors: Rows
+    basis: Array | float
+    gain: float = 1.0
+    places: Index | None = None
+
+    def __call__(self, X: Rows) -> Array:
+        return np.dot(checked_block(self.kernel, X, self.anchors), self.basis)
+
+    def scaled(self, weight: float) -> "FeatureMap":
+        return replace(self, basis=weight**0.5 * self.basis, gain=weight * self.gain)
+
+    def diagonal_bound(self, X: Rows) -> Array:
+        return self.gain * checked_diagonal(self.kernel, X)
+
+    def phase_error(self, X: Rows) -> float:
+        """How much a periodic kernel magnifies the rounding of its argument."""
+        profile = traits(self.kernel).profile
+        if profile is None or profile.shape != Shape.COSINE:
+            return 0.0
+        squares = (squared_norms(rows).max(initial=0) for rows in (X, self.anchors))
+        return 2 * math.pi * math.sqrt(math.prod(squares) / X.shape[1])
+
+    def landmarks_among(self, X: Rows) -> Index | None:
+        """`places`, unless these are other rows than it was fitted to."""
+        if self.places is None or self.places.max() >= X.shape[0]:
+            return None
+        return self.places if same_rows(X[self.places], self.anchors) else None
+
+
 @dataclass(frozen=True)
 class Traits:
     """What the library knows about one of its own kernels.
@@ -61,6 +104,7 @@ class Traits:
         explicit: Its encoded rows are features: `block(X, Z)` is `X @ Z.T`.
         pairwise: Its inputs are rows of the Gram matrix itself.
         profile: Its compiled form, if it has one.
+        feature_map: How its features follow from its encoded rows, if it is an approximation.
         threadsafe: `block` may run on several threads at once.
         assumptions: What a certificate must say about it.
     """
@@ -71,6 +115,11 @@ class Traits:
     profile: Profile | None = None
     threadsafe: bool = True
     assumptions: tuple[str, ...] = ()
+    feature_map: FeatureMap | None = None
+
+    def transformed(self) -> "Traits":
+        """What is left when a wrapper changes the values, so that formulas no longer give them."""
+        return replace(self, profile=None, feature_map=None)
 
 
 class Kernel(ABC):
@@ -207,7 +256,7 @@ def checked_block(kernel: Kernel, X: Rows, Z: Rows) -> Array:
 def tiled_block(kernel: Kernel, X: Rows, Z: Rows) -> Array:
     """`checked_block` for many rows: on every core, with small temporaries, and open to Ctrl-C."""
     known, shape = traits(kernel), (X.shape[0], Z.shape[0])
-    side = _FEATURE_TILE if known.explicit else _TILE
+    side = _FEATURE_TILE if known.explicit or known.feature_map else _TILE
     if known.pairwise or shape[0] * shape[1] <= side * side:
         return checked_block(kernel, X, Z)
     remedy = "Ask for it in blocks. `solve` and `predict` never need it whole."

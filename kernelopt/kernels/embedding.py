@@ -1,6 +1,5 @@
 """A kernel between sets, or between samples of distributions."""
 
-import dataclasses
 from collections.abc import Collection, Iterator, Mapping, Set
 from dataclasses import dataclass
 from typing import Any
@@ -75,7 +74,7 @@ class MeanEmbedding(Wrapper):
         return self.kernel.prepare(as_inputs([element for bag in bags for element in bag]))
 
     def _traits(self) -> Traits:
-        return dataclasses.replace(traits(self.kernel), profile=None)
+        return traits(self.kernel).transformed()
 
 
 def _averaging(owners: Index, lengths: Array) -> Any:

@@ -45,6 +45,25 @@ class Ragged:
         return owners, np.arange(len(owners)) - (np.cumsum(self.lengths) - self.lengths)[owners]
 
 
+def same_rows(X: Rows, Z: Rows) -> bool:
+    """Whether two encodings by one kernel are certainly of the same inputs."""
+    if isinstance(X, Bundle):
+        return all(map(same_rows, X.parts, Z.parts))
+    if isinstance(X, Ragged):
+        if not np.array_equal(X.lengths, Z.lengths):
+            return False
+        owners, positions = X.places()
+        return same_rows(*(rows.items[rows.starts[owners] + positions] for rows in (X, Z)))
+    if is_sparse(X):
+        return is_sparse(Z) and all(
+            np.array_equal(getattr(X, name), getattr(Z, name))
+            for name in ("indptr", "indices", "data")
+        )
+    if is_objects(X):
+        return all(x is z for x, z in zip(X, Z, strict=True))
+    return isinstance(X, np.ndarray) and np.array_equal(X, Z)
+
+
 def is_objects(X: Any) -> bool:
     return isinstance(X, np.ndarray) and X.dtype == object and X.ndim == 1
 

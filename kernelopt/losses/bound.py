@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from kernelopt.arrays import Array
+from kernelopt.arrays import Array, Index
 from kernelopt.losses.base import ClosedForm, Pieces
 
 
@@ -48,6 +48,10 @@ class BoundLoss(ABC):
     def pull(self, p: Array) -> Array:
         """-l'(p)."""
         return self.derivatives(p)[0]
+
+    @abstractmethod
+    def pull_at(self, p: Array, terms: Index) -> Array:
+        """-l'(p) for these terms only."""
 
     @cached_property
     def hard(self) -> bool:
@@ -93,6 +97,12 @@ class FormulaLoss(BoundLoss):
             return self.pieces.phi(v)
         s = np.clip(-v / self.weight, *self.loss.conjugate_domain(self.y))
         return self.weight * self.loss.conjugate(s, self.y)
+
+    def pull_at(self, p: Array, terms: Index) -> Array:
+        if self.pieces is not None:
+            return Pieces(*(piece[terms] for piece in self.pieces)).respond(p)[0]
+        with np.errstate(over="ignore"):
+            return -self.weight * self.loss._derivatives(p, self.y[terms])[0]
 
     def derivatives(self, p: Array) -> tuple[Array, Array]:
         if self.pieces is not None:

@@ -88,7 +88,10 @@ class ValueLoss(BoundLoss):
         return np.where(np.isnan(slope), outside, slope), noise
 
     def pull(self, p: Array) -> Array:
-        return -self.slope(p, self.rows)[0]
+        return self.pull_at(p, self.rows)
+
+    def pull_at(self, p: Array, terms: Index) -> Array:
+        return -self.slope(p, terms)[0]
 
     def curvature(self, p: Array) -> Array:
         """l''(p); huge on a kink or an edge of the domain, and unmoved by one nearby."""

@@ -9,8 +9,7 @@ from scipy import sparse
 
 from kernelopt import kernels
 from kernelopt.gram import GramSource, tiles
-from kernelopt.gram.factor import low_rank_factor
-from kernelopt.gram.sums import weighted_row_sum
+from kernelopt.gram.tables import StoredTable
 from kernelopt.kernels.base import Shape
 from kernelopt.resources import Resources
 
@@ -90,16 +89,15 @@ def test_weighted_sums_survive_cancellation(container):
         for column in X.T
     ]
     assert not math.isclose((weights @ X)[0], exact[0], rel_tol=1e-12)
-    np.testing.assert_allclose(
-        weighted_row_sum(container(X), np.arange(50), weights)[0], exact, rtol=1e-14
-    )
+    table = StoredTable(container(X), Resources())
+    np.testing.assert_allclose(table.careful_gather(weights, np.arange(50))[0], exact, rtol=1e-14)
 
 
 def test_a_low_rank_factor_leaves_a_psd_remainder_and_finds_the_rank():
     X = rows("dense")[0]
     for kernel, rank in ((kernels.Gaussian(0.05), 100), (kernels.Linear(), 13)):
         gram = GramSource(kernel, X).gram(Resources(n_jobs=1))
-        factor, pivots = low_rank_factor(gram, np.arange(331), 100)
+        factor, pivots = gram.low_rank_factor(np.arange(331), 100)
         remainder = kernel(X) - factor.T @ factor
         assert len(factor) == rank
         assert np.linalg.eigvalsh(remainder)[0] > -1e-9

@@ -11,10 +11,10 @@ from kernelopt.arrays import Array, dense
 from kernelopt.errors import InputError, TooLargeError
 from kernelopt.form import Candidate, Form
 from kernelopt.gram import Gram
-from kernelopt.gram.factor import pivoted_cholesky
 from kernelopt.lazy import cp, linalg
 from kernelopt.losses.base import Loss
 from kernelopt.losses.custom import CvxpyLoss
+from kernelopt.numerics.cholesky import pivoted_cholesky
 from kernelopt.numerics.expressions import split_constant
 from kernelopt.parts import summands
 from kernelopt.penalties.bound import CoefficientCost, RadialCost

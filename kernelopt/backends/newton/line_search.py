@@ -10,10 +10,11 @@ from kernelopt.numerics.roots import find_root
 _NEAR = 0.1
 
 
-def step_length(slope: Callable[[float], float], at_zero: float) -> float:
+def step_length(slope: Callable[[float], float], at_zero: float, *, exact: bool = False) -> float:
     """1 if the full step certainly lowers a convex function with this slope, else its minimiser.
 
-    Slopes, unlike differences of values, keep their accuracy near the optimum.
+    Slopes, unlike differences of values, keep their accuracy near the optimum. With `exact`, the
+    full step is taken only where the minimiser is there or beyond.
     """
 
     def safe(t: float) -> float:
@@ -27,7 +28,7 @@ def step_length(slope: Callable[[float], float], at_zero: float) -> float:
     if not at_zero < 0:  # rounding hides the descent, so the step is at that level or useless
         return 1.0 if np.isfinite(at_one) else 0.0
     at_half = safe(0.5)
-    if at_half + at_one <= 0:
+    if at_half + at_one <= 0 and not exact:
         return 1.0
     known = {0.5: at_half, 1.0: at_one}
     start, value = (0.5, at_half) if at_half < 0 else (0.0, at_zero)

@@ -6,6 +6,8 @@ covers the curved terms only.
 """
 
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +20,6 @@ from kernelopt.backends.run import Run
 from kernelopt.form import Candidate
 from kernelopt.gram import Gram
 from kernelopt.gram.blocks import StoredGram
-from kernelopt.penalties.bound import RadialCost
 
 #: Newton steps that may pass without halving the gap.
 _PATIENCE = 80
@@ -32,10 +33,25 @@ _HARD_WORK = 12
 _WORTH_STORING = 150
 
 
+class Direction(NamedTuple):
+    """A full step in alpha, in f and in the offsets.
+
+    Attributes:
+        slope: The objective's slope at a share t of it, given the pulls there, but for the offsets.
+        accept: Is told the share that was taken.
+    """
+
+    change: Array
+    shift: Array
+    step: Array
+    slope: Callable[[float, Array], float]
+    accept: Callable[[float], None] = lambda t: None
+
+
 def stored_if_cheaper(run: Run) -> Gram:
     gram = run.gram
     size = 8 * gram.size**2
-    if gram.cost < _WORTH_STORING or gram.features is not None or size > 0.6 * gram.spare_memory:
+    if gram.cost < _WORTH_STORING or gram.space or gram.remote or size > 0.6 * gram.spare_memory:
         return gram
     everything, matrix = np.arange(gram.size), np.empty((gram.size, gram.size))
     strip = gram.strip(everything)
@@ -85,6 +101,14 @@ class Newton(RidgeSolver):
     def _respond(self) -> Array:
         return self.envelope.respond(self.fitted + self.theta @ self.basis)
 
+    def _square(self) -> float:
+        """|f|^2."""
+        return float(self.alpha @ self.fitted)
+
+    def _inexactness(self) -> tuple[float, float]:
+        """What inexact linear solves add to the objective, and to the gap beyond that."""
+        return 0.0, 0.0
+
     def advance(self, tol: float) -> bool:
         loss, C, shell = self.form.loss, self.C, self.envelope
         totals = self.form.offsets.totals / (2 * self.rho)
@@ -95,17 +119,21 @@ class Newton(RidgeSolver):
             with np.errstate(all="ignore"):
                 inner = float(np.fmin(wanted**2 / (2 * W), np.abs(wanted) * loss.unit).sum())
             inner += float(np.abs(self.basis @ self.alpha - totals).sum()) * loss.unit
-            gap = inner + float(C @ shell.mismatch())
-            height = shell.values() - (0 if loss.floor is None else loss.floor)
-            scale = abs(float(self.alpha @ self.fitted / 2 + C @ height + totals @ self.theta))
-            self._report(gap, scale, totals)
+            error, beyond = self._inexactness()
+            inner, mismatch = inner + error, float(C @ shell.mismatch())
+            gap, values = inner + mismatch + beyond, shell.values()
+            rest = self._square() / 2 + float(totals @ self.theta)
+            scale = abs(rest + float(C @ (values - (0 if loss.floor is None else loss.floor))))
+            primal = 2 * self.rho * (rest + float(C @ values) + mismatch)
+            relative = gap / scale if scale else math.inf
+            self.report(self.run, relative, primal, primal - 2 * self.rho * gap)
             if gap <= tol * scale and count:
                 return True
             record, waited = (gap, 0) if gap < record / 2 else (record, waited + 1)
             if waited > _PATIENCE or not math.isfinite(gap):
                 return False
             if self.steps_here and inner <= max(
-                _SOLVED * (C @ shell.travel()), 0.1 * (gap - inner) * tol
+                _SOLVED * (C @ shell.travel()), 0.1 * mismatch * tol
             ):
                 shell.recentre(stiffen=self.steps_here <= _HARD_WORK)
                 self.steps_here = 0
@@ -117,44 +145,45 @@ class Newton(RidgeSolver):
             self.steps_here += 1
         return False
 
-    def _report(self, gap: float, scale: float, totals: Array) -> None:
-        cost, shell, objectives = self.form.cost, self.envelope, None
-        if isinstance(cost, RadialCost) and cost.ridge is not None:
-            losses = self.C @ (shell.values() + shell.mismatch())
-            primal = float(self.alpha @ self.fitted / 2 + losses + totals @ self.theta)
-            objectives = 2 * self.rho * primal, 2 * self.rho * (primal - gap)
-        self.run.report(gap / scale if scale else math.inf, objectives)
-
     def _step(self, wanted: Array, W: Array, totals: Array, floor: float) -> bool:
         """One damped step; False if it changed nothing beyond rounding."""
-        form, C, basis, shell = self.form, self.C, self.basis, self.envelope
+        C, basis, shell, unit = self.C, self.basis, self.envelope, self.form.loss.unit
         # Curvatures that are negligible, even all together, are left out of the system.
         curved = (W * self.diagonal > 0.01 / len(W)) | (1e-6 * W.max() < W)
-        change = np.where(curved, 0, wanted)
-        shift = self.gram.times(form.per_row(change))[form.rows]
-        imbalance = totals - basis @ (C * shell.v)
+        pull = C * shell.v
+        imbalance = totals - basis @ pull
         # Damping that fades with the imbalance bounds the offsets' step where nothing is curved.
-        damping = np.abs(imbalance) / (10 * form.loss.unit) + EPS * C.sum() / form.loss.unit * 1e-3
-        W, own = W[curved], wanted[curved]
-
-        def enough(x: Array, residual: Array) -> float:
-            return max(floor, _FORCING * float(((own - x - W * residual) ** 2 / W).sum()))
-
-        right = own / W - shift[curved], totals - basis @ (self.alpha + change)
-        x, step = self.system.solve(form.rows[curved], W, basis[:, curved], damping, *right, enough)
-        change[curved] = x
-        shift += self.gram.times(np.bincount(form.rows[curved], x, form.size))[form.rows]
-        p, move = self.fitted + self.theta @ basis, shift + step @ basis
+        damping = np.abs(imbalance) / (10 * unit) + EPS * C.sum() / unit * 1e-3
+        way = self._direction(wanted, W, curved, damping, totals, floor)
+        p, move = self.fitted + self.theta @ basis, way.shift + way.step @ basis
         last = math.nan
 
         def slope(t: float) -> float:
             nonlocal last
             pull, last = C * shell.respond(p + t * move), t
-            return float((self.alpha + t * change - pull) @ shift + (totals - basis @ pull) @ step)
+            return way.slope(t, pull) + float((totals - basis @ pull) @ way.step)
 
-        t = step_length(slope, float(imbalance @ step - wanted @ shift))
-        self.alpha, self.fitted = self.alpha + t * change, self.fitted + t * shift
-        self.theta = self.theta + t * step
+        t = step_length(slope, way.slope(0, pull) + float(imbalance @ way.step))
+        self.alpha, self.fitted = self.alpha + t * way.change, self.fitted + t * way.shift
+        self.theta = self.theta + t * way.step
+        way.accept(t)
         if last != t:
             self._respond()
         return bool(t * np.abs(move).max() > 4 * EPS * np.abs(p).max())
+
+    def _direction(
+        self, wanted: Array, W: Array, curved: Array, damping: Array, totals: Array, floor: float
+    ) -> Direction:
+        form, basis, alpha = self.form, self.basis, self.alpha
+        change = np.where(curved, 0, wanted)
+        shift = self.gram.times(form.per_row(change))[form.rows]
+        W, own = W[curved], wanted[curved]
+
+        def enough(x: Array, residual: Array) -> float:
+            return max(floor, _FORCING * float(((own - x - W * residual) ** 2 / W).sum()))
+
+        right = own / W - shift[curved], totals - basis @ (alpha + change)
+        x, step = self.system.solve(form.rows[curved], W, basis[:, curved], damping, *right, enough)
+        change[curved] = x
+        shift += self.gram.times(np.bincount(form.rows[curved], x, form.size))[form.rows]
+        return Direction(change, shift, step, lambda t, pull: (alpha + t * change - pull) @ shift)

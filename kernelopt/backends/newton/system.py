@@ -12,7 +12,6 @@ import numpy as np
 from kernelopt.arrays import Array, Index, dense
 from kernelopt.backends.saddle import Bordered, Inverse, cholesky_inverse
 from kernelopt.gram import Gram
-from kernelopt.gram.factor import low_rank_factor
 
 #: Sizes that are always factored directly, and that never are, since Ctrl-C would have to wait.
 _SMALL, _LARGE = 1200, 4500
@@ -105,8 +104,8 @@ class NewtonSystem:
             if features is not None and narrow:
                 factor, left = np.ascontiguousarray(dense(features[rows]).T), np.zeros(size)
             else:
-                factor = low_rank_factor(
-                    gram, rows, rank, weights=W, enough=_GOOD_TRACE, pause=self.check_time
+                factor = gram.low_rank_factor(
+                    rows, rank, weights=W, enough=_GOOD_TRACE, pause=self.check_time
                 )[0]
                 left = np.maximum(gram.diagonal[rows] - np.einsum("ij,ij->j", factor, factor), 0)
             inverse = self._woodbury(factor, np.sqrt(W / (1 + W * left)))

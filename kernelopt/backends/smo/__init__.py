@@ -17,7 +17,19 @@ def _objection(run: Run) -> Exception | None:
     return None
 
 
+def has_cheap_steps(run: Run) -> bool:
+    """Whether a step can cost one row of features, rather than one of the kernel."""
+    stored = run.gram.features is not None and not run.gram.remote
+    return run.prefers_features and stored and not run.form.loss.hard
+
+
 def _solve(run: Run) -> str:
+    if has_cheap_steps(run):
+        from kernelopt.backends.smo.coordinate import Coordinate
+
+        reason = solve_by_ridge(run, Coordinate)
+        if run.certified or run.has_successor:
+            return reason
     from kernelopt.backends.smo.solver import SMO
 
     return solve_by_ridge(run, SMO)

@@ -36,7 +36,7 @@ class ActiveKernel:
         self.gram, self.rows, self.single = gram, rows, single
         self.strip: Strip = gram.strip(rows, single=single)
         self.dtype = np.dtype(self.strip.dtype)
-        worthwhile = gram.cost > 2 * _READ_COST and not gram.stored and gram.features is None
+        worthwhile = gram.cost > 2 * _READ_COST and not (gram.stored or gram.remote or gram.space)
         entries = min(budget // self.dtype.itemsize, len(rows) ** 2) if worthwhile else 0
         self.buffer = np.empty(max(entries, 0), self.dtype)  # pages are taken only when written
         self.lines = self._as_lines(len(rows))

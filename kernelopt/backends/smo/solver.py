@@ -23,7 +23,6 @@ from kernelopt.backends.smo.start import feasible_start
 from kernelopt.certificate.repair import feasible_dual
 from kernelopt.form import Candidate
 from kernelopt.losses.base import Pieces
-from kernelopt.penalties.bound import RadialCost
 
 BLOCK = 1536
 #: A block is solved until its violation has fallen to this share; less if it holds every term.
@@ -114,7 +113,8 @@ class SMO(RidgeSolver):
             self.sweeps = sweep
             violation, gap = self._measure(active)
             relative = gap / (max(abs(self.dual), abs(self.dual + gap)) or 1.0)
-            self._report(relative, gap)
+            scale = 2 * self.rho
+            self.report(self.run, relative, scale * (self.dual + gap), scale * self.dual)
             finest = finest or 8 * EPS * (np.abs(active.fitted).max() + self.form.loss.unit)
             if relative <= tol and (sweep or violation <= finest):
                 return True
@@ -164,11 +164,6 @@ class SMO(RidgeSolver):
         return violation, max(gap, 0.0) + drift * float(
             np.abs(active.alpha).sum()
         ) if drift else max(gap, 0.0)
-
-    def _report(self, relative: float, gap: float) -> None:
-        cost, scale = self.form.cost, 2 * self.rho
-        own = isinstance(cost, RadialCost) and cost.ridge is not None
-        self.run.report(relative, (scale * (self.dual + gap), scale * self.dual) if own else None)
 
     def _block(self, active: ActiveSet, places: Index) -> Array:
         """The working set's kernel, with a spare row and column of zeros and padded rows."""

@@ -1,11 +1,11 @@
-"""Factors L with L L' equal to, or close to, a Gram matrix."""
+"""Factors L with L L' equal to, or close to, a positive semi-definite matrix."""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from kernelopt.arrays import EPS, Array, Index
-from kernelopt.gram.base import Gram
+from kernelopt.resources import Resources
 
 _BATCH = 128
 
@@ -24,27 +24,29 @@ def pivoted_cholesky(matrix: Array, floor: float = -1.0) -> tuple[Array, Index]:
 
 
 def low_rank_factor(
-    gram: Gram,
-    rows: Index,
+    diagonal: Array,
+    square: Callable[[Index], Array],
+    fill: Callable[[Index, Array], None],
     rank: int,
+    resources: Resources,
     *,
     weights: Array | None = None,
     enough: float = 0.0,
     seed: int = 0,
     pause: Callable[[], None] = lambda: None,
 ) -> tuple[Array, Index]:
-    """L' (at most `rank` x rows) and its pivots, as places in `rows`, with K - L L' still PSD.
+    """L' (at most `rank` rows) and its pivots, with K - L L' still PSD.
 
+    `square(places)` is K[places, places], and `fill(places, out)` writes K[places] to `out`.
     This is randomly pivoted Cholesky: pivots are drawn in batches, in proportion to the weighted
     diagonal that is still unexplained, until the sum of that is at most `enough`. `pause` is called
     between batches, and may raise.
     """
     from scipy.linalg import solve_triangular
 
-    random, strip = np.random.default_rng(seed), gram.strip(rows)
-    diagonal = gram.diagonal[rows]
+    random, size = np.random.default_rng(seed), len(diagonal)
     left, noise = diagonal.copy(), 64 * rank * EPS * diagonal
-    factor = np.empty((min(rank, len(rows)), len(rows)))
+    factor = np.empty((min(rank, size), size))
     pivots: list[int] = []
     while len(pivots) < len(factor):
         chance = np.where(left > noise, left, 0) * (1 if weights is None else weights)
@@ -53,16 +55,16 @@ def low_rank_factor(
         pause()
         done = len(pivots)
         count = min(_BATCH, 16 + done, len(factor) - done)
-        batch = np.unique(random.choice(len(rows), count, p=chance / chance.sum()))
+        batch = np.unique(random.choice(size, count, p=chance / chance.sum()))
         known = factor[:done, batch]
-        core = gram.square(rows[batch]) - known.T @ known
+        core = square(batch) - known.T @ known
         triangle, kept = pivoted_cholesky(core, max(noise[batch].min(), 1e-6 * left[batch].max()))
         left[batch] = np.diagonal(core)
         if len(kept) == 0:
             left[batch] = 0
             continue
         new = factor[done : done + len(kept)]
-        strip.fill(rows[batch[kept]], new, np.arange(len(kept)))
+        fill(batch[kept], new)
         inverse = solve_triangular(triangle[kept], np.eye(len(kept)), lower=True)
         earlier = np.ascontiguousarray(known[:, kept].T)
 
@@ -72,7 +74,7 @@ def low_rank_factor(
             new[:, part] = inverse @ (new[:, part] - earlier @ factor[: earlier.shape[1], part])
 
         work = new.size * (done + len(kept))
-        gram.resources.map(eliminate, gram.resources.split(len(rows), work, most=8192))
+        resources.map(eliminate, resources.split(size, work, most=8192))
         left -= np.einsum("ij,ij->j", new, new)
         pivots.extend(batch[kept])
     return factor[: len(pivots)], np.array(pivots, np.intp)

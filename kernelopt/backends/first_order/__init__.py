@@ -1,0 +1,36 @@
+"""Two classic methods that need only sub-gradients, on finite features with the squared norm."""
+
+import numpy as np
+
+from kernelopt.backends.first_order.cutting_plane import solve_by_cuts
+from kernelopt.backends.first_order.sgd import solve_by_sgd
+from kernelopt.backends.run import Backend, Run
+from kernelopt.errors import InputError
+
+#: A custom loss's slopes are found far out. They count as bounded if, this far from its minimum
+#: in its own units, they have already come within this factor of those.
+_FAR, _LEVELLED = 1e3, 2.0
+
+
+def _objection(run: Run) -> Exception | None:
+    form, loss = run.form, run.form.loss
+    if run.gram.space is None:
+        return InputError(
+            "it needs a kernel with finite features, such as kernels.Linear() or "
+            "kernels.Nystroem(kernel, rank)"
+        )
+    if getattr(form.cost, "ridge", None) is None:
+        return InputError("it needs the penalty penalties.SquaredNorm()")
+    steepest = max(np.abs(loss.low).max(), np.abs(loss.high).max())
+    far = _FAR * (loss.unit + np.abs(form.targets[np.isfinite(form.targets)]).max(initial=0))
+    with np.errstate(all="ignore"):
+        seen = np.abs([loss.pull(np.full(len(form.rows), side * far)) for side in (-1, 1)]).max()
+    if not steepest <= _LEVELLED * seen < np.inf:
+        return InputError(
+            f"it needs a Lipschitz loss, one with bounded slopes, and {form.source!r} is not one"
+        )
+    return None
+
+
+CUTTING_PLANE = Backend(_objection, solve_by_cuts)
+SGD = Backend(_objection, solve_by_sgd)

@@ -1,0 +1,175 @@
+"""SMO on features that are in memory: one multiplier at a time, with w = F'alpha kept up to date.
+
+A step then costs one row of F. The offsets' constraints are met by an augmented Lagrangian, which
+treats their columns as more features and moves its centre after each pass. The scaling is that
+of `backends.finish`.
+"""
+
+import math
+
+import numpy as np
+
+from kernelopt.arrays import Array, Index
+from kernelopt.backends.finish import scaled_pieces
+from kernelopt.backends.ridge import RidgeSolver
+from kernelopt.backends.run import Run
+from kernelopt.backends.smo import inner
+from kernelopt.compiled import compiled, inlined
+from kernelopt.compiled.rows import Flat, prefetch_row, row_add, row_dot
+from kernelopt.form import Candidate
+from kernelopt.gram.features import FeatureGram
+from kernelopt.gram.tables import StoredTable
+from kernelopt.losses.base import Pieces
+
+#: A term's record fills one cache line: the six pieces, then its curvature and its multiplier.
+_LOW, _HIGH, _UP, _DOWN, _CURVATURE_UP, _CURVATURE_DOWN, _SQUARE, _ALPHA = range(8)
+#: The weight of the constraints' square, as a share of a typical k(x, x).
+_STIFFNESS = 0.1
+#: A round ends when the violation has fallen to this share, or after this many passes' work.
+_REDUCTION, _ROUND_PASSES = 0.1, 8
+#: Entries of F that a round may read, which bounds the time for which Ctrl-C goes unnoticed.
+_ROUND_ENTRIES = 2e8
+#: Passes' worth of work that may go by without halving the gap.
+_PATIENCE = 40
+#: Terms are fetched from memory this many steps before they are needed.
+_AHEAD = 4
+
+
+@inlined
+def _shuffle(active: Index, count: int, state: np.uint64) -> np.uint64:
+    for i in range(count - 1):
+        state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+        j = i + np.intp(((state >> np.uint64(32)) * np.uint64(count - i)) >> np.uint64(32))
+        active[i], active[j] = active[j], active[i]
+    return state
+
+
+@compiled
+def descend(
+    matrix: Flat,
+    rows: Index,
+    records: Array,
+    columns: Array,
+    active: Index,
+    vectors: tuple[Array, Array, Array],
+    scales: tuple[float, float, float],
+    most_steps: int,
+    seed: int,
+) -> int:
+    """Passes over the `active` terms in random order, dropping settled ones; returns its steps.
+
+    `vectors` are w, the offsets and their constraints' residual, all updated in place. `scales`
+    are the constraints' stiffness, the violation at the start, and the violation to reach.
+    """
+    (w, theta, residual), (stiffness, violation, enough) = vectors, scales
+    count, steps, state = len(active), 0, np.uint64(seed)
+    while count and steps < most_steps:
+        state = _shuffle(active, count, state)
+        kept, worst = 0, 0.0
+        for place in range(count):
+            ahead = active[min(place + _AHEAD, count - 1)]
+            prefetch_row(matrix, rows[ahead], records, ahead)
+            t = active[place]
+            p, alpha = row_dot(matrix, rows[t], w), records[t, _ALPHA]
+            for k in range(len(theta)):
+                p += theta[k] * columns[t, k]
+            above = records[t, _UP] - records[t, _CURVATURE_UP] * alpha - p
+            below = records[t, _DOWN] - records[t, _CURVATURE_DOWN] * alpha - p
+            rise = (above if alpha >= 0 else below) if alpha < records[t, _HIGH] else -np.inf
+            fall = (above if alpha > 0 else below) if alpha > records[t, _LOW] else np.inf
+            urge = max(rise, -fall)
+            active[kept] = t
+            kept += urge >= -violation
+            if urge <= 0:
+                continue
+            worst, alone = max(worst, urge), p - records[t, _SQUARE] * alpha
+            pull = max(records[t, _UP] - alone, 0.0) + min(records[t, _DOWN] - alone, 0.0)
+            curvature = records[t, _CURVATURE_UP if pull > 0 else _CURVATURE_DOWN]
+            best = pull / (records[t, _SQUARE] + curvature) if pull != 0 else 0.0
+            records[t, _ALPHA] = best = min(max(best, records[t, _LOW]), records[t, _HIGH])
+            row_add(matrix, rows[t], best - alpha, w)
+            for k in range(len(theta)):
+                residual[k] += (best - alpha) * columns[t, k]
+                theta[k] += stiffness * (best - alpha) * columns[t, k]
+        for k in range(len(theta)):
+            theta[k] += stiffness * residual[k]
+            worst = max(worst, stiffness * abs(residual[k]))
+        steps, count, violation = steps + count, kept, worst
+        if worst <= enough:
+            break
+    return steps
+
+
+class Coordinate(RidgeSolver):
+    def __init__(self, run: Run, rho: float, start: Candidate | None) -> None:
+        form, gram = run.form, run.gram
+        assert isinstance(gram, FeatureGram)
+        assert isinstance(gram.space.table, StoredTable)
+        self.run, self.form, self.gram, self.table = run, form, gram, gram.space.table
+        self.typical = float(np.mean(gram.diagonal[form.rows])) or 1.0
+        self.columns = form.offsets.basis.T.copy()
+        self.records = np.zeros((len(form.rows), 8))
+        squares = _STIFFNESS * self.typical * (self.columns**2).sum(axis=1)
+        self.records[:, _SQUARE] = gram.diagonal[form.rows] + squares
+        self.theta = form.offsets.in_basis((start or form.zero()).offsets)
+        self.rounds = 0
+        self._restart(rho, np.zeros(len(form.rows)) if start is None else start.dual)
+
+    def _restart(self, rho: float, dual: Array) -> None:
+        self.rho, self.pieces = rho, np.array(scaled_pieces(self.form, rho))
+        self.records[:, :_SQUARE] = self.pieces.T
+        alpha = np.clip(dual / (2 * rho), *self.pieces[:2])
+        for bound in self.pieces[:2] if dual.any() else ():  # a bound is told by equality
+            alpha = np.where(np.isclose(alpha, bound, rtol=1e-14, atol=0), bound, alpha)
+        self.records[:, _ALPHA] = alpha
+        self._refresh(self.form.per_row(alpha))
+
+    def _refresh(self, coef: Array) -> None:
+        support = np.flatnonzero(coef)
+        self.w = self.gram.weight_vector(support, coef[support]).copy()
+
+    def candidate(self) -> Candidate:
+        alpha, offsets = self.records[:, _ALPHA], self.theta @ self.form.offsets.change
+        return Candidate(self.form.per_row(alpha), offsets, 2 * self.rho * alpha)
+
+    def correct(self, candidate: Candidate, fitted: Array) -> None:
+        self._refresh(candidate.coef)
+
+    def reweigh(self, rho: float) -> None:
+        self._restart(rho, self.candidate().dual)
+
+    def tighten(self) -> bool:
+        return False
+
+    def advance(self, tol: float) -> bool:
+        form, size = self.form, len(self.form.rows)
+        totals, rows = form.offsets.totals / (2 * self.rho), np.array(form.rows)
+        most = int(min(_ROUND_PASSES * size, 20 * _ROUND_ENTRIES / (self.table.cost + 1)))
+        rise, fall = np.empty((2, size))
+        record, waited = math.inf, 0
+        for count in range(1 << 62):
+            alpha = self.records[:, _ALPHA].copy()
+            p, residual = self.theta @ form.offsets.basis, form.offsets.basis @ alpha - totals
+            if self.w.any():
+                p += self.table.apply(self.w, rows)
+            inner.measure(self.pieces, alpha, p, rise, fall)
+            urges, imbalance = np.maximum(rise, -fall), float(np.abs(residual).sum())
+            violation = max(float(urges.max()), self.typical * imbalance)
+            gap = inner.duality_gap(self.pieces, alpha, p, rise, fall, 0, size, 0.0, 0.0)
+            gap = max(gap, 0.0) + imbalance * violation
+            dual = -float(self.w @ self.w / 2 + Pieces(*self.pieces).phi(alpha).sum())
+            relative = gap / (max(abs(dual), abs(dual + gap)) or 1.0)
+            self.report(self.run, relative, 2 * self.rho * (dual + gap), 2 * self.rho * dual)
+            if violation <= 0 or (relative <= tol and count):
+                return True
+            record, waited = (gap, 0) if gap < record / 2 else (record, waited)
+            if waited > _PATIENCE * size or not math.isfinite(gap):
+                return False
+            enough = violation * max(_REDUCTION, 0.5 * tol / max(relative, tol))
+            scales = _STIFFNESS * self.typical, violation, enough
+            active, self.rounds = np.flatnonzero(urges >= -violation), self.rounds + 1
+            arrays = self.table.flat, rows, self.records, self.columns, active
+            waited += size + descend(
+                *arrays, (self.w, self.theta, residual), scales, most, self.rounds
+            )
+        return False

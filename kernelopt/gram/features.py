@@ -1,0 +1,208 @@
+"""Gram matrices K = F F' with finite features F, where a product is linear in the rows."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from kernelopt.arrays import EPS, Array, Index, Rows, dense, is_sparse
+from kernelopt.gram.base import Strip
+from kernelopt.gram.blocks import BlockGram, KernelStrip
+from kernelopt.gram.tables import StoredTable, Table
+from kernelopt.kernels.base import Kernel
+from kernelopt.resources import Resources
+
+#: Products may be in float32 while their error, magnified by the basis, stays below this.
+_SINGLE_ERROR = 1e-3
+#: The error of w is bounded crudely if that comes to less than this share of w.
+_NEGLIGIBLE = 1e-11
+_PROBES = 2
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureSpace:
+    """F = table @ basis, where the basis may be a number. A model in it is f = F w.
+
+    Attributes:
+        landmarks: The rows that are the table's anchors, if it has any among its own rows.
+        gain: The kernel between the landmarks is this times the table's values there.
+    """
+
+    table: Table
+    basis: Array | float = 1.0
+    landmarks: Index | None = None
+    gain: float = 1.0
+
+    @property
+    def width(self) -> int:
+        return self.basis.shape[1] if isinstance(self.basis, np.ndarray) else self.table.width
+
+    @cached_property
+    def has_single(self) -> bool:
+        if not (self.table.has_single and isinstance(self.basis, np.ndarray)):
+            return self.table.has_single
+        magnified = np.linalg.norm(self.basis * self.table.anchor_lengths[:, None])
+        return bool(np.finfo(np.float32).eps * magnified < _SINGLE_ERROR)
+
+    def raw(self, w: Array) -> Array:
+        """The weights of the table's own columns."""
+        return np.dot(self.basis, w)
+
+    def apply(self, w: Array, rows: Index, single: bool = False) -> Array:
+        """F[rows] @ w."""
+        return self.table.apply(self.raw(w), rows, single and self.has_single)
+
+    def gather(self, weights: Array, rows: Index, single: bool = False) -> Array:
+        """weights @ F[rows]."""
+        used = np.flatnonzero(weights)
+        total = self.table.gather(weights[used], rows[used], single and self.has_single)
+        return np.dot(total, self.basis)
+
+    def moment(
+        self, weights: Array, rows: Index, border: Array, pause: Callable[[], None]
+    ) -> Array:
+        """G' diag(weights) G for G = [F[rows], border']: a Hessian in w and the offsets."""
+        table, width = self.table, self.table.width
+        total = np.zeros((width + len(border), width + len(border)))
+        most = max(width // 2, (1 << 22) // width)
+        for batch in table.resources.split(len(rows), 0, most=most):
+            pause()
+            root, block = np.sqrt(weights[batch]), table.take(rows[batch])
+            edge = border[:, batch] * root
+            if is_sparse(block) and block.nnz < math.prod(block.shape) / 32:
+                block = block.multiply(root[:, None]).tocsr()
+                total[:width, :width] += dense(block.T @ block)
+            else:
+                block = dense(block)
+                block *= root[:, None]
+                total[:width, :width] += _square(block, table.resources)
+            total[width:, :width] += edge @ block
+            total[width:, width:] += edge @ edge.T
+        inner = np.dot(np.transpose(self.basis), np.dot(total[:width, :width], self.basis))
+        mixed = np.dot(total[width:, :width], self.basis)
+        return np.block([[inner, mixed.T], [mixed, total[width:, width:]]])
+
+    def on_landmarks(self, w: Array) -> Array:
+        """Coefficients that give w, and are zero but on the landmarks."""
+        coef = np.zeros(self.table.size)
+        coef[self.landmarks] = self.raw(w) / self.gain
+        return coef
+
+    def squares(self, weights: Array, rows: Index) -> Array:
+        """The diagonal of `moment` in w."""
+        block = self.table.take(rows)
+        if isinstance(self.basis, np.ndarray):
+            return weights @ (block @ self.basis) ** 2
+        return self.basis**2 * (weights @ (block.power(2) if is_sparse(block) else block**2))
+
+
+def _square(block: Array, resources: Resources) -> Array:
+    parts = resources.split(len(block), min(block.size * block.shape[1] / 2, 1e9))
+    first, *others = resources.map(lambda part: block[part].T @ block[part], parts)
+    return sum(others, first)
+
+
+@dataclass(frozen=True)
+class _Sum:
+    """w = F'a, with the errors of the table's sum and of the change of basis."""
+
+    w: Array
+    raw_error: Array
+    error: Array | float
+
+
+class FeatureGram(BlockGram):
+    """Blocks come from the kernel; products and norms go through w = F'a."""
+
+    space: FeatureSpace
+
+    def __init__(
+        self, kernel: Kernel, X: Rows, diagonal: Array, resources: Resources, space: FeatureSpace
+    ) -> None:
+        super().__init__(kernel, X, diagonal, resources)
+        self.space, self.held = space, space.table.held
+        if isinstance(space.table, StoredTable):
+            self.features = X
+        else:
+            self.cost += 3 * space.width
+        self._recent: list[tuple[Index, Array, _Sum]] = []
+
+    def using(self, resources: Resources) -> "FeatureGram":
+        gram = super().using(resources)
+        gram.space = dataclasses.replace(self.space, table=self.space.table.using(resources))
+        return gram
+
+    def strip(self, rows: Index, *, single: bool = False) -> Strip:
+        return _FeatureStrip(self, self.X, rows, self.space)
+
+    def strip_of(self, encoded: Rows, *, single: bool = False) -> Strip:
+        table = self.space.table.like(encoded, self.resources)
+        space = FeatureSpace(table, self.space.basis)
+        return _FeatureStrip(self, encoded, np.arange(encoded.shape[0]), space)
+
+    def weight_vector(self, columns: Index, weights: Array) -> Array:
+        """F[columns]' weights."""
+        return self._sum(columns, weights).w
+
+    def _sum(self, columns: Index, weights: Array) -> _Sum:
+        """A certificate asks for the same sum several times, so the last few are kept."""
+        for earlier_columns, earlier, found in self._recent:
+            if np.array_equal(earlier, weights) and np.array_equal(earlier_columns, columns):
+                return found
+        basis = self.space.basis
+        raw, raw_error = self.space.table.careful_gather(weights, columns)
+        error = EPS * np.abs(raw) @ np.abs(basis) if isinstance(basis, np.ndarray) else 0.0
+        found = _Sum(np.dot(raw, basis), raw_error, error)
+        self._recent = [(columns.copy(), weights.copy(), found), *self._recent[:2]]
+        return found
+
+    def _sum_of_all(self, weights: Array) -> _Sum:
+        support = np.flatnonzero(weights)
+        return self._sum(support, weights[support])
+
+    def quadratic_form(self, weights: Array) -> float:
+        w = self._sum_of_all(weights).w
+        return float(w @ w)
+
+    def squared_norm(self, weights: Array, product: Array | None = None) -> tuple[float, float]:
+        found = self._sum_of_all(weights)
+        w, space = found.w, self.space
+        first = np.linalg.norm(space.raw(w) * found.raw_error) + np.linalg.norm(w * found.error)
+        second = np.sum(np.dot(found.raw_error**2, np.square(space.basis)))
+        return float(w @ w), float(2 * first + second + EPS * (w @ w))
+
+    def rounding(self, weights: Array) -> Array:
+        space, found = self.space, self._sum_of_all(weights)
+        noise = space.table.noise(np.dot(np.abs(space.basis), np.abs(found.w)))
+        if self.features is not None:  # w is exact but for its last digit, or its shards'
+            return noise + (space.table.noise(found.raw_error / EPS) if self.remote else 0)
+        errors = np.sqrt(np.dot(found.raw_error**2, np.square(space.basis))) + found.error
+        if (size := np.linalg.norm(errors)) <= _NEGLIGIBLE * np.linalg.norm(found.w):
+            return noise + size * np.sqrt(self.diagonal)
+        # The errors are largest where the features are smallest, so their effect is tried out.
+        random, rows, worst = np.random.default_rng(0), np.arange(self.size), 0 * noise
+        for _ in range(_PROBES):
+            probe = np.dot(found.raw_error * random.normal(size=space.table.width), space.basis)
+            probe += found.error * random.normal(size=space.width)
+            worst = np.maximum(worst, np.abs(space.apply(probe, rows)))
+        return noise + worst
+
+    def compact(self, weights: Array) -> Array:
+        landmarks = self.space.landmarks
+        if landmarks is None or not np.delete(weights, landmarks).any():
+            return weights
+        return self.space.on_landmarks(self._sum_of_all(weights).w)
+
+
+class _FeatureStrip(KernelStrip):
+    gram: FeatureGram
+
+    def __init__(self, gram: FeatureGram, X: Rows, rows: Index, space: FeatureSpace) -> None:
+        super().__init__(gram, X, rows)
+        self.space = space
+
+    def product(self, columns: Index, weights: Array) -> Array:
+        return self.space.apply(self.gram.weight_vector(columns, weights), self.rows)

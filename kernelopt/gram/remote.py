@@ -1,0 +1,149 @@
+"""Gram matrices whose long products are computed on a cluster, each worker for its own rows.
+
+This process keeps the solver's vectors, and computes blocks: working sets and preconditioners.
+"""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+
+from kernelopt.arrays import EPS, Array, Index, Rows
+from kernelopt.gram.base import Gram, Strip
+from kernelopt.gram.features import FeatureGram
+from kernelopt.gram.shards import Parcel, Shards
+from kernelopt.gram.tables import Table
+from kernelopt.resources import Resources
+
+#: Products over this many rows or fewer, unless they are all, are not worth a round trip.
+_FEW_ROWS = 2048
+
+
+def _is_small(rows: Index, size: int) -> bool:
+    return len(rows) <= _FEW_ROWS and len(rows) < size
+
+
+def _assemble(shares: list[tuple[Index, Any]], parts: list[Array]) -> Array:
+    out = np.empty(sum(map(len, parts)))
+    for (places, _), part in zip(shares, parts, strict=True):
+        out[places] = part
+    return out
+
+
+def _call_table(resources: Resources, shard: Parcel, call: Parcel, _: None) -> Any:
+    table, (method, vector, rows, *options) = shard.made(resources), call.content
+    if method == "noise":
+        return table.noise(vector)
+    rows = np.arange(table.size) if rows is None else rows.astype(np.intp)
+    return getattr(table, method)(vector, rows, *options)
+
+
+class _RemoteTable(Table):
+    def __init__(self, local: Table) -> None:
+        self.local, self.shards = local, Shards(local.resources, local.size, local.maker)
+        for name in ("size", "width", "cost", "resources", "has_single", "anchor_lengths"):
+            setattr(self, name, getattr(local, name, None))
+
+    def _by_rows(self, method: str, vector: Array, rows: Index, *options: bool) -> Array:
+        shares = self.shards.share_out(rows)
+        calls = [(method, vector, own, *options) for _, own in shares]
+        return _assemble(shares, self.shards.map(_call_table, calls))
+
+    def _sums(self, method: str, weights: Array, rows: Index, *options: bool) -> list[Any]:
+        shares = self.shards.share_out(rows)
+        calls = [(method, weights[places], own, *options) for places, own in shares]
+        return self.shards.map(_call_table, calls)
+
+    def apply(self, vector: Array, rows: Index, single: bool = False) -> Array:
+        if _is_small(rows, self.size):
+            return self.local.apply(vector, rows, single)
+        return self._by_rows("apply", vector, rows, single)
+
+    def gather(self, weights: Array, rows: Index, single: bool = False) -> Array:
+        if _is_small(rows, self.size):
+            return self.local.gather(weights, rows, single)
+        return np.sum(self._sums("gather", weights, rows, single), axis=0)
+
+    def careful_gather(self, weights: Array, rows: Index) -> tuple[Array, Array]:
+        if _is_small(rows, self.size):
+            return self.local.careful_gather(weights, rows)
+        totals, errors = np.stack(self._sums("careful_gather", weights, rows), axis=1)
+        return totals.sum(axis=0), errors.sum(axis=0) + EPS / 2 * np.abs(totals).sum(axis=0)
+
+    def noise(self, vector: Array) -> Array:
+        return self._by_rows("noise", vector, np.arange(self.size))
+
+    def take(self, rows: Index) -> Rows:
+        return self.local.take(rows)
+
+    def like(self, encoded: Rows, resources: Resources) -> Table:
+        return _RemoteTable(self.local.like(encoded, resources))
+
+    def maker(self, span: slice) -> Any:
+        return self.local.maker(span)
+
+
+def _kernel_product(resources: Resources, shard: Parcel, call: Parcel, centres: Parcel) -> Array:
+    (weights, rows, single), X = call.content, shard.content
+    strip = centres.made(resources).strip_of(X if rows is None else X[rows], single=single)
+    used = np.flatnonzero(weights)
+    return strip.product(used, weights[used])
+
+
+class _RemoteGram(Gram):
+    """A product sends the rows of its columns, unless the last one sent them, and their weights."""
+
+    remote = True
+
+    def __init__(self, local: Gram, encoded: Rows, maker: Any) -> None:
+        super().__init__(local.diagonal, local.resources)
+        self.local, self.encoded, self.maker = local, encoded, maker
+        self.cost, self.held, self.has_single = local.cost, local.held, local.has_single
+        self._entry_error = 4 * local._entry_error  # each worker centres the rows in its own way
+        self.shards = Shards(self.resources, self.size, encoded.__getitem__)
+        self._sent: tuple[Index, Parcel | None] = np.zeros(0, np.intp), None
+
+    def strip(self, rows: Index, *, single: bool = False) -> Strip:
+        local = self.local.strip(rows, single=single)
+        return local if _is_small(rows, self.size) else _RemoteStrip(self, self.shards, rows, local)
+
+    def strip_of(self, encoded: Rows, *, single: bool = False) -> Strip:
+        shards = Shards(self.resources, encoded.shape[0], encoded.__getitem__)
+        local = self.local.strip_of(encoded, single=single)
+        return _RemoteStrip(self, shards, np.arange(local.size), local)
+
+    def centres(self, columns: Index, weights: Array) -> tuple[Parcel | None, Array]:
+        """Rows that include these columns, and the weights in their order."""
+        sent, wanted = self._sent[0], np.unique(columns)
+        if not np.isin(wanted, sent, assume_unique=True).all():
+            maker = functools.partial(self.maker, self.encoded[wanted], self.diagonal[wanted])
+            self._sent = wanted, Parcel(maker)
+        sent, parcel = self._sent
+        return parcel, np.bincount(np.searchsorted(sent, columns), weights, len(sent))
+
+
+class _RemoteStrip(Strip):
+    def __init__(self, gram: _RemoteGram, shards: Shards, rows: Index, local: Strip) -> None:
+        self.gram, self.shards, self.rows, self.local = gram, shards, rows, local
+        self.size, self.dtype = local.size, local.dtype
+
+    def fill(self, columns: Index, out: Array, places: Index) -> None:
+        self.local.fill(columns, out, places)
+
+    def product(self, columns: Index, weights: Array) -> Array:
+        if len(columns) == 0:
+            return np.zeros(self.size)
+        shares, single = self.shards.share_out(self.rows), self.dtype == np.float32
+        centres, weights = self.gram.centres(columns, weights)
+        calls = [(weights, own, single) for _, own in shares]
+        return _assemble(shares, self.shards.map(_kernel_product, calls, centres))
+
+
+def on_cluster(local: Gram, encoded: Rows, maker: Any) -> Gram:
+    """`local`, with its products sharded. `maker(rows, diagonal, resources=)` makes its like."""
+    if not isinstance(local, FeatureGram):
+        return _RemoteGram(local, encoded, maker)
+    local.space = dataclasses.replace(local.space, table=_RemoteTable(local.space.table))
+    local.remote = True
+    return local

@@ -1,0 +1,77 @@
+"""What the approximations of a kernel by finitely many features have in common."""
+
+from abc import abstractmethod
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from kernelopt.arrays import Array, Rows, squared_norms
+from kernelopt.kernels.base import FeatureMap, Kernel, Recipe, Traits, traits
+from kernelopt.kernels.wrappers import ByValue, Wrapper, require_composable
+from kernelopt.parts import set_fields
+from kernelopt.validation import integer
+
+_BLOCK_ENTRIES = 1 << 21
+
+
+@dataclass(frozen=True)
+class Approximation(Recipe):
+    """The request for an approximation, which `fit` carries out."""
+
+    kernel: Kernel
+    rank: int
+    _: KW_ONLY
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require_composable(self.kernel)
+        rank = integer("rank", self.rank, at_least=1)
+        set_fields(self, rank=rank, seed=integer("seed", self.seed, at_least=0))
+
+    def prepare(self, X: Any) -> Rows:
+        return self.kernel.prepare(X)
+
+    def _traits(self) -> Traits:
+        return Traits(psd=True, threadsafe=traits(self.kernel).threadsafe)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Approximated(ByValue, Wrapper):
+    """A fitted approximation. It encodes as `kernel` does, and makes features only on demand."""
+
+    @abstractmethod
+    def _make_map(self) -> FeatureMap: ...
+
+    @abstractmethod
+    def _method(self) -> str:
+        """How it approximates, for the certificate."""
+
+    @cached_property
+    def _map(self) -> FeatureMap:
+        return self._make_map()
+
+    def fit(self, X: Rows) -> Kernel:
+        return self
+
+    def block(self, X: Rows, Z: Rows) -> Array:
+        return self._map(X) @ self._map(Z).T
+
+    def diagonal(self, X: Rows) -> Array:
+        step = max(1, _BLOCK_ENTRIES // self._map.anchors.shape[0])
+        parts = (self._map(X[start : start + step]) for start in range(0, X.shape[0], step))
+        return np.concatenate([np.zeros(0), *map(squared_norms, parts)])
+
+    def _traits(self) -> Traits:
+        known = traits(self.kernel)
+        note = f"the kernel is approximated by {self._method()}; the gap is for that problem"
+        return Traits(
+            psd=True,
+            threadsafe=known.threadsafe,
+            assumptions=(*known.assumptions, note),
+            feature_map=self._map,
+        )
+
+    def __repr__(self) -> str:
+        return f"<{self.kernel!r} by {self._method()}>"
