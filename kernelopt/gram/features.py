@@ -20,6 +20,7 @@ _SINGLE_ERROR = 1e-3
 #: The error of w is bounded crudely if that comes to less than this share of w.
 _NEGLIGIBLE = 1e-11
 _PROBES = 2
+_BLOCK_ENTRIES = 1 << 22
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +68,7 @@ class FeatureSpace:
         """G' diag(weights) G for G = [F[rows], border']: a Hessian in w and the offsets."""
         table, width = self.table, self.table.width
         total = np.zeros((width + len(border), width + len(border)))
-        most = max(width // 2, (1 << 22) // width)
+        most = max(width // 2, min(_BLOCK_ENTRIES, table.resources.memory // 64) // width)
         for batch in table.resources.split(len(rows), 0, most=most):
             pause()
             root, block = np.sqrt(weights[batch]), table.take(rows[batch])

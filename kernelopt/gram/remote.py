@@ -84,15 +84,19 @@ class _RemoteTable(Table):
         return self.local.maker(span)
 
 
-def _kernel_product(resources: Resources, shard: Parcel, call: Parcel, centres: Parcel) -> Array:
-    (weights, rows, single), X = call.content, shard.content
-    strip = centres.made(resources).strip_of(X if rows is None else X[rows], single=single)
+def _kernel_product(resources: Resources, shard: Parcel, call: Parcel, kept: Parcel) -> Array:
+    (given, weights, rows, single), X = call.content, shard.content
+    centres = (given or kept).made(resources)
+    strip = centres.strip_of(X if rows is None else X[rows], single=single)
     used = np.flatnonzero(weights)
     return strip.product(used, weights[used])
 
 
 class _RemoteGram(Gram):
-    """A product sends the rows of its columns, unless the last one sent them, and their weights."""
+    """A product takes the rows of its columns to the workers.
+
+    A working set goes with its task. Larger sets, which are the support, stay for later products.
+    """
 
     remote = True
 
@@ -113,14 +117,18 @@ class _RemoteGram(Gram):
         local = self.local.strip_of(encoded, single=single)
         return _RemoteStrip(self, shards, np.arange(local.size), local)
 
-    def centres(self, columns: Index, weights: Array) -> tuple[Parcel | None, Array]:
-        """Rows that include these columns, and the weights in their order."""
-        sent, wanted = self._sent[0], np.unique(columns)
-        if not np.isin(wanted, sent, assume_unique=True).all():
-            maker = functools.partial(self.maker, self.encoded[wanted], self.diagonal[wanted])
-            self._sent = wanted, Parcel(maker)
+    def _parcel(self, rows: Index) -> Parcel:
+        return Parcel(functools.partial(self.maker, self.encoded[rows], self.diagonal[rows]))
+
+    def centres(self, columns: Index, weights: Array) -> tuple[Any, Any, Array]:
+        """The columns' rows to go with the task or to stay, and the weights in their order."""
+        if len(columns) <= _FEW_ROWS:
+            return self._parcel(columns), None, weights
+        if not np.isin(columns, self._sent[0]).all():
+            wanted = np.union1d(columns, self._sent[0])
+            self._sent = wanted, self._parcel(wanted)
         sent, parcel = self._sent
-        return parcel, np.bincount(np.searchsorted(sent, columns), weights, len(sent))
+        return None, parcel, np.bincount(np.searchsorted(sent, columns), weights, len(sent))
 
 
 class _RemoteStrip(Strip):
@@ -135,9 +143,9 @@ class _RemoteStrip(Strip):
         if len(columns) == 0:
             return np.zeros(self.size)
         shares, single = self.shards.share_out(self.rows), self.dtype == np.float32
-        centres, weights = self.gram.centres(columns, weights)
-        calls = [(weights, own, single) for _, own in shares]
-        return _assemble(shares, self.shards.map(_kernel_product, calls, centres))
+        given, kept, weights = self.gram.centres(columns, weights)
+        calls = [(given, weights, own, single) for _, own in shares]
+        return _assemble(shares, self.shards.map(_kernel_product, calls, kept))
 
 
 def on_cluster(local: Gram, encoded: Rows, maker: Any) -> Gram:

@@ -37,7 +37,7 @@ class Parcel:
         return self._made.using(resources)
 
 
-def _run(task: Callable[..., Any], memory: int, threads: int | None, *parcels: Parcel) -> Any:
+def _run(task: Callable[..., Any], memory: int, threads: int | None, *parcels: Any) -> Any:
     with Resources(memory, threads) as resources, single_threaded_blas():
         return task(resources, *parcels)
 
@@ -107,7 +107,7 @@ class Shards:
         for shard, span in enumerate(self.spans):
             if shard not in results:
                 parcels = Parcel(self.cut(span)), Parcel(arguments[shard]), common
-                results[shard] = task(self.resources, *parcels)
+                results[shard] = _run(task, self.resources.memory, self.resources.threads, *parcels)
         return [results[shard] for shard in range(len(self.spans))]
 
     def _abandon(self, reason: str) -> None:

@@ -53,10 +53,9 @@ class Nystroem(Approximation):
         kernel, random = self.kernel.fit(X), np.random.default_rng(self.seed)
         if size == 0:
             return kernel
-        count = rank
-        if self.landmarks == "pivoted":
-            count = min(max(_CANDIDATES * rank, _LEAST_CANDIDATES), _FACTOR_ENTRIES // rank)
-        places = random.choice(size, min(size, max(count, rank * (1 + (count != rank)))), False)
+        wanted = min(max(_CANDIDATES * rank, _LEAST_CANDIDATES), _FACTOR_ENTRIES // rank)
+        count = max(wanted, 2 * rank) if self.landmarks == "pivoted" else rank
+        places = random.choice(size, min(size, count), replace=False)
         encoded = kernel.encode(X[places])
         if not traits(kernel).psd:
             _require_psd(kernel, X, places[:_CHECKED_ROWS], encoded[:_CHECKED_ROWS])
@@ -113,7 +112,7 @@ def _whitening(kernel: Kernel, encoded: Rows) -> tuple[Index, Array]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Landmarks(Approximated):
-    """Its features are kernel(x, anchors) @ basis. The anchors are the training rows at `places`."""
+    """Its features are kernel(x, anchors) @ basis; the anchors are training rows, at `places`."""
 
     anchors: Rows
     basis: Array

@@ -213,3 +213,24 @@ def test_precomputed_matrices():
         problem.replace(X=K[:, :5], kernel=kernels.Precomputed())
     with pytest.raises(NotPSDError):
         solve(Problem(X, y, kernel=kernels.Polynomial(2, coef0=-1), loss=losses.Squared(), C=1))
+
+
+def test_rounding_never_makes_inseparable_classes_separable():
+    """Huge coefficients that cancel leave f as noise, which must not excuse a broken margin."""
+    X = np.array([[1.0], [1.0], [2.0]])
+    for kernel in (kernels.Polynomial(2), kernels.Linear()):
+        problem = Problem(X, [1, -1, 1], kernel=kernel, loss=losses.HardMargin())
+        wild = np.array([1e17, -1e17, 0])
+        certificate = certify(problem, wild, 0.0, wild)
+        assert certificate.primal_objective == np.inf
+        assert not certificate.certified
+
+
+def test_wild_points_earn_no_slack():
+    X, y = np.array([[1.0], [1.0], [2.0], [3.0]]), [1, -1, 1, -1]
+    problem = Problem(X, y, kernel=GAUSSIAN, loss=losses.Squared(), lam=1e-3)
+    assert not certify(problem, np.zeros(4), 0.0, np.array([1e30, -1e30, 0, 0])).certified
+    # f is the constant 60, which the intercept takes away again.
+    parts = {"loss": losses.Exponential(), "penalty": penalties.NormBall(100)}
+    problem = Problem(X, y, kernel=kernels.Polynomial(0), **parts)
+    assert not certify(problem, np.full(4, 15.0), -57.0, np.zeros(4)).certified

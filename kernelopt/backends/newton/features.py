@@ -1,7 +1,7 @@
 """Newton's method on the weights w of finite features, at a cost linear in the rows.
 
 It minimises sum C l(F w + offsets) + |w|^2 / 2. The multipliers alpha are the pulls that each step
-predicts, so F'alpha = w but for the residual of the linear solve. That residual, `stray`, must end
+predicts, so F'alpha = w but for the residual of the linear solve. That stray part must end
 up small, since a solution is given by its coefficients.
 """
 
@@ -28,7 +28,7 @@ _DIAGONAL_ENTRIES = 1 << 22
 _FEW_TERMS = 2000
 #: Far from the optimum a linear solve ends when its error has fallen to this share.
 _FORCING = 1e-2
-_MOST_STEPS = 400
+_MANY_STEPS, _MOST_STEPS, _MOST_EFFORT = 15, 400, 30
 
 
 class _Preconditioner(NamedTuple):
@@ -51,7 +51,7 @@ class FeatureNewton(Newton):
         self.space, self.random = self.gram.space, np.random.default_rng(0)
         self.single = self.space.has_single
         self.w = self._weights_of(self.alpha)
-        self.stray, self.error, self.stray_cost = np.zeros(len(self.w)), 0.0, 0.0
+        self.error = self.stray_cost = 0.0
         self.effort = 1.0
 
     def _weights_of(self, alpha: Array) -> Array:
@@ -91,11 +91,11 @@ class FeatureNewton(Newton):
 
             right = -space.apply(descent, some), imbalance
             x, step = self.system.solve(some, W, border, damping, *right, enough)
-            d, stray, error, cost = descent + space.gather(x, some), 0 * descent, 0.0, 0.0
+            d, error, cost = descent + space.gather(x, some), 0.0, 0.0
             shift = space.apply(d, rows)
         else:
             right = np.concatenate([descent, -imbalance])
-            z, stray, error, cost = self._solve(some, W, border, damping, right, floor)
+            z, error, cost = self._solve(some, W, border, damping, right, floor)
             d, step = z[: space.width], z[space.width :]
             shift = space.apply(d, rows)
             x = -W * (shift[curved] + step @ border)
@@ -105,7 +105,7 @@ class FeatureNewton(Newton):
             return float((t * d - descent) @ d - (new_pull - pull) @ shift)
 
         def accept(t: float) -> None:
-            self.w, self.stray = self.w + t * d, (1 - t) * self.stray + t * stray
+            self.w = self.w + t * d
             self.error = ((1 - t) * math.sqrt(self.error) + t * math.sqrt(error)) ** 2
             self.stray_cost = ((1 - t) * math.sqrt(self.stray_cost) + t * math.sqrt(cost)) ** 2
 
@@ -113,10 +113,10 @@ class FeatureNewton(Newton):
 
     def _solve(
         self, rows: Index, W: Array, border: Array, damping: Array, right: Array, floor: float
-    ) -> tuple[Array, Array, float, float]:
+    ) -> tuple[Array, float, float]:
         """The step in w and the offsets by conjugate gradients, and what that leaves.
 
-        That is the residual in w, the error in the objective, and the residual's share of the gap.
+        That is the error in the objective, and the residual's share of the gap.
         """
         space, width = self.space, self.space.width
         own = np.concatenate([np.ones(width), damping])
@@ -137,6 +137,8 @@ class FeatureNewton(Newton):
         first = error = float(residual @ direction) / 2
         for count in range(_MOST_STEPS):
             self.run.check_time()
+            if count == _MANY_STEPS:  # the next sample is to be larger
+                self.effort = min(1.5 * self.effort, _MOST_EFFORT)
             image = times(direction)
             if not (curvature := float(direction @ image)) > 0:
                 break
@@ -149,8 +151,7 @@ class FeatureNewton(Newton):
             if not error > 1e-30 * first:
                 break
             direction = solved + error / last * direction
-        self.effort = min(self.effort * (1.5 if count > 15 else 1), 30)
-        return z, residual[:width], error, cost(residual)
+        return z, error, cost(residual)
 
     def _preconditioner(
         self, rows: Index, W: Array, border: Array, own: Array
