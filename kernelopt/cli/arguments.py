@@ -19,6 +19,7 @@ examples:
   kernelopt fit train.csv --kernel gaussian:gamma=0.1 --C 10 --scale standard -o model.kopt
   kernelopt fit train.csv --target price --loss pinball:tau=0.9 --lam 1e-3
   kernelopt fit messages.tsv --target label --kernel "normalized:kernel=(spectrum:k=3)"
+  kernelopt fit large.npz --kernel "nystroem:kernel=(gaussian:gamma=0.1),rank=1000"
   kernelopt predict model.kopt test.csv
   kernelopt verify model.kopt train.csv
   kernelopt tune train.csv --scale minmax --grid C=1,10,100 --grid kernel__gamma=0.1,1

@@ -1,6 +1,7 @@
 """Reads the data file of a command, and matches it with a saved model."""
 
 import argparse
+import contextlib
 import copy
 import dataclasses
 from typing import Any
@@ -11,11 +12,14 @@ from kernelopt import readers
 from kernelopt.arrays import Rows, is_sparse
 from kernelopt.cli.output import classes_of, note, solutions_of
 from kernelopt.errors import InputError
+from kernelopt.kernels.anchored import Anchored
+from kernelopt.kernels.approximate import Approximated
 from kernelopt.kernels.base import traits
 from kernelopt.readers import Dataset, Layout, Request
 from kernelopt.readers.dataset import MAX_FEATURES
 from kernelopt.solution import Solution
 from kernelopt.storage import models
+from kernelopt.storage.refitting import parts_within
 from kernelopt.storage.scaling import Standardised
 
 #: Sparse rows with more than this share of non-zeros are no larger as a dense matrix.
@@ -105,16 +109,17 @@ def predictions(model: Any, data: Dataset, n_jobs: int | None) -> Any:
     X, width = data.X, data.layout.width
     if width is None or X.shape[1] == width:
         return _predict(model, X, n_jobs)
-    kernel = solutions_of(model)[0].problem.kernel
+    first = solutions_of(model)[0]
+    kernel, fitted = first.problem.kernel, first._model.expansion.kernel
     X = _padded(X, X.shape[1])
     unseen = np.unique(X.indices[X.indices >= width])
     note(f"the training file had no values for {len(unseen)} of these features: they were 0 there.")
     if not (isinstance(kernel, Standardised) or traits(kernel).explicit or traits(kernel).pairwise):
-        try:
-            wide = X[:, np.concatenate([np.arange(width), unseen])]
-            return _predict(_widened(model, wide.shape[1]), compact(wide), n_jobs)
-        except ValueError:
-            note(f"{kernel!r} takes {width} features, so those beyond them were left out.")
+        if not any(isinstance(part, Anchored | Approximated) for part in parts_within(fitted)):
+            with contextlib.suppress(ValueError):
+                wide = X[:, np.concatenate([np.arange(width), unseen])]
+                return _predict(_widened(model, wide.shape[1]), compact(wide), n_jobs)
+        note(f"{kernel!r} takes {width} features, so those beyond them were left out.")
     return _predict(model, compact(X[:, :width]), n_jobs)
 
 

@@ -9,11 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import is_sparse
+from kernelopt.arrays import Array, Rows, is_sparse
 from kernelopt.kernels.anchored import Anchored
+from kernelopt.kernels.approximate import Approximated
 from kernelopt.kernels.base import Kernel, tiled_block
 from kernelopt.kernels.deformed import Corrected
 from kernelopt.kernels.nodes import NodeTable
+from kernelopt.kernels.nystroem import Landmarks
+from kernelopt.kernels.rows import joined
 from kernelopt.storage.fingerprint import digest
 from kernelopt.storage.registry import part_name, stored_fields
 
@@ -21,18 +24,20 @@ from kernelopt.storage.registry import part_name, stored_fields
 REFIT_ROUNDING = 1e-7
 
 
-def _within(value: Any) -> Iterator[Any]:
-    yield value
+def parts_within(value: Any) -> Iterator[Any]:
+    """The library's parts in a value, at any depth."""
     if isinstance(value, tuple):
         for item in value:
-            yield from _within(item)
+            yield from parts_within(item)
     elif part_name(type(value)):
-        yield from _within(tuple(getattr(value, name) for name in stored_fields(type(value))))
+        yield value
+        yield from parts_within(tuple(getattr(value, n) for n in stored_fields(type(value))))
 
 
 def unproved_part(kernel: Kernel) -> Kernel | None:
-    """A part that is PSD because of how `fit` computes its arrays, which a file cannot show."""
-    return next((part for part in _within(kernel) if isinstance(part, Corrected | NodeTable)), None)
+    """A part whose traits rest on how `fit` computes its arrays, which a file cannot show."""
+    kinds = Approximated | Corrected | NodeTable
+    return next((part for part in parts_within(kernel) if isinstance(part, kinds)), None)
 
 
 def agree(saved: Any, fresh: Any) -> bool:
@@ -56,22 +61,24 @@ def agree(saved: Any, fresh: Any) -> bool:
 
 
 def _same_fields(saved: Any, fresh: Any) -> bool:
-    if not isinstance(fresh, Anchored):
+    if not isinstance(fresh, Anchored | Landmarks):
         return all(agree(getattr(saved, n), getattr(fresh, n)) for n in stored_fields(type(fresh)))
-    # Eigenvectors are not unique, so a basis is judged by the kernel's values, which are.
-    if not (
-        agree(saved.kernel, fresh.kernel)
-        and getattr(saved.anchors, "shape", None) == fresh.anchors.shape
-        and _same(saved.anchors, fresh.anchors)
-    ):
+    # Eigenvectors and pivots depend on rounding, but the kernel's values do not. Those on both
+    # sets of anchors determine all others.
+    if not agree(saved.kernel, fresh.kernel):
         return False
     if fresh.anchors.shape[0] == 0:
-        return True
-    return _close(*(_on_anchors(kernel) for kernel in (saved, fresh)))
+        return saved.anchors.shape == fresh.anchors.shape
+    same = saved.anchors.shape == fresh.anchors.shape and _same(saved.anchors, fresh.anchors)
+    rows = fresh.anchors if same else joined([fresh.anchors, saved.anchors], axis=0)
+    found, expected = _gram(saved, rows), _gram(fresh, rows)
+    squares = np.abs(np.diagonal(expected))
+    lengths = np.sqrt(np.maximum(squares, squares[: fresh.anchors.shape[0]].max()))
+    return bool((np.abs(found - expected) <= REFIT_ROUNDING * np.outer(lengths, lengths)).all())
 
 
-def _on_anchors(kernel: Anchored) -> Any:
-    encoded = kernel.encode(kernel.anchors)
+def _gram(kernel: Kernel, rows: Rows) -> Array:
+    encoded = kernel.encode(rows)
     return tiled_block(kernel, encoded, encoded)
 
 

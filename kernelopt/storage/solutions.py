@@ -131,6 +131,8 @@ def from_record(record: dict[str, Any], decode: Decoder) -> Solution:
     expansion = Expansion(kernel, rows, support, values, columns and tuple(map(str, columns)))
     if "probe" in record:
         _recognise(expansion, decode(record["probe"]), decode.users(record["fitted_kernel"]))
+    else:  # it raises unless the kernel's arrays fit together, which compiled code will trust
+        _probe(expansion)
     intercept, own = number("intercept", record["intercept"]), decode(record["self_similarity"])
     model = make_model(
         expansion, problem.loss, problem.classes, intercept, offsets, problem.covariate_count,

@@ -89,8 +89,8 @@ def _require_same_problem(solution: Solution, problem: Problem, known: dict[int,
         raise Mismatch("The model's parameters have changed since it was fitted. Fit it again.")
     if isinstance(solution.problem, SavedProblem) and (part := unproved_part(problem.kernel)):
         raise Mismatch(
-            f"The model's kernel holds the stored values of {part!r}, which cannot be shown to be "
-            "PSD. Fit it again with the kernel itself, not with the result of its `fit`."
+            f"The model's kernel holds the stored values of {part!r}, which a proof cannot rely "
+            "on. Fit it again with the kernel itself, not with the result of its `fit`."
         )
     if saved.offset_names != problem.offset_names or (
         solution.intercept and not problem._form.offsets.has_intercept

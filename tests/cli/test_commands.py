@@ -99,6 +99,22 @@ def test_libsvm_files_of_other_widths(run, count, test_width):
     assert run("verify m train").status == 0
 
 
+@pytest.mark.parametrize("count", [2, 3])
+@pytest.mark.parametrize("name", ["nystroem", "random-fourier"])
+@pytest.mark.parametrize("scale", ["", "--scale minmax"])
+def test_approximate_kernels(run, count, name, scale):
+    y = CODES % count
+    dump_svmlight_file(X[:, :2], y, "narrow", zero_based=False)
+    dump_svmlight_file(X, y, "wide", zero_based=False)
+    fitted = run(f"fit narrow --kernel {name}:kernel=(gaussian),rank=20 {scale} -o m")
+    assert (fitted.status, "approximated" in fitted.out) == (0, True)
+    assert "approximated" in run("verify m narrow").out
+    assert run("verify m narrow").status == 0
+    narrow, wide = run("predict m narrow"), run("predict m wide")
+    assert np.mean(np.array(narrow.out.split(), dtype=int) == y) > np.bincount(y).max() / len(y)
+    assert (wide.out, "left out" in wide.err) == (narrow.out, not scale)
+
+
 def test_text_and_unlabelled_data(run):
     Path("m.tsv").write_text("ham\tsee you soon\nspam\twin cash\nham\tsee you\nspam\twin now\n")
     assert run("fit m.tsv --target 1 --kernel words -o m").status == 0

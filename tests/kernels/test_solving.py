@@ -71,6 +71,18 @@ def test_every_backend_solves_as_on_the_plain_matrix(kernel, inputs):
 
 
 @each_case
+def test_first_order_backends_take_every_kernel_through_its_features(kernel, inputs):
+    """With every row as a landmark, the approximation is exact on them."""
+    C = 0.5 / kernel.diag(inputs[:14]).max()
+    problem = Problem(inputs[:14], Y, kernel=kernel, loss=losses.Hinge(), C=C)
+    expected = solve(problem).certificate.primal_objective
+    for backend in ("cutting_plane", "sgd"):
+        approximated = problem.replace(kernel=kernels.Nystroem(kernel, 14))
+        solution = solve(approximated, backend=backend, tol=1e-2)
+        assert solution.certificate.primal_objective == pytest.approx(expected, rel=1.1e-2)
+
+
+@each_case
 def test_kernels_are_values_fitted_or_not(kernel, inputs):
     for each in (kernel, kernel.fit(kernel.prepare(inputs))):
         for copy in (pickle.loads(pickle.dumps(each)), dataclasses.replace(each)):

@@ -123,7 +123,7 @@ def test_a_composition_is_believed_only_if_its_parts_are(compose):
     assert traits(compose(GAUSSIAN)).psd
     for doubtful in (SIGMOID, Negated(1), kernels.from_function(np.dot)):
         known = traits(compose(doubtful))
-        assert not (known.psd or known.profile or known.explicit)
+        assert not any([known.psd, known.profile, known.explicit])
 
 
 def test_a_subclass_keeps_its_own_block_inside_a_composition():

@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernelopt import KerneloptError, Problem, kernels, load, losses, penalties, solve
+from kernelopt.storage import refitting
 
 #: Written by the first release from the rows below. It is never written again.
 VERSION_1 = Path(__file__).with_name("version-1.kopt")
@@ -131,6 +132,7 @@ def saved(folder, kernel):
 ANCHORED = [
     kernels.Repaired(kernels.Gaussian(0.5)),
     kernels.Deformed(kernels.Gaussian(0.5), X + 0.25),
+    kernels.Nystroem(kernels.Gaussian(0.5), 5),
 ]
 
 
@@ -149,12 +151,37 @@ def test_verify_accepts_another_machines_eigenvectors(kernel, tmp_path):
     assert load(altered(tmp_path, change, saved(tmp_path, kernel))).verify(X, Y).certified
 
 
-def test_verify_does_not_take_stored_values_to_be_psd(tmp_path):
+@pytest.mark.parametrize("rank", [1, 2])
+def test_other_landmarks_pass_only_if_they_give_the_same_kernel(rank):
+    """Any two independent rows span the plane."""
+    first, second = (kernels.Nystroem(kernels.Linear(), rank, seed=seed).fit(X) for seed in (0, 2))
+    assert set(first.places) != set(second.places)
+    assert refitting.agree(first, second) == (rank == 2)
+
+
+def test_verify_draws_the_frequencies_again(tmp_path):
+    source = saved(tmp_path, kernels.RandomFourier(kernels.Gaussian(0.5), 8))
+    whole_turns = refitted(frequencies=lambda old: old + 1)  # the rows are whole numbers
+    with pytest.raises(KerneloptError, match="fitted kernel"):
+        load(altered(tmp_path, whole_turns, source)).verify(X, Y)
+
+
+@pytest.mark.parametrize("kernel", ANCHORED, ids=repr)
+@pytest.mark.parametrize(
+    "change", [refitted(anchors=lambda old: old[:, :1]), refitted(basis=lambda old: old[1:])]
+)
+def test_arrays_that_do_not_fit_together_are_damage(kernel, change, tmp_path):
+    with pytest.raises(KerneloptError, match="damaged"):
+        load(altered(tmp_path, change, saved(tmp_path, kernel)))
+
+
+@pytest.mark.parametrize("kernel", ANCHORED[1:], ids=repr)
+def test_verify_does_not_believe_stored_values(kernel, tmp_path):
     def change(manifest, record, arrays):
         record["kernel"] = record["fitted_kernel"]
 
-    with pytest.raises(KerneloptError, match="cannot be shown to be PSD"):
-        load(altered(tmp_path, change, saved(tmp_path, ANCHORED[1]))).verify(X, Y)
+    with pytest.raises(KerneloptError, match="a proof cannot rely on"):
+        load(altered(tmp_path, change, saved(tmp_path, kernel))).verify(X, Y)
 
 
 @pytest.mark.parametrize(

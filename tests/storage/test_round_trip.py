@@ -129,6 +129,12 @@ def test_every_kernel(kind, tmp_path):
         (kernels.Repaired(kernels.Sigmoid(2, -1), method="shift"), X),
         (kernels.Repaired(kernels.Precomputed()), INPUTS["Precomputed"]),
         (kernels.from_function(np.dot), X),
+        (kernels.Nystroem(kernels.from_function(np.dot), 2), X),
+        (kernels.Nystroem(kernels.Spectrum(2), 5), STRINGS),
+        (kernels.Nystroem(kernels.Subsequences(2), 5, landmarks="uniform"), STRINGS),
+        (kernels.Nystroem(kernels.ShortestPath(), 3), GRAPHS),
+        (2 * kernels.Nystroem(GAUSSIAN, 5, seed=3), csr_array(X * (X > 0.4))),
+        (kernels.RandomFourier(kernels.Matern(), 9) + kernels.Linear(), X),
         (
             kernels.Columns(kernels.Spectrum(2), 0) + kernels.Columns(GAUSSIAN, 1),
             list(zip(STRINGS, X[:, 0], strict=True)),
@@ -159,6 +165,17 @@ def test_every_loss(loss, tmp_path):
 def test_every_penalty(penalty, tmp_path):
     parts = {"kernel": GAUSSIAN, "loss": losses.Squared(), "penalty": penalty, "lam": 0.01}
     check(tmp_path / "m", X[:16], X[:16, 0], X[16:], **parts)
+
+
+@pytest.mark.parametrize("backend", ["cutting_plane", "sgd"])
+@pytest.mark.parametrize("kind", [kernels.Nystroem, kernels.RandomFourier])
+def test_first_order_solutions(backend, kind, tmp_path):
+    y = X[:, 0] > 0.5
+    problem = Problem(X, y, kernel=kind(GAUSSIAN, 8), loss=losses.Hinge(), C=1)
+    solution = solve(problem, backend=backend, tol=1e-2)
+    loaded = reloaded(solution, tmp_path / "m")
+    np.testing.assert_array_equal(loaded.decision_function(-X), solution.decision_function(-X))
+    assert loaded.verify(X, y, tol=1e-2).gap == pytest.approx(solution.certificate.gap, abs=1e-9)
 
 
 @pytest.mark.parametrize("kernel", [GAUSSIAN, kernels.Spectrum(2)])

@@ -166,6 +166,8 @@ ON_VECTORS = [
     *(kernels.Matern(nu=nu) for nu in (0.2, 1.5, 2.5, 25)),
     kernels.RationalQuadratic(),
     kernels.Periodic(period=3),
+    kernels.Nystroem(GAUSSIAN, 10),
+    kernels.RandomFourier(GAUSSIAN, 10),
     kernels.Repaired(kernels.Sigmoid(1, -1)),
     kernels.Repaired(kernels.Sigmoid(1, -1), "flip"),
     kernels.Repaired(kernels.Sigmoid(1, -1), "shift"),
