@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from kernelopt.backends.run import Run
 from kernelopt.problem import Problem
+from kernelopt.sharing.head_start import HeadStart
 from kernelopt.sharing.team import runs_on_threads
 from kernelopt.solution import Solution, Status
 from kernelopt.solving import carry_out, conclude
@@ -18,8 +19,6 @@ if TYPE_CHECKING:
 _TINY_ROWS = 64
 #: The violation to reach, in units of the loss; and SMO steps to spend on it.
 _EXACT, _STEPS = 1e-12, 20_000
-#: The least violation that float32 can be relied on to reach.
-_SINGLE_VIOLATION = 1e-5
 
 
 def is_tiny(run: Run) -> bool:
@@ -34,11 +33,8 @@ def polish_by_smo(solver: "SMO", scale: float = 1.0) -> None:
 
 def carry_out_pair(problem: Problem, run: Run, backend: str) -> Solution:
     """`carry_out_and_polish` for a pair out of more than two classes."""
-    from kernelopt.sharing.pairs import head_start
-
-    if backend in ("auto", "smo"):
-        head_start(run, max(run.tol, _SINGLE_VIOLATION))
-    return carry_out_and_polish(problem, run, backend)
+    head = HeadStart.of(run) if backend == "auto" and not is_tiny(run) else None
+    return (carry_out_and_polish if head is None else head.solve)(problem, run, backend)
 
 
 def carry_out_and_polish(problem: Problem, run: Run, backend: str) -> Solution:

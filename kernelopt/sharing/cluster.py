@@ -79,7 +79,8 @@ class Cluster:
             return False
 
         head = _dumps(shared, (), stays_inside)
-        parcel = [np.frombuffer(each, np.uint8) for each in (head, *(b.raw() for b in large))]
+        views = [memoryview(head), *(each.raw() for each in large)]
+        parcel = [np.frombuffer(each, np.uint8) for each in views]
         if self._client is None:
             return parcel
         return self._client.scatter(parcel, broadcast=True, hash=False)

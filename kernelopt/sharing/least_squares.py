@@ -13,26 +13,27 @@ from kernelopt.problem import Problem
 
 def is_least_squares(problem: Problem) -> bool:
     """Whether the optimum solves a linear system."""
-    return type(problem.loss) is Squared and _ridge(problem._form) > 0
+    return type(problem.loss) is Squared and ridge_of(problem._form) > 0
 
 
-def _ridge(form: Form) -> float:
+def ridge_of(form: Form) -> float:
+    """The weight of the squared norm, or 0 for any other penalty."""
     return getattr(form.cost, "ridge", None) or 0.0
 
 
 def _candidate(form: Form, coef: Array, offsets: Array) -> Candidate:
-    return Candidate(form.per_row(coef), offsets, 2 * _ridge(form) * coef)
+    return Candidate(form.per_row(coef), offsets, 2 * ridge_of(form) * coef)
 
 
 def solve_together(forms: list[Form], gram: Gram) -> list[Candidate]:
     """The optima of problems that differ in their targets and lam: one Cholesky for each lam."""
     first, found = forms[0], {}
-    for ridge in {_ridge(form) for form in forms}:
+    for ridge in {ridge_of(form) for form in forms}:
         matrix = np.ascontiguousarray(gram.square(first.rows))
         matrix[np.diag_indices_from(matrix)] += ridge / first.weights
         system = Bordered(cholesky_inverse(matrix), first.offsets.basis)
         for place, form in enumerate(forms):
-            if _ridge(form) == ridge:
+            if ridge_of(form) == ridge:
                 coef, theta = system(form.targets, form.offsets.totals)
                 found[place] = _candidate(form, coef, theta @ form.offsets.change)
     return [found[place] for place in range(len(forms))]
@@ -68,13 +69,13 @@ class Spectrum:
 
     def candidate(self, form: Form) -> Candidate:
         """The optimum on all rows. Its offsets are left for the judge to find."""
-        coef = self.roots * (self.vectors @ (self.targets / (self.values + _ridge(form))))
+        coef = self.roots * (self.vectors @ (self.targets / (self.values + ridge_of(form))))
         return _candidate(form, coef, np.zeros(form.offsets.count))
 
     def left_out(self, form: Form, *, keep_lam: bool) -> Array:
         """Each term's prediction by the fit without it, at the same lam or else at the same C."""
         shares = 1 - form.weights if keep_lam else np.ones(len(form.weights))
-        ridges = _ridge(form) * shares
+        ridges = ridge_of(form) * shares
         if np.ptp(ridges) == 0:
             inverse = 1 / (self.values + ridges[0])
             pulls, diagonal = self.vectors @ (inverse * self.targets), self.squares @ inverse

@@ -6,6 +6,7 @@ from kernelopt.backends.run import Run
 from kernelopt.estimators.polish import is_tiny, polish_by_smo
 from kernelopt.form import Candidate
 from kernelopt.problem import Problem
+from kernelopt.sharing.head_start import HeadStart
 from kernelopt.solution import Solution, Status
 from kernelopt.solving import carry_out, conclude
 
@@ -51,15 +52,14 @@ class LibsvmRule:
 
     def __call__(self, problem: Problem, run: Run, backend: str) -> Stopped:
         from kernelopt.backends.smo.solver import SMO
-        from kernelopt.sharing.pairs import head_start
 
         limit, steps, run.backend = self.max_iter if self.max_iter >= 0 else 1 << 62, 0, "smo"
-        if self.pairs:
-            steps, violation = head_start(run, self.tol, limit)
-            if run.start is not None and violation <= self.tol and not is_tiny(run):
-                return Stopped(
-                    **vars(_stop_at(run.start, problem, run)), steps=steps, converged=True
-                )
+        if self.pairs and not is_tiny(run) and (head := HeadStart.of(run)):
+            met, steps = head.meets(run, self.tol, limit), head.steps
+            if met:
+                solution = _stop_at(head.candidate(), problem, run)
+                return Stopped(**vars(solution), steps=steps, converged=True)
+            run.start = head.candidate()
         smo, scale = SMO(run, problem.lam, run.start), libsvm_scale(problem)
         smo.steps, smo.step_limit, run.latest = steps, limit, smo.candidate
         run.has_successor = run.judge.evidence.psd != "unchecked"

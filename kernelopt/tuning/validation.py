@@ -22,10 +22,11 @@ from kernelopt.resources import Resources
 from kernelopt.sharing import SharedGram, Team, warm_start
 from kernelopt.sharing.cluster import Cluster
 from kernelopt.sharing.grams import Distances
+from kernelopt.sharing.head_start import HeadStart
 from kernelopt.sharing.least_squares import Spectrum, is_least_squares
 from kernelopt.sharing.team import runs_on_threads
 from kernelopt.solution import Solution, Status
-from kernelopt.solving import conclude
+from kernelopt.solving import carry_out, conclude
 from kernelopt.tuning.grids import parts_of
 from kernelopt.tuning.results import Outcome, failure, portable
 from kernelopt.tuning.scoring import Fold, Scorer
@@ -164,7 +165,7 @@ class Validation:
         weights = fold.counts(self.problem._form.size)
         if self.problem.sample_weight is not None:
             weights *= self.problem.sample_weight
-        gram, previous = chain.shared.gram(resources), None
+        gram, previous, head = chain.shared.gram(resources), None, None
         outcomes = []
         for _, whole in chain.points:
             if self.team.interrupted:
@@ -172,8 +173,13 @@ class Validation:
             try:
                 problem = whole.replace(sample_weight=weights)
                 run = self.team.run(problem, gram, self.tol, chain.shared.evidence(problem))
-                run.start = warm_start(problem, previous)
-                solution = self.team.solve(problem, run)
+                if previous is None:
+                    head = HeadStart.of(run) if self.team.backend == "auto" else None
+                elif head is None or head.gave_up:
+                    head, run.start = None, warm_start(problem, previous)
+                else:
+                    head.move_to(problem._form)
+                solution = self.team.solve(problem, run, carry_out if head is None else head.solve)
                 previous = solution if solution.status == Status.OPTIMAL else None
                 outcomes.append(self._outcome(solution, run, fold.test))
             except Exception as error:

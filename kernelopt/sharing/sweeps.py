@@ -1,0 +1,277 @@
+"""SMO for the hinge loss and the Gaussian kernel, with its working sets in compiled code too.
+
+The variables are the coefficients alpha, between `low` and `high` and with a sum of zero. A row's
+*rate* is y - f. A sweep takes the rows that want to move and those nearest to it, improves them by
+second-order SMO on kernel rows that are computed when first needed, and passes the change on.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from kernelopt.arrays import Array
+from kernelopt.compiled import compiled, inlined
+from kernelopt.compiled.simd import VECTOR_BYTES, exp2, filled, fma, load, store
+
+LANES = VECTOR_BYTES // 4
+#: The most rows in a working set, and those on each side that do not yet want to move.
+BLOCK, _SPARE = 1536, 32
+#: A place in a working set is below this, and fits in the low bits of a key.
+_PLACES = 2048
+#: A working set is left when the violation has fallen to this share, or after so many steps a row.
+_REDUCTION, _STEPS = 0.08, 40
+#: Going past each pair's minimum shortens the zigzag at large C. Any factor below 2 descends.
+_OVERSHOOT = 1.5
+#: Work is counted in rates updated, so that decisions do not depend on the clock. These are the
+#: fixed costs of a step, and of a sweep for each row.
+_STEP_WORK, _SWEEP_WORK = 200, 30
+_BARRED = 1e30
+#: Scores are the leading 11 bits of a float32, and one more for the sign.
+_BINS = 1 << 12
+#: Rows of a product that are summed in float32.
+_RUN = 64
+#: Rows from which the centre is estimated.
+_SAMPLE = 256
+
+
+@intrinsic
+def _bits(_: Any, value: Any) -> Any:
+    """A float32's bits, which for positive numbers grow like its logarithm."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        # LLVM otherwise keeps to half-width vectors on processors that have AVX-512.
+        set.add(builder.function.attributes, '"prefer-vector-width"="512"')
+        return builder.bitcast(values[0], context.get_value_type(types.int32))
+
+    return types.int32(types.float32), generate
+
+
+@inlined
+def _key(bits: Any, t: Any) -> Any:
+    """A score with its place in the low bits: an integer maximum vectorises."""
+    return np.int32((bits & np.int32(-_PLACES)) | np.int32(t))
+
+
+@compiled
+def place(X: Array, rows: Array, scale: float, points: Array) -> float:
+    """Writes these rows, centred and scaled; returns the sum of their coordinates' sizes."""
+    centre, sample, size = np.zeros(X.shape[1]), rows[:: 1 + len(rows) // _SAMPLE], 0.0
+    for row in sample:
+        for k in range(len(centre)):
+            centre[k] += X[row, k] / len(sample)
+    for t in range(len(rows)):
+        for k in range(len(centre)):
+            value = (X[rows[t], k] - centre[k]) * scale
+            points[t, k], size = value, size + abs(value)
+    return size
+
+
+@compiled
+def pack(points: Array, panels: Array) -> None:
+    """Puts each point on one lane of a panel. Points are scaled so that k = 2^(-distance^2)."""
+    for t in range(len(points)):
+        for k in range(points.shape[1]):
+            panels[t // LANES, k, t % LANES] = points[t, k]
+
+
+@inlined
+def _kernel(panel: Array, points: Array, t: Any) -> Any:
+    total = filled(load(panel, 0), 0)
+    for k in range(points.shape[1]):
+        apart = load(panel, k) - points[t, k]
+        total = fma(apart, apart, total)
+    return exp2(total * -1.0)
+
+
+@compiled
+def _fill(panels: Array, points: Array, t: Any, line: Array) -> None:
+    for p in range(len(panels)):
+        store(line, p, _kernel(panels[p], points, t))
+
+
+@compiled
+def _subtract(panels: Array, moved: Array, changes: Array, rates: Array) -> None:
+    """Takes from the rates the kernel against the points that moved, times their changes."""
+    out = np.empty((1, LANES), np.float32)
+    for p in range(len(panels)):
+        panel, part = panels[p], rates[p * LANES : (p + 1) * LANES]
+        for first in range(0, len(moved), _RUN):
+            total = filled(load(panel, 0), 0)
+            for j in range(first, min(first + _RUN, len(moved))):
+                total = fma(_kernel(panel, moved, j), changes[j], total)
+            store(out, 0, total)
+            for lane in range(len(part)):
+                part[lane] -= out[0, lane]
+
+
+@inlined
+def _partner(top: Any, lines: Array, slot: Any, fall: Array) -> tuple[Any, Any]:
+    """The variable to shrink for the greatest slope^2 / curvature, and the largest violation."""
+    best, worst, least = np.int32(-(2**31)), np.int32(0), _bits(np.float32(1e-7))
+    for t in range(len(fall)):
+        slope = max(_bits(np.float32(top - fall[t])), np.int32(0))
+        curvature = max(_bits(np.float32(np.float32(1) - lines[slot, t])), least)
+        score = np.int32(slope - np.int32(curvature >> np.int32(1)))
+        best, worst = max(best, _key(score, t)), max(worst, slope)
+    return best & (_PLACES - 1), np.int32(worst).view(np.float32)
+
+
+@inlined
+def _pass_on(
+    step: Any, lines: Array, grown: Any, shrunk: Any, rise: Array, fall: Array, floor: Any
+) -> Any:
+    """Applies a step to every rate, and returns the variable that most wants to grow."""
+    best = np.int32(0)
+    for t in range(len(rise)):
+        moved = step * (lines[grown, t] - lines[shrunk, t])
+        rise[t] -= moved
+        fall[t] -= moved
+        best = max(best, _key(_bits(np.float32(rise[t] - floor)), t))
+    return best & (_PLACES - 1)
+
+
+@compiled
+def _improve(points: Array, state: Array, enough: float, most: int, buffer: Array) -> int:
+    """SMO on a working set, whose `state` is alpha, its bounds, and the rates less the offset."""
+    alpha, low, high, rates = state[0], state[1], state[2], state[3]
+    size, count = len(alpha), -(-len(alpha) // LANES)
+    panels = np.zeros((count, points.shape[1], LANES), np.float32)
+    pack(points, panels)
+    lines = buffer[: size * count * LANES].reshape(size, count, LANES)
+    flat, slots, used = lines.reshape(size, count * LANES), np.full(size, -1), 0
+    rise, fall = (
+        np.full(count * LANES, -_BARRED, np.float32),
+        np.full(count * LANES, _BARRED, np.float32),
+    )
+    for t in range(size):
+        rise[t] = rates[t] if alpha[t] < high[t] else -_BARRED
+        fall[t] = rates[t] if alpha[t] > low[t] else _BARRED
+    i = np.argmax(rise)
+    for steps in range(most):
+        if slots[i] < 0:
+            _fill(panels, points, i, lines[used])
+            slots[i], used = used, used + 1
+        j, violation = _partner(rise[i], flat, slots[i], fall)
+        if violation <= enough:
+            return steps
+        if slots[j] < 0:
+            _fill(panels, points, j, lines[used])
+            slots[j], used = used, used + 1
+        curvature = max(2 - 2 * np.float64(flat[slots[i], j]), 2e-7)
+        step = min(
+            _OVERSHOOT * (rise[i] - fall[j]) / curvature, high[i] - alpha[i], alpha[j] - low[j]
+        )
+        alpha[i] = high[i] if step == high[i] - alpha[i] else alpha[i] + step
+        alpha[j] = low[j] if step == alpha[j] - low[j] else alpha[j] - step
+        floor = np.float32(rise[i] - 2 * violation)
+        fall[i], rise[j] = rise[i], fall[j]
+        rise[i] = -_BARRED if alpha[i] >= high[i] else rise[i]
+        fall[j] = _BARRED if alpha[j] <= low[j] else fall[j]
+        i = _pass_on(np.float32(step), flat, slots[i], slots[j], rise, fall, floor)
+    return most
+
+
+@compiled
+def measure(state: Array) -> tuple[float, float, float]:
+    """The offset, the largest violation, and the relative gap at that offset."""
+    alpha, low, high, rates = state[0], state[1], state[2], state[3]
+    top, bottom, total, free = -np.inf, np.inf, 0.0, 0
+    for t in range(len(alpha)):
+        rises, falls = alpha[t] < high[t], alpha[t] > low[t]
+        top, bottom = (
+            max(top, rates[t] if rises else -np.inf),
+            min(bottom, rates[t] if falls else np.inf),
+        )
+        total, free = total + rates[t] * (rises & falls), free + (rises & falls)
+    offset, gap, dual = total / free if free else (top + bottom) / 2, 0.0, 0.0
+    for t in range(len(alpha)):
+        excess = rates[t] - offset
+        gap += excess * ((high[t] if excess > 0 else low[t]) - alpha[t])
+        dual += (abs(alpha[t]) + alpha[t] * rates[t]) / 2
+    return offset, top - bottom, gap / max(dual + gap, gap, 1e-300)
+
+
+@compiled
+def _mark(urgency: Array, count: int, spread: bool, seed: int, chosen: Array) -> None:
+    """Marks about `count` rows of the greatest urgency, and always the very greatest.
+
+    The worst offenders tend to be alike, so with `spread` they are discounted at random. A
+    histogram of the scores' leading bits finds the threshold in one pass.
+    """
+    scores, histogram = np.empty(len(urgency), np.uint16), np.zeros(_BINS, np.int32)
+    for t in range(len(urgency)):
+        bits = _bits(abs(urgency[t]))
+        mixed = np.uint32(np.uint32(t + seed) * np.uint32(0x9E3779B1))
+        mixed = np.uint32(np.uint32(mixed ^ (mixed >> np.uint32(15))) * np.uint32(0x85EBCA6B))
+        lowered = max(bits - np.int32(mixed >> np.uint32(6)) * spread, 0)
+        scores[t] = _BINS // 2 + (lowered >> 20) if urgency[t] > 0 else (0x7F800000 - bits) >> 20
+    for score in scores:
+        histogram[score] += 1
+    threshold, above = _BINS - 1, 0
+    while threshold > 1 and above + histogram[threshold] < count:
+        above += histogram[threshold]
+        threshold -= 1
+    ties = count - above
+    for t in range(len(scores)):
+        if scores[t] >= threshold:
+            ties -= scores[t] == threshold
+            chosen[t] |= scores[t] > threshold or ties >= 0
+    chosen[np.argmax(urgency)] = True
+
+
+@compiled
+def _working_set(state: Array, offset: float, seed: int) -> Array:
+    """On each side, the rows that want to move and `_SPARE` more, within its part of `BLOCK`."""
+    alpha, low, high, rates = state[0], state[1], state[2], state[3]
+    rise, fall = np.empty(len(alpha), np.float32), np.empty(len(alpha), np.float32)
+    up, down = 0, 0
+    for t in range(len(alpha)):
+        excess, rises, falls = rates[t] - offset, alpha[t] < high[t], alpha[t] > low[t]
+        # A free row competes on the side to which it wants to move.
+        rise[t] = excess if rises & ((excess >= 0) | ~falls) else -np.inf
+        fall[t] = -excess if falls & ((excess < 0) | ~rises) else -np.inf
+        up, down = up + (rise[t] >= 0), down + (fall[t] >= 0)
+    chosen = np.zeros(len(alpha), np.bool_)
+    for urgency, own, other in ((rise, up, down), (fall, down, up)):
+        room = max(BLOCK // 2, BLOCK - other - _SPARE) - 2
+        _mark(urgency, min(own + _SPARE, room), own > room, seed, chosen)
+    return np.flatnonzero(chosen)
+
+
+@compiled
+def descend(
+    panels: Array,
+    points: Array,
+    state: Array,
+    goals: tuple[float, float],
+    limits: tuple[float, int],
+    seed: int,
+    buffer: Array,
+) -> tuple[bool, int, float]:
+    """Sweeps until either goal is met, the relative gap or the violation, or a limit is reached.
+
+    The limits are on work and on steps. Returns whether a goal is met, the steps and the work.
+    """
+    (tol, allowed), (most_work, most_steps) = goals, limits
+    steps, work, entry = 0, 0.0, 0.5 + points.shape[1] / 20
+    while True:
+        offset, violation, gap = measure(state)
+        met = gap <= tol or violation <= allowed
+        if met or work >= most_work or steps >= most_steps:
+            return met, steps, work
+        rows = _working_set(state, offset, (seed + steps) * 7919)
+        part = np.ascontiguousarray(state[:, rows])
+        part[3] -= offset
+        enough = max(violation * max(_REDUCTION, 0.5 * tol / gap), 0.9 * allowed)
+        most = min(_STEPS * len(rows), most_steps - steps)
+        taken = _improve(points[rows], part, enough, most, buffer)
+        changes = part[0] - state[0][rows]
+        moved = np.flatnonzero(changes)
+        _subtract(panels, points[rows[moved]], changes[moved].astype(np.float32), state[3])
+        state[0][rows] = part[0]
+        steps += taken
+        work += taken * (_STEP_WORK + len(rows)) + (_SWEEP_WORK + entry * len(moved)) * len(points)
+        if len(moved) == 0:
+            return False, steps, np.inf
