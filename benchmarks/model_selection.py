@@ -1,20 +1,23 @@
-"""A grid search and two multiclass fits, beside scikit-learn and scikit-learn-intelex.
+"""A grid search, two multiclass fits and svmguide1, beside scikit-learn and scikit-learn-intelex.
 
-    python benchmarks/model_selection.py [DATA_FOLDER] [--only grid letter shuttle] [--quick]
+    python benchmarks/model_selection.py [DATA_FOLDER] [--only grid letter ...] [--quick]
 
-Without a folder it runs on generated data. scikit-learn-intelex is used if it is installed.
+Without a folder it runs on generated data, and skips svmguide1. scikit-learn-intelex is used if it
+is installed.
 """
 
 import argparse
-import importlib.util
-import time
 import warnings
+from pathlib import Path
 
 import datasets
 import numpy as np
 from joblib import Parallel, delayed
+from measure import HAS_INTELEX, timed
 from sklearn import svm as peer
+from sklearn.datasets import load_svmlight_files
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.preprocessing import MinMaxScaler
 
 from kernelopt import Problem, kernels, losses, svm, tuning
 from kernelopt.resources import thread_count
@@ -26,21 +29,11 @@ CS, GAMMAS = np.logspace(-2, 3, 11), [0.01, 0.03, 0.1, 0.3, 1.0]
 def peers():
     """Each peer's SVC, and the type of input on which it is fastest."""
     found = {"scikit-learn": (peer.SVC, np.float64)}
-    if importlib.util.find_spec("sklearnex"):
+    if HAS_INTELEX:
         from sklearnex.svm import SVC
 
         found["intelex"] = SVC, np.float32
     return found
-
-
-def timed(work, repeats=1):
-    """The median time, and the last result."""
-    times = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        result = work()
-        times.append(time.perf_counter() - started)
-    return float(np.median(times)), result
 
 
 def libsvm_gap(X, y, C, gamma):
@@ -58,7 +51,10 @@ def grid(folder, quick):
         delayed(libsvm_gap)(X[train], y[train], C, gamma) for C in CS for gamma in GAMMAS
     )
     tol = float(np.median(gaps))
-    print(f"LIBSVM's relative gap on the first fold: median {tol:.1e}, worst {max(gaps):.1e}")
+    print(
+        f"LIBSVM's relative gap on the first fold: median {tol:.1e}, worst {max(gaps):.1e}, "
+        f"above 1e-4 at {np.sum(np.array(gaps) > 1e-4)} of {len(gaps)} points"
+    )
 
     def search(tol):
         problem = Problem(X, y, kernel=kernels.Gaussian(1.0), loss=losses.Hinge(), C=1)
@@ -81,7 +77,7 @@ def grid(folder, quick):
             GridSearchCV(kind(cache_size=CACHE_MB), {"C": CS, "gamma": GAMMAS}, cv=folds, n_jobs=n)
             for n in ([cores] if kind is peer.SVC else [cores, 1])
         ]
-        runs = [timed(lambda s=s, dtype=dtype: s.fit(X.astype(dtype), y)) for s in searches]
+        runs = [timed(lambda s=s, dtype=dtype: s.fit(X.astype(dtype), y), 1) for s in searches]
         seconds, found = min(runs, key=lambda run: run[0])
         apart = np.abs(found.cv_results_["mean_test_score"] - scores).max() * len(y)
         ratios = ", ".join(f"{seconds / own:.1f} times at {label}" for label, own in ours.items())
@@ -110,22 +106,35 @@ def multiclass(folder, name, quick):
         print(line)
 
 
+def svmguide1(folder):
+    files = [str(Path(folder) / name) for name in ("svmguide1", "svmguide1.t")]
+    X, y, X_test, y_test = load_svmlight_files(files)
+    scaler = MinMaxScaler((-1, 1)).fit(X.toarray())
+    X, X_test = scaler.transform(X.toarray()), scaler.transform(X_test.toarray())
+    print("\nsvmguide1: C = 2, gamma = 2; LIBSVM gets 3,875 test rows right")
+    for library, kind in (("kernelopt", svm.SVC), ("scikit-learn", peer.SVC)):
+        right = np.sum(kind(C=2, gamma=2).fit(X, y).predict(X_test) == y_test)
+        print(f"{library:<13} {right:,} of {len(y_test):,}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    names = ["grid", "letter", "shuttle"]
-    parser.add_argument("folder", nargs="?", help="holds magic.npz, letter.npz and shuttle.npz")
+    names = ["grid", "letter", "shuttle", "svmguide1"]
+    parser.add_argument("folder", nargs="?", help="with magic, letter and shuttle.npz, svmguide1")
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--quick", action="store_true", help="few rows, to see that it runs")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", tuning.TuningWarning)
     X, y = datasets.load(None, "shuttle")
-    seconds, _ = timed(lambda: svm.SVC().fit(X[:6000], y[:6000] % 3).predict(X[:100]))
+    seconds, _ = timed(lambda: svm.SVC().fit(X[:6000], y[:6000] % 3).predict(X[:100]), 1)
     print(f"{thread_count(None)} cores; a first fit, to load or compile code, took {seconds:.1f} s")
     for name in arguments.only:
         if name == "grid":
             grid(arguments.folder, arguments.quick)
-        else:
+        elif name != "svmguide1":
             multiclass(arguments.folder, name, arguments.quick)
+        elif arguments.folder is not None:
+            svmguide1(arguments.folder)
 
 
 if __name__ == "__main__":
