@@ -32,7 +32,9 @@ def dense(matrix: Any) -> Array:
 def squared_norms(X: Rows) -> Array:
     """The squared Euclidean length of each row of a dense or sparse matrix."""
     if is_sparse(X):
-        return np.asarray(X.multiply(X).sum(axis=1), dtype=float).ravel()
+        X = X.tocsr()
+        squares = type(X)((X.data * X.data, X.indices, X.indptr), shape=X.shape)
+        return np.asarray(squares.sum(axis=1), dtype=float).ravel()
     return np.einsum("ij,ij->i", X, X)
 
 

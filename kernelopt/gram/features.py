@@ -50,7 +50,7 @@ class FeatureSpace:
 
     def raw(self, w: Array) -> Array:
         """The weights of the table's own columns."""
-        return np.dot(self.basis, w)
+        return self.basis @ w if isinstance(self.basis, np.ndarray) else self.basis * w
 
     def apply(self, w: Array, rows: Index, single: bool = False) -> Array:
         """F[rows] @ w."""
@@ -60,7 +60,7 @@ class FeatureSpace:
         """weights @ F[rows]."""
         used = np.flatnonzero(weights)
         total = self.table.gather(weights[used], rows[used], single and self.has_single)
-        return np.dot(total, self.basis)
+        return total @ self.basis if isinstance(self.basis, np.ndarray) else self.basis * total
 
     def moment(
         self, weights: Array, rows: Index, border: Array, pause: Callable[[], None]

@@ -13,7 +13,7 @@ from kernelopt.kernels.wrappers import ByValue, Wrapper, require_composable
 from kernelopt.parts import set_fields
 from kernelopt.validation import integer
 
-_BLOCK_ENTRIES = 1 << 21
+_BLOCK_ENTRIES = 1 << 18
 
 
 @dataclass(frozen=True)

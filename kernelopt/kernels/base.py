@@ -281,7 +281,8 @@ def checked_diagonal(kernel: Kernel, X: Rows) -> Array:
     with np.errstate(all="ignore"):
         # An inherited formula for the diagonal may not hold for a subclass's own `block`.
         owner = next(c for c in type(kernel).__mro__ if {"block", "diagonal"} & vars(c).keys())
-        values = kernel.diagonal(X) if "diagonal" in vars(owner) else Kernel.diagonal(kernel, X)
+        trusted = is_builtin(kernel) or "diagonal" in vars(owner)
+        values = kernel.diagonal(X) if trusted else Kernel.diagonal(kernel, X)
         return _checked(kernel, values, (X.shape[0],))
 
 

@@ -76,9 +76,6 @@ class _Wave(Stationary):
     def block(self, X: Rows, Z: Rows) -> Array:
         return np.cos(2 * math.pi * (inner_products(X, Z) + _PHASE))
 
-    def diagonal(self, X: Rows) -> Array:
-        return np.ones(X.shape[0])
-
     def _traits(self) -> Traits:
         return Traits(profile=Profile(Shape.COSINE, "dot", 1.0, _PHASE))
 

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from kernelopt.arrays import Array, Index, Rows, dense, is_sparse
 from kernelopt.gram import make_gram
+from kernelopt.gram.features import FeatureGram
 from kernelopt.kernels.base import require_finite, traits
 from kernelopt.model import Expansion
 from kernelopt.resources import Resources, single_threaded_blas
@@ -100,6 +101,8 @@ class Bank:
         if traits(kernel).explicit:
             weights = self.weight_vectors()
             return lambda encoded: np.array(dense(weights @ encoded.T), order="C")
+        if traits(kernel).feature_map is not None:
+            return self._through_features()
         blocks = self._blocks()
         gram = None
         if not traits(kernel).pairwise:
@@ -112,6 +115,20 @@ class Bank:
                 block = encoded.T[self.support[columns]] if strip is None else strip.block(columns)
                 values[functions] += coef @ block
             return values
+
+        return evaluate
+
+    def _through_features(self) -> Callable[[Rows], Array]:
+        """A new row is compared with the kernel's anchors, and not with every support row."""
+        gram = make_gram(self.expansion.kernel, *self.expansion._encoded, Resources(n_jobs=1))
+        assert isinstance(gram, FeatureGram)
+        lines = (self.coef[[place]] for place in range(len(self.shifts)))
+        vectors = [gram.weight_vector(line.indices.astype(np.intp), line.data) for line in lines]
+        table, raws = gram.space.table, np.array([gram.space.raw(w) for w in vectors])
+
+        def evaluate(encoded: Rows) -> Array:
+            new, rows = table.like(encoded, gram.resources), np.arange(encoded.shape[0])
+            return raws @ dense(new.take(rows)).T
 
         return evaluate
 

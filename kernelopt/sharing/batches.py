@@ -65,7 +65,7 @@ def _direct_optima(
     if not (is_least_squares(first) and team.backend == "auto"):
         return []
     outputs = len(jobs) / len({job.arguments["lam"] for job in jobs})
-    narrow = gram.features is not None and gram.features.shape[1] < size / 4
+    narrow = gram.space is not None and gram.space.width < size / 4
     room = team.resources.memory - shared.held
     if narrow or size > _DIRECT_ROWS * outputs**0.6 or 16 * size**2 > room:
         return []

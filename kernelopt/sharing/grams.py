@@ -1,6 +1,5 @@
 """Kernel values that many fits have in common."""
 
-import copy
 from collections.abc import Callable
 
 import numpy as np
@@ -127,17 +126,22 @@ class SharedGram:
         """The Gram matrix of these rows, or of all, for one fit and its threads."""
         source, whole = self.source, self._whole
         if rows is None:
-            gram = copy.copy(whole)
-            gram.resources, gram.held = resources, 0
+            gram = whole.using(resources)
+            gram.held = 0
             return gram
         if isinstance(whole, StoredGram):
             return StoredGram(whole.matrix[np.ix_(rows, rows)], resources, held=8 * len(rows) ** 2)
-        return make_gram(source.fitted, source.encoded[rows], source.diagonal[rows], resources)
+        return make_gram(source.fitted, take(source.encoded, rows), whole.diagonal[rows], resources)
+
+
+def take(X: Rows, rows: Index) -> Rows:
+    """X[rows]. On short rows `take` is several times faster than indexing."""
+    return X[rows] if is_sparse(X) else X.take(rows, axis=0)
 
 
 def _worth_storing(gram: Gram, passes: float) -> bool:
     """Whether fits with `passes` times the entries of this matrix should read it from memory."""
-    if gram.stored or gram.features is not None or gram.cost < _COSTLY:
+    if gram.stored or gram.space is not None or gram.cost < _COSTLY:
         return False
     often = passes > (_COMPILED_PASSES if gram.has_single else 1)
     return often and 8 * gram.size**2 <= gram.resources.memory / 2

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index, Rows, frozen, is_sparse
+from kernelopt.arrays import Array, Index, Rows, frozen
 from kernelopt.certificate import Certificate
 from kernelopt.certificate.report import KKT
 from kernelopt.errors import InputError
@@ -18,18 +18,14 @@ from kernelopt.losses.offset_models import OffsetModel
 from kernelopt.parts import set_fields, summands
 from kernelopt.penalties import NormBall, Penalty
 from kernelopt.problem import Problem
-
-
-def _take(rows: Rows, places: Index) -> Rows:
-    """`take` is several times faster than indexing, on short rows."""
-    return rows[places] if is_sparse(rows) else rows.take(places, axis=0)
+from kernelopt.sharing.grams import take
 
 
 class _SomeRows(GramSource):
     """Rows of a larger source, whose fitted kernel and encodings they keep."""
 
     def __init__(self, whole: GramSource, places: Index) -> None:
-        super().__init__(whole.kernel, frozen(_take(whole.rows, places)))
+        super().__init__(whole.kernel, frozen(take(whole.rows, places)))
         self.whole, self.places, self.fitted = whole, places, whole.fitted
 
     @cached_property

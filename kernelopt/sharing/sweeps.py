@@ -241,6 +241,32 @@ def _working_set(state: Array, offset: float, seed: int) -> Array:
 
 
 @compiled
+def _gather(points: Array, state: Array, rows: Array, offset: float) -> tuple[Array, Array]:
+    """The points and the state of these rows. Loops compile far faster than fancy indexing."""
+    chosen, part = np.empty((len(rows), points.shape[1]), np.float32), np.empty((4, len(rows)))
+    for t, row in enumerate(rows):
+        for k in range(points.shape[1]):
+            chosen[t, k] = points[row, k]
+        for k in range(4):
+            part[k, t] = state[k, row]
+        part[3, t] -= offset
+    return chosen, part
+
+
+@compiled
+def _put_back(chosen: Array, improved: Array, rows: Array, alpha: Array) -> Array:
+    """Updates alpha, and returns the changes. The points that moved go to the top of `chosen`."""
+    changes, count = np.empty(len(rows), np.float32), 0
+    for t, row in enumerate(rows):
+        if improved[t] != alpha[row]:
+            changes[count], alpha[row] = improved[t] - alpha[row], improved[t]
+            for k in range(chosen.shape[1]):
+                chosen[count, k] = chosen[t, k]
+            count += 1
+    return changes[:count]
+
+
+@compiled
 def descend(
     panels: Array,
     points: Array,
@@ -262,16 +288,14 @@ def descend(
         if met or work >= most_work or steps >= most_steps:
             return met, steps, work
         rows = _working_set(state, offset, (seed + steps) * 7919)
-        part = np.ascontiguousarray(state[:, rows])
-        part[3] -= offset
+        chosen, part = _gather(points, state, rows, offset)
         enough = max(violation * max(_REDUCTION, 0.5 * tol / gap), 0.9 * allowed)
-        most = min(_STEPS * len(rows), most_steps - steps)
-        taken = _improve(points[rows], part, enough, most, buffer)
-        changes = part[0] - state[0][rows]
-        moved = np.flatnonzero(changes)
-        _subtract(panels, points[rows[moved]], changes[moved].astype(np.float32), state[3])
-        state[0][rows] = part[0]
+        taken = _improve(chosen, part, enough, min(_STEPS * len(rows), most_steps - steps), buffer)
+        changes = _put_back(chosen, part[0], rows, state[0])
+        _subtract(panels, chosen[: len(changes)], changes, state[3])
         steps += taken
-        work += taken * (_STEP_WORK + len(rows)) + (_SWEEP_WORK + entry * len(moved)) * len(points)
-        if len(moved) == 0:
+        work += taken * (_STEP_WORK + len(rows)) + (_SWEEP_WORK + entry * len(changes)) * len(
+            points
+        )
+        if len(changes) == 0:
             return False, steps, np.inf

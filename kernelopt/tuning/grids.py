@@ -10,7 +10,7 @@ from kernelopt import nested
 from kernelopt.arrays import Array
 from kernelopt.errors import InputError
 from kernelopt.kernels import Kernel
-from kernelopt.kernels.base import traits
+from kernelopt.kernels.base import checked_diagonal, traits
 from kernelopt.kernels.distances import distances
 from kernelopt.losses import Loss, Squared
 from kernelopt.losses.binding import depends_on_residual
@@ -97,7 +97,12 @@ def _spread(problem: Problem) -> float:
 
 def _size(problem: Problem) -> float:
     """The mean of k(x, x)."""
-    return float(np.abs(problem._source.diagonal[problem._form.used_rows]).mean()) or 1.0
+    source, rows = problem._source, problem._form.used_rows
+    if traits(source.fitted).feature_map is None:
+        diagonal = source.diagonal[rows]
+    else:  # an approximated kernel's diagonal costs as much as many passes
+        diagonal = checked_diagonal(source.fitted, source.encoded[_sample(problem)])
+    return float(np.abs(diagonal).mean()) or 1.0
 
 
 def _default_C(problem: Problem) -> Array:

@@ -115,6 +115,25 @@ def test_a_class_of_one_row_is_fitted_and_calibrated():
     assert KernelClassifier().fit(X, y).predict_proba(NEW).shape == (len(NEW), 3)
 
 
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        kernels.Linear(),
+        kernels.Nystroem(KERNEL, 20),
+        kernels.RandomFourier(KERNEL, 20),
+        KERNEL + kernels.Linear(),
+    ],
+    ids=lambda kernel: type(kernel).__name__,
+)
+def test_predicting_all_pairs_together_equals_each_alone(kernel):
+    model = KernelClassifier(kernel=kernel).fit(X, Y % 3)
+    against_first = [each.decision_function(NEW) for each in model.solutions_[:2]]
+    np.testing.assert_allclose(
+        model.decision_function(NEW)[:, 0], -np.maximum(*against_first), atol=1e-8
+    )
+    assert all(each.certified for each in model.verify(X, Y % 3))
+
+
 def test_strings_as_inputs():
     texts = [letter * count + "xy" for letter in "abc" for count in range(2, 8)]
     model = KernelClassifier(kernel=kernels.Spectrum(2)).fit(texts, [text[0] for text in texts])

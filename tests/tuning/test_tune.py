@@ -119,6 +119,13 @@ def test_a_costly_kernel_is_evaluated_once_for_all_folds_and_points():
     assert len(calls) < 3 * 30**2  # 15 fits of their own would take about 10 times 30 ** 2
 
 
+def test_an_approximated_kernel_of_full_rank_scores_like_the_exact_one():
+    problem = SQUARED.replace(kernel=kernels.Nystroem(KERNEL, len(X)))
+    found = tune(problem, cv=2, tol=1e-9)
+    exact = tune(SQUARED, found.grid, cv=2, tol=1e-9)
+    np.testing.assert_allclose(found.scores, exact.scores, atol=1e-3)
+
+
 def test_distances_are_shared_between_widths(monkeypatch):
     wide, paired, real = np.tile(X, 100) / 10, [], grams._pairing
     monkeypatch.setattr(grams, "_pairing", lambda *args: paired.append(1) or real(*args))

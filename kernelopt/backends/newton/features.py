@@ -128,11 +128,15 @@ class FeatureNewton(Newton):
                 [space.gather(pulls, rows, self.single), border @ pulls]
             )
 
-        def cost(residual: Array) -> float:
-            stray = residual * (np.arange(len(residual)) < width)
-            return float(stray @ (preconditioner.times(stray) if by_alpha else stray)) / 2
+        times = preconditioner.times if exact else hessian
 
-        by_alpha, times = space.landmarks is None, preconditioner.times if exact else hessian
+        def cost(residual: Array, product: Callable[[Array], Array]) -> float:
+            stray = np.concatenate([residual[:width], np.zeros(len(damping))])
+            return float(stray @ (stray if space.landmarks is not None else product(stray))) / 2
+
+        # A diagonal can understate that cost a hundredfold, so it is checked before it is trusted.
+        surely = preconditioner.times if factors_hessian(self.gram) else hessian
+        understated, left = 1.0, 0.0
         z, residual, direction = np.zeros(len(right)), right, preconditioner.solve(right)
         first = error = float(residual @ direction) / 2
         for count in range(_MOST_STEPS):
@@ -146,12 +150,16 @@ class FeatureNewton(Newton):
             z, residual = z + length * direction, residual - length * image
             solved = preconditioner.solve(residual)
             last, error = error, max(float(residual @ solved) / 2, 0.0)
-            if floor < error <= _FORCING * first or max(error, cost(residual)) <= floor:
+            left = understated * cost(residual, preconditioner.times)
+            if max(error, left) <= floor and left > 0:
+                found = cost(residual, surely)
+                understated, left = understated * found / left, found
+            if floor < error <= _FORCING * first or max(error, left) <= floor:
                 break
             if not error > 1e-30 * first:
                 break
             direction = solved + error / last * direction
-        return z, error, cost(residual)
+        return z, error, left
 
     def _preconditioner(
         self, rows: Index, W: Array, border: Array, own: Array

@@ -26,11 +26,13 @@ _LOW, _HIGH, _UP, _DOWN, _CURVATURE_UP, _CURVATURE_DOWN, _SQUARE, _ALPHA = range
 #: The weight of the constraints' square, as a share of a typical k(x, x).
 _STIFFNESS = 0.1
 #: A round ends when the violation has fallen to this share, or after this many passes' work.
-_REDUCTION, _ROUND_PASSES = 0.1, 8
+_REDUCTION, _ROUND_PASSES = 0.1, 5
+#: In a focused round, a term is dropped after two visits below this share of the typical urge.
+_CALM = 0.3
 #: Entries of F that a round may read, which bounds the time for which Ctrl-C goes unnoticed.
 _ROUND_ENTRIES = 2e8
 #: Passes' worth of work that may go by without halving the gap.
-_PATIENCE = 40
+_PATIENCE = 60
 #: Terms are fetched from memory this many steps before they are needed.
 _AHEAD = 4
 
@@ -52,20 +54,22 @@ def descend(
     columns: Array,
     active: Index,
     vectors: tuple[Array, Array, Array],
-    scales: tuple[float, float, float],
+    scales: tuple[float, float, float, float],
     most_steps: int,
     seed: int,
 ) -> int:
     """Passes over the `active` terms in random order, dropping settled ones; returns its steps.
 
     `vectors` are w, the offsets and their constraints' residual, all updated in place. `scales`
-    are the constraints' stiffness, the violation at the start, and the violation to reach.
+    are the constraints' stiffness, the typical urge to move, the greatest urge that may remain,
+    and the share of the typical urge below which a term counts as calm.
     """
-    (w, theta, residual), (stiffness, violation, enough) = vectors, scales
+    (w, theta, residual), (stiffness, typical, enough, calm) = vectors, scales
     count, steps, state = len(active), 0, np.uint64(seed)
+    was_calm = np.zeros(len(records), np.bool_)
     while count and steps < most_steps:
         state = _shuffle(active, count, state)
-        kept, worst = 0, 0.0
+        kept, moved, worst, squares = 0, 0, 0.0, 0.0
         for place in range(count):
             ahead = active[min(place + _AHEAD, count - 1)]
             prefetch_row(matrix, rows[ahead], records, ahead)
@@ -79,10 +83,13 @@ def descend(
             fall = (above if alpha > 0 else below) if alpha > records[t, _LOW] else np.inf
             urge = max(rise, -fall)
             active[kept] = t
-            kept += urge >= -violation
+            is_calm = urge < calm * typical
+            kept += urge >= -typical and not (is_calm and was_calm[t])
+            was_calm[t] = is_calm
             if urge <= 0:
                 continue
-            worst, alone = max(worst, urge), p - records[t, _SQUARE] * alpha
+            worst, squares, moved = max(worst, urge), squares + urge * urge, moved + 1
+            alone = p - records[t, _SQUARE] * alpha
             pull = max(records[t, _UP] - alone, 0.0) + min(records[t, _DOWN] - alone, 0.0)
             curvature = records[t, _CURVATURE_UP if pull > 0 else _CURVATURE_DOWN]
             best = pull / (records[t, _SQUARE] + curvature) if pull != 0 else 0.0
@@ -91,10 +98,14 @@ def descend(
             for k in range(len(theta)):
                 residual[k] += (best - alpha) * columns[t, k]
                 theta[k] += stiffness * (best - alpha) * columns[t, k]
+        steps, count, typical = steps + count, kept, math.sqrt(squares / max(moved, 1))
         for k in range(len(theta)):
-            theta[k] += stiffness * residual[k]
-            worst = max(worst, stiffness * abs(residual[k]))
-        steps, count, violation = steps + count, kept, worst
+            shift = stiffness * residual[k]
+            theta[k], worst, typical = (
+                theta[k] + shift,
+                max(worst, abs(shift)),
+                typical + abs(shift),
+            )
         if worst <= enough:
             break
     return steps
@@ -146,7 +157,7 @@ class Coordinate(RidgeSolver):
         totals, rows = form.offsets.totals / (2 * self.rho), np.array(form.rows)
         most = int(min(_ROUND_PASSES * size, 20 * _ROUND_ENTRIES / (self.table.cost + 1)))
         rise, fall = np.empty((2, size))
-        record, waited = math.inf, 0
+        record, waited, last, focused = math.inf, 0, math.inf, False
         for count in range(1 << 62):
             alpha = self.records[:, _ALPHA].copy()
             p, residual = self.theta @ form.offsets.basis, form.offsets.basis @ alpha - totals
@@ -166,8 +177,14 @@ class Coordinate(RidgeSolver):
             if waited > _PATIENCE * size or not math.isfinite(gap):
                 return False
             enough = violation * max(_REDUCTION, 0.5 * tol / max(relative, tol))
-            scales = _STIFFNESS * self.typical, violation, enough
-            active, self.rounds = np.flatnonzero(urges >= -violation), self.rounds + 1
+            typical = float(np.linalg.norm(np.maximum(urges, 0))) / (
+                math.sqrt(np.count_nonzero(urges > 0)) or 1.0
+            )
+            typical += self.typical * imbalance
+            # A few nearly equal rows can hold everything up, and need many steps of their own.
+            focused, last = focused != (gap > last / 2), gap
+            scales = _STIFFNESS * self.typical, typical, enough, _CALM if focused else -math.inf
+            active, self.rounds = np.flatnonzero(urges >= -typical), self.rounds + 1
             arrays = self.table.flat, rows, self.records, self.columns, active
             waited += size + descend(
                 *arrays, (self.w, self.theta, residual), scales, most, self.rounds
