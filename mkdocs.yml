@@ -17,6 +17,7 @@ nav:
       - Kernels: kernels.md
       - Positive semi-definiteness: psd.md
       - Solvers and troubleshooting: solvers.md
+      - Large data: large.md
       - Tuning: tuning.md
       - Estimators: estimators.md
       - Capacity: capacity.md

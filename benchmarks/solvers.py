@@ -159,8 +159,9 @@ def small_work(folder):
     data = "import numpy as np; X = np.random.default_rng(0).normal(size=(200, 5)); y = X[:, 0] > 0"
     theirs = "from sklearn.svm import SVC; SVC(gamma=0.1).fit(X, y)"
     ours = (
-        "import kernelopt as ko; parts = dict(kernel=ko.kernels.Gaussian(0.1), loss=ko.losses.Hinge()); "
-        "ko.solve(ko.Problem(X, y, C=1, **parts), backend='smo')"
+        "from kernelopt import Problem, kernels, losses, solve; "
+        "problem = Problem(X, y, kernel=kernels.Gaussian(0.1), loss=losses.Hinge(), C=1); "
+        "solve(problem, backend='smo')"
     )
 
     def script(code, repeats=7, **environment):

@@ -58,7 +58,7 @@ class Resources:
     def __init__(
         self, memory: int | str = DEFAULT_MEMORY, n_jobs: int | None = None, client: Any = None
     ) -> None:
-        self.client = None if client is None else _checked_client(client)
+        self.client: Any = None if client is None else _checked_client(client)
         self._releases: list[Callable[[], None]] = []
         self.memory = byte_count("memory", memory)
         self.threads = thread_count(n_jobs)

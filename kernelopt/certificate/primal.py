@@ -94,7 +94,7 @@ def improve(form: Form, gram: Gram, coef: Array, fitted: Array, offsets: Array) 
     if isinstance(cost, RadialCost) and cost.radius < math.inf and not form.loss.hard:
         # Scaling rounds every coefficient, which the general estimate covers for any kernel.
         square, spread = gram.squared_norm(coef, fitted)
-        square += 2 * max(spread, np.abs(coef) @ Gram.rounding(gram, coef))
+        square += 2 * max(spread, float(np.abs(coef) @ Gram.rounding(gram, coef)))
         if square > cost.radius**2:
             scale = cost.radius / math.sqrt(square) * (1 - 4 * EPS)
     offsets = best_offsets(form, scale * fitted, offsets)

@@ -1,1 +1,1 @@
-"""One-dimensional searches. SciPy's take no infinite values, and are slow to import."""
+"""Searches in one dimension, and factors. SciPy's searches take no infinite values."""

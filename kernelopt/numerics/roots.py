@@ -70,15 +70,14 @@ def find_roots(
     its function is within `accept` of zero, and the work shrinks to the rows that are not.
     """
     roots = start.copy()
-    rows: Array = np.arange(len(start))
+    rows = np.arange(len(start))
     f_near: Array
     far, f_far = start, at_start
     near, f_near = start - f_far / least_slope, np.full(len(start), np.nan)
     middle, live = near, np.abs(f_far) > accept
     for count in range(_STEPS):
-        rows, near, f_near, far, f_far, middle = (
-            array[live] for array in (rows, near, f_near, far, f_far, middle)
-        )
+        rows = rows[live]
+        near, f_near, far, f_far, middle = (a[live] for a in (near, f_near, far, f_far, middle))
         if len(rows) == 0:
             break
         f_middle = function(middle, rows)

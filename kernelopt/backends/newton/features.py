@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index, is_sparse
+from kernelopt.arrays import Array, Index, Rows, is_sparse
 from kernelopt.backends.newton.solver import Direction, Newton
 from kernelopt.backends.run import Run
 from kernelopt.backends.saddle import Inverse, cholesky_inverse
@@ -94,8 +94,8 @@ class FeatureNewton(Newton):
             d, error, cost = descent + space.gather(x, some), 0.0, 0.0
             shift = space.apply(d, rows)
         else:
-            right = np.concatenate([descent, -imbalance])
-            z, error, cost = self._solve(some, W, border, damping, right, floor)
+            stacked = np.concatenate([descent, -imbalance])
+            z, error, cost = self._solve(some, W, border, damping, stacked, floor)
             d, step = z[: space.width], z[space.width :]
             shift = space.apply(d, rows)
             x = -W * (shift[curved] + step @ border)
@@ -170,7 +170,7 @@ class FeatureNewton(Newton):
             passes = 2 * _SAMPLE_PASSES * len(rows) * table.cost / table.width**2
             count = self.effort * max(passes, _ROWS_PER_FEATURE * table.width, 1e8 / table.width**2)
         else:
-            stored = self.gram.features
+            stored: Rows = self.gram.features
             count = _DIAGONAL_ENTRIES / (
                 1 + stored.nnz / table.size if is_sparse(stored) else table.width
             )

@@ -186,4 +186,8 @@ class Newton(RidgeSolver):
         x, step = self.system.solve(form.rows[curved], W, basis[:, curved], damping, *right, enough)
         change[curved] = x
         shift += self.gram.times(np.bincount(form.rows[curved], x, form.size))[form.rows]
-        return Direction(change, shift, step, lambda t, pull: (alpha + t * change - pull) @ shift)
+
+        def slope(t: float, pull: Array) -> float:
+            return float((alpha + t * change - pull) @ shift)
+
+        return Direction(change, shift, step, slope)
