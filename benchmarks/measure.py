@@ -36,6 +36,12 @@ def timed(work, repeats=3):
     return statistics.median(times), result
 
 
+def in_turns(works, repeats):
+    """The median seconds of each. Taking turns exposes short works to the same noise."""
+    rounds = [[timed(work, 1)[0] for work in works] for _ in range(repeats)]
+    return np.median(rounds, axis=0).tolist()
+
+
 def peak_megabytes():
     """The process's peak resident memory, the interpreter and the data included."""
     if sys.platform == "linux":  # unlike getrusage, this is not inherited from the parent

@@ -15,7 +15,7 @@ import sys
 import tempfile
 
 import numpy as np
-from measure import HAS_INTELEX, Table, apart, geometric_mean, timed
+from measure import HAS_INTELEX, Table, apart, geometric_mean, in_turns, timed
 from workloads import Workload, fit_kernelopt, fit_peer, warm_up
 
 from kernelopt import certify, losses, penalties, solve
@@ -38,7 +38,7 @@ LIBRARIES = ["scikit-learn", "intelex"][: 1 + HAS_INTELEX]
 
 
 @functools.cache
-def peer(workload, folder, library="scikit-learn"):
+def peer(workload, folder, library):
     return apart(fit_peer, workload, folder, library)
 
 
@@ -75,7 +75,8 @@ def sparse(folder):
 
 def ridge(folder):
     workload = Workload(HOUSING.name, 5, loss=losses.Squared(), intercept=False)
-    theirs, ours = peer(workload, folder), apart(fit_kernelopt, workload, folder, memory="1GB")
+    theirs = peer(workload, folder, "scikit-learn")
+    ours = apart(fit_kernelopt, workload, folder, memory="1GB")
     table = Table("Kernel ridge", "Workload", "KernelRidge", "kernelopt in 1 GB", "Times faster")
     table.row(workload.name, theirs, ours, f"{theirs.seconds / ours.seconds:.1f}")
 
@@ -116,7 +117,7 @@ def other_losses(folder):
     for base, changes in cases:
         workload = dataclasses.replace(base, **changes)
         ours = apart(fit_kernelopt, workload, folder)
-        share = ours.seconds / peer(base, folder).seconds
+        share = ours.seconds / peer(base, folder, "scikit-learn").seconds
         table.row(base.name, f"`{workload.loss}`, `{workload.penalty}`", ours, f"{share:.2f}")
 
 
@@ -147,8 +148,8 @@ def small_work(folder):
 
     X, y = dataclasses.replace(MAGIC, rows=200).data(folder)
     model = MAGIC.peer("scikit-learn", X)[0]
-    ours = timed(lambda: solve(MAGIC.problem(X, y)), 201)[0]
-    compare("A warm fit of 200 rows, gap 1e-6", "SVC", timed(lambda: model.fit(X, y), 201)[0], ours)
+    times = in_turns([lambda: model.fit(X, y), lambda: solve(MAGIC.problem(X, y))], 501)
+    compare("A warm fit of 200 rows, gap 1e-6", "SVC", *times)
 
     X, y = MAGIC.data(folder)
     new = dataclasses.replace(MAGIC, rows=50_000).data(folder)[0]

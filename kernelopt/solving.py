@@ -2,8 +2,10 @@
 
 import contextlib
 import dataclasses
+import itertools
 import time
 import warnings
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -133,24 +135,25 @@ def starting_point(problem: Problem, solution: Solution) -> Candidate:
 def carry_out(problem: Problem, run: Run, backend: str = "auto") -> Solution:
     """Runs backends in turn until one is certified. It does not warn."""
     names = _usable(run, backend)
-    run.backend, reasons = names[0], []
+    run.backend, reasons = next(names), []
     try:
         run.judge.check_kernel()
         _check_bounded(run)
         if run.form.cost.may_vanish:
             run.offer_zero()
-        for place, name in enumerate(names):
+        for name, successor in itertools.pairwise(itertools.chain([run.backend], names, [""])):
             if run.certified:
                 break
-            run.backend, run.has_successor = name, place + 1 < len(names)
+            run.backend, run.has_successor = name, bool(successor)
             threads = (
                 single_threaded_blas if name not in ("primal", "dual") else contextlib.nullcontext
             )
             with threads():
                 reasons.append(f"{name}: {BACKENDS[name].solve(run)}")
             run.latest = None
-            if not run.certified:
-                run.offer_zero()
+            if run.certified:
+                break
+            run.offer_zero()
     except Stop as stop:
         return conclude(problem, run, stop.status, str(stop))
     except KeyboardInterrupt:
@@ -160,12 +163,16 @@ def carry_out(problem: Problem, run: Run, backend: str = "auto") -> Solution:
     )
 
 
-def _usable(run: Run, backend: str) -> list[str]:
-    """The backends to try."""
-    names = preference(run) if backend == "auto" else [backend]
-    objections = {name: BACKENDS[name].objection(run) for name in names}
-    if usable := [name for name, objection in objections.items() if objection is None]:
-        return usable
+def _usable(run: Run, backend: str) -> Iterator[str]:
+    """The backends to try. Each is asked only when it is needed, as cvxpy takes time to answer."""
+    names, objections = preference(run) if backend == "auto" else [backend], {}
+    for name in names:
+        if (objection := BACKENDS[name].objection(run)) is None:
+            yield name
+        else:
+            objections[name] = objection
+    if len(objections) < len(names):
+        return
     reasons = " ".join(
         f"Backend {name!r} cannot take this problem: {why}." for name, why in objections.items()
     )

@@ -77,21 +77,28 @@ class ValueLoss(BoundLoss):
         """A power of two, so that p plus or minus it is exact or nearly so."""
         return np.exp2(np.ceil(np.log2(share * (self.unit + 2.0**-12 * np.abs(p)))))
 
-    def slope(self, p: Array, rows: Index) -> tuple[Array, Array]:
-        """l'(p), infinite beyond the domain, and its rounding error. It is steep across a kink."""
-        step = self._step(p, _NARROW)
-        left, right = np.split(self.function(np.r_[p - step, p + step], np.r_[rows, rows]), 2)
+    def tangent(self, p: Array, rows: Index) -> tuple[Array, Array]:
+        """l(p) and l'(p), which is infinite beyond the domain and steep across a kink."""
+        step, size = self._step(p, _NARROW), len(p)
+        both = self.function(np.concatenate([p - step, p + step]), np.concatenate([rows, rows]))
+        left, right = both[:size], both[size:]
         with np.errstate(invalid="ignore", over="ignore"):
-            slope = (right - left) / (2 * step)
-            noise = 2 * EPS * (np.abs(left) + np.abs(slope) * (np.abs(p) + self.unit)) / step
-        outside = np.where(p > self.inside[rows], np.inf, -np.inf)
-        return np.where(np.isnan(slope), outside, slope), noise
+            value, slope = (left + right) / 2, (right - left) / (2 * step)
+        if (lost := np.isnan(slope)).any():
+            slope = np.where(lost, np.where(p > self.inside[rows], np.inf, -np.inf), slope)
+        return value, slope
+
+    def slope_error(self, p: Array, value: Array, slope: Array) -> Array:
+        """The rounding error in the slope of a `tangent`."""
+        with np.errstate(invalid="ignore", over="ignore"):
+            sizes = np.abs(value) + np.abs(slope) * (np.abs(p) + self.unit)
+            return 2 * EPS * sizes / self._step(p, _NARROW)
 
     def pull(self, p: Array) -> Array:
         return self.pull_at(p, self.rows)
 
     def pull_at(self, p: Array, terms: Index) -> Array:
-        return -self.slope(p, terms)[0]
+        return -self.tangent(p, terms)[1]
 
     def curvature(self, p: Array) -> Array:
         """l''(p); huge on a kink or an edge of the domain, and unmoved by one nearby."""

@@ -1,4 +1,4 @@
-"""Roots of non-decreasing functions, which may jump and may be infinite."""
+"""Roots of non-decreasing functions, such as convex ones' slopes. They may jump or be infinite."""
 
 import math
 from collections.abc import Callable
@@ -57,40 +57,43 @@ def find_root(
     return far if math.isfinite(f_far) else near
 
 
-def find_roots(
-    function: Callable[[Array, Index], Array],
+def find_minima(
+    tangent: Callable[[Array, Index], tuple[Array, Array]],
     start: Array,
-    at_start: Array,
-    least_slope: float,
+    at_start: tuple[Array, Array],
+    least_curvature: float,
     accept: Array,
 ) -> Array:
-    """The roots of many functions that rise at least as fast as `least_slope`.
+    """The minimisers of many convex functions that bend by at least `least_curvature`.
 
-    `function(x, rows)` evaluates those of `rows`; `at_start` is finite. A root is done when
-    its function is within `accept` of zero, and the work shrinks to the rows that are not.
+    `tangent(x, rows)` gives the values and slopes of those of `rows`; `at_start` is finite. One is
+    done when its slope is within `accept` of zero, and the work shrinks to the rows that are not.
     """
-    roots = start.copy()
-    rows = np.arange(len(start))
-    f_near: Array
-    far, f_far = start, at_start
-    near, f_near = start - f_far / least_slope, np.full(len(start), np.nan)
-    middle, live = near, np.abs(f_far) > accept
+    minima, rows = start.copy(), np.arange(len(start))
+    # The two ends of each bracket, as a point, a value and a slope. `new` was evaluated last.
+    new, old = np.array([start, *at_start]), np.full((3, len(start)), np.nan)
+    old[0] = trial = start - new[2] / least_curvature
+    live = np.abs(new[2]) > accept
     for count in range(_STEPS):
-        rows = rows[live]
-        near, f_near, far, f_far, middle = (a[live] for a in (near, f_near, far, f_far, middle))
+        if not live.all():
+            kept = np.flatnonzero(live)
+            rows, trial, old, new = (a.take(kept, axis=-1) for a in (rows, trial, old, new))
         if len(rows) == 0:
             break
-        f_middle = function(middle, rows)
-        same = (f_middle > 0) == (f_far > 0)
-        near, f_near = np.where(same, near, far), np.where(same, f_near / 2, f_far)
-        far, f_far = middle, f_middle
-        roots[rows] = np.where(np.isfinite(f_far), far, near)
+        found = np.array([trial, *tangent(trial, rows)])
+        old, new = np.where((found[2] > 0) == (new[2] > 0), old, new), found
+        minima[rows] = np.where(np.isfinite(new[2]), new[0], old[0])
+        width = old[0] - new[0]
+        # In turn: where the slopes' secant is zero, which is exact for a parabola; where the
+        # tangents cross, which is exact for a kink; and now and then the middle.
         with np.errstate(all="ignore"):
-            share = f_far / (f_far - f_near)
-        middle = far + np.where((share > 0) & (share < 1) & (count % 3 != 2), share, 0.5) * (
-            near - far
-        )
-        width = np.abs(far - near)
-        live = (np.abs(f_far) > accept[rows]) & (width * least_slope > accept[rows])
-        live &= width > 4 * EPS * np.abs(far)
-    return roots
+            crossing = (old[1] - new[1]) / width - old[2] if count % 2 else new[2]
+            share = crossing / (new[2] - old[2])
+        share = np.where((share > 0) & (share < 1) & (count % 6 != 5), share, 0.5)
+        enough = np.maximum(accept[rows] / least_curvature, 4 * EPS * np.abs(new[0]))
+        # A trial too near an end to matter is moved just far enough to close the bracket.
+        length = np.abs(width)
+        margin = np.minimum(0.75 * enough, length / 2)
+        trial = new[0] + np.copysign(np.clip(share * length, margin, length - margin), width)
+        live = (np.abs(new[2]) > accept[rows]) & (length > enough)
+    return minima

@@ -8,7 +8,7 @@ from kernelopt import losses
 from kernelopt.backends.newton.envelopes import _ByValues, _Piecewise
 from kernelopt.losses.binding import bind
 from kernelopt.numerics.conjugate import conjugate_bound
-from kernelopt.numerics.roots import find_root
+from kernelopt.numerics.roots import find_minima, find_root
 
 FINITE = [each for each in LOSSES if not isinstance(each, losses.HardMargin | losses.NuInsensitive)]
 
@@ -71,3 +71,18 @@ def test_a_supremum_on_the_edge_of_the_domain_or_at_infinity():
 def test_roots_of_monotone_functions(function, root):
     found = find_root(function, 0.0, 1e-18 if root is None else 1.0)
     assert found == (root if root is None else pytest.approx(root))
+
+
+def test_minima_on_and_off_a_kink_are_found_in_few_steps():
+    centres, calls = np.random.default_rng(0).normal(scale=3, size=200), []
+
+    def tangent(x, rows):
+        calls.append(len(rows))
+        away = x - centres[rows]
+        return np.abs(x - 0.3) + away**2 / 2, np.sign(x - 0.3) + away
+
+    start = np.full(200, 7.0)
+    found = find_minima(tangent, start, tangent(start, np.arange(200)), 1.0, np.full(200, 1e-10))
+    shrunk = np.sign(centres - 0.3) * np.maximum(np.abs(centres - 0.3) - 1, 0)
+    np.testing.assert_allclose(found, 0.3 + shrunk, atol=2e-10, rtol=0)
+    assert sum(calls) < 15 * 200  # bisection would take 36 each

@@ -13,7 +13,7 @@ from kernelopt.arrays import EPS, Array, Index
 from kernelopt.form import Form
 from kernelopt.losses.bound import BoundLoss
 from kernelopt.losses.by_values import ValueLoss
-from kernelopt.numerics.roots import find_roots
+from kernelopt.numerics.roots import find_minima
 
 #: The first softness, in units of the loss's own scale, from a cold start and from a warm one.
 _COLD, _WARM = 3.0, 0.2
@@ -103,19 +103,29 @@ class _ByValues(Envelope):
     def respond(self, p: Array) -> Array:
         loss, softness = self.loss, self.softness
         shifted = p - softness * self.centre
-        slopes, noise = loss.slope(self.q, loss.rows)
-        lost = ~np.isfinite(slopes + noise)
-        start = np.where(lost, loss.inside, self.q)
-        if lost.any():
-            slopes, noise = loss.slope(start, loss.rows)
+        start, found = self.q, loss.tangent(self.q, loss.rows)
+        if (lost := ~np.isfinite(loss.slope_error(start, *found))).any():
+            start = np.where(lost, loss.inside, start)
+            found = loss.tangent(start, loss.rows)
 
-        def balance(q: Array, rows: Index) -> Array:
-            return loss.slope(q, rows)[0] + (q - shifted[rows]) / softness
+        def tied(q: Array, rows: Index, own: tuple[Array, Array]) -> tuple[Array, Array]:
+            """The loss's tangent, plus that of the square that ties q to p."""
+            away = q - shifted[rows]
+            return own[0] + away * away / (2 * softness), own[1] + away / softness
 
-        # Where the loss is flat or linear, q moves with p.
-        accept = noise + 8 * EPS * (np.abs(start) + np.abs(shifted)) / softness
-        at_start = slopes + (start - shifted) / softness
-        self.p, self.q = p, find_roots(balance, start, at_start, 1 / softness, accept)
+        accept = loss.slope_error(start, *found)
+        accept += 8 * EPS * (np.abs(start) + np.abs(shifted)) / softness
+        at_start = tied(start, loss.rows, found)
+        self.p, self.q = (
+            p,
+            find_minima(
+                lambda q, rows: tied(q, rows, loss.tangent(q, rows)),
+                start,
+                at_start,
+                1 / softness,
+                accept,
+            ),
+        )
         v = np.clip((self.q - shifted) / softness, loss.low, loss.high)
         for exact in (loss.low, loss.high, np.clip(0, loss.low, loss.high)):
             v = np.where(np.abs(v - exact) <= 2 * accept, exact, v)
