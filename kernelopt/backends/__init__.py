@@ -14,6 +14,8 @@ BACKENDS: dict[str, Backend] = {
     "sgd": first_order.SGD,
 }
 
+#: Up to this many terms of a smooth loss, a few exact Newton steps cost next to nothing.
+_DIRECT_TERMS = 500
 #: cvxpy takes minutes beyond this many entries, which is too long for a last resort.
 _CONIC_ENTRIES = 2000**2
 
@@ -23,10 +25,9 @@ def preference(run: Run) -> list[str]:
     if run.solver is not None:
         return ["primal", "dual"]
     form, gram = run.form, run.gram
-    # SMO does well when few terms end up free. With a smooth loss most do.
-    newton_first = form.loss.smooth
+    newton_first = form.loss.smooth and len(form.rows) <= _DIRECT_TERMS
     if run.prefers_features and isinstance(gram, FeatureGram):
-        newton_first = not smo.has_cheap_steps(run) or (newton_first and factors_hessian(gram))
+        newton_first = not smo.has_cheap_steps(run) or (form.loss.smooth and factors_hessian(gram))
     order = ["newton", "smo"] if newton_first else ["smo", "newton"]
     width = len(form.rows) if gram.features is None else min(len(form.rows), gram.features.shape[1])
     return order + ["primal", "dual"] * (len(form.rows) * width <= _CONIC_ENTRIES)

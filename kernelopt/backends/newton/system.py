@@ -6,6 +6,7 @@ preconditioned by a low-rank factor.
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,10 +19,24 @@ _SMALL, _LARGE = 1200, 4500
 _MOST_STEPS = 150
 #: After more steps than this the next preconditioner gets a higher rank.
 _MANY_STEPS = 20
+#: After at most this many, its factor serves for the next system on the same rows.
+_FEW_STEPS = 6
+#: A preconditioner is used again as it is if no curvature has changed by more than this factor.
+_DRIFT = 1.5
 #: The trace of W (K - L L') at which a preconditioner is good enough.
 _GOOD_TRACE = 4.0
 #: Products may be in float32 while their error, magnified by W, stays below this.
 _SINGLE_ERROR = 1e-3
+
+
+class _Kept(NamedTuple):
+    """The last system. `matrix` is K if it was factored `direct`ly, and otherwise L'."""
+
+    rows: Index
+    W: Array
+    direct: bool
+    matrix: Array
+    inverse: Inverse
 
 
 class NewtonSystem:
@@ -29,6 +44,8 @@ class NewtonSystem:
         self.gram, self.check_time = gram, check_time
         self.rank_factor = 1.0
         self.single = gram.has_single
+        self._steps = 0
+        self._kept: _Kept | None = None
 
     def solve(
         self,
@@ -72,7 +89,9 @@ class NewtonSystem:
             step = energy / curvature
             x, y = x + step * direction, y + step * shift
             residual = residual - step * (image + shift @ border)
-        self.rank_factor *= 1.5 if count > _MANY_STEPS else 1
+        self._steps = count
+        if count > _MANY_STEPS:
+            self.rank_factor, self._kept = 1.5 * self.rank_factor, None
         return best[1:]
 
     def _operators(self, rows: Index, W: Array) -> tuple[Inverse, Callable[[Array], Array]]:
@@ -95,36 +114,53 @@ class NewtonSystem:
         leverage = W * gram.diagonal[rows]
         error = float(np.finfo(np.float32).eps) * math.sqrt(leverage.sum() * leverage.max())
         strip = gram.strip(rows, single=self.single and not direct and error < _SINGLE_ERROR)
-        if direct:
-            matrix = strip.block(rows)
-            inverse = cholesky_inverse(matrix + np.diag(1 / W))
-            if features is None:
-                return inverse, lambda x: matrix @ x
-        else:
-            if features is not None and narrow:
-                factor, left = np.ascontiguousarray(dense(features[rows]).T), np.zeros(size)
-            else:
-                factor = gram.low_rank_factor(
-                    rows, rank, weights=W, enough=_GOOD_TRACE, pause=self.check_time
-                )[0]
-                left = np.maximum(gram.diagonal[rows] - np.einsum("ij,ij->j", factor, factor), 0)
-            inverse = self._woodbury(factor, np.sqrt(W / (1 + W * left)))
-        return inverse, lambda x: strip.product(rows, x)
+        kept, self._kept = self._kept, None
+        if kept is not None and not (kept.direct == direct and np.array_equal(kept.rows, rows)):
+            kept = None
+        if kept is None or np.abs(np.log(W / kept.W)).max() > math.log(_DRIFT):
+            matrix = kept.matrix if kept and (direct or self._steps <= _FEW_STEPS) else None
+            kept = None  # frees its memory
+            if matrix is None:
+                matrix = strip.block(rows) if direct else self._factor(rows, W, rank, narrow)
+            inverse = _inverse(matrix, W) if direct else self._woodbury(matrix, rows, W, narrow)
+            kept = _Kept(rows, W, direct, matrix, inverse)
+        self._kept = kept
+        if direct and features is None:
+            return kept.inverse, kept.matrix.__matmul__
+        return kept.inverse, lambda x: strip.product(rows, x)
 
-    def _woodbury(self, factor: Array, root: Array) -> Inverse:
-        """The inverse of L L' + diag(root^-2), for `factor` = L', which is overwritten."""
-        resources = self.gram.resources
-        factor *= root
-        core = np.eye(len(factor))
-        parts = resources.split(factor.shape[1], factor.size * len(factor) / 2)
+    def _factor(self, rows: Index, W: Array, rank: int, narrow: bool) -> Array:
+        if narrow and self.gram.features is not None:
+            return np.ascontiguousarray(dense(self.gram.features[rows]).T)
+        return self.gram.low_rank_factor(
+            rows, rank, weights=W, enough=_GOOD_TRACE, pause=self.check_time
+        )[0]
+
+    def _woodbury(self, factor: Array, rows: Index, W: Array, exact: bool) -> Inverse:
+        """The inverse of L L' + 1/W, for `factor` = L', with K's diagonal unless L is `exact`."""
+        resources, core = self.gram.resources, np.eye(len(factor))
+        if not exact:
+            left = self.gram.diagonal[rows] - np.einsum("ij,ij->j", factor, factor)
+            W = W / (1 + W * np.maximum(left, 0))
+
+        def square(part: slice) -> Array:
+            scaled = factor[:, part] * np.sqrt(W[part])
+            return scaled @ scaled.T
+
+        parts = resources.split(len(W), factor.size * len(factor) / 2, most=8192)
         for first in range(0, len(parts), resources.threads):
-            batch = parts[first : first + resources.threads]
-            core += sum(resources.map(lambda part: factor[:, part] @ factor[:, part].T, batch))
+            core += sum(resources.map(square, parts[first : first + resources.threads]))
             self.check_time()
         core_inverse = cholesky_inverse(core) if len(core) else np.copy
 
         def inverse(right: Array) -> Array:
-            scaled = (right.T * root).T
-            return ((scaled - factor.T @ core_inverse(factor @ scaled)).T * root).T
+            explained = factor.T @ core_inverse(factor @ (right.T * W).T)
+            return ((right - explained).T * W).T
 
         return inverse
+
+
+def _inverse(kernel: Array, W: Array) -> Inverse:
+    matrix = kernel.copy()
+    matrix[np.diag_indices_from(matrix)] += 1 / W
+    return cholesky_inverse(matrix)

@@ -25,6 +25,8 @@ from kernelopt.form import Candidate
 from kernelopt.losses.base import Pieces
 
 BLOCK = 1536
+#: Where many terms are free, a block's step is lengthened by this: successive over-relaxation.
+_OVERSHOOT = 1.3
 #: A block is solved until its violation has fallen to this share; less if it holds every term.
 _REDUCTION, _WHOLE_REDUCTION = 0.1, 0.02
 #: Steps in a block, per variable. This bounds the time for which Ctrl-C goes unnoticed.
@@ -161,9 +163,7 @@ class SMO(RidgeSolver):
         self.work += _SWEEP_WORK + _TERM_WORK * len(active.terms)
         # Removing the constraints' residual will move f by about this much.
         drift = self.typical * float(np.abs(self.residual).sum())
-        return violation, max(gap, 0.0) + drift * float(
-            np.abs(active.alpha).sum()
-        ) if drift else max(gap, 0.0)
+        return violation, max(gap, 0.0) + (drift and drift * float(np.abs(active.alpha).sum()))
 
     def _block(self, active: ActiveSet, places: Index) -> Array:
         """The working set's kernel, with a spare row and column of zeros and padded rows."""
@@ -200,6 +200,12 @@ class SMO(RidgeSolver):
         ends[-1] = count
         whole = size == len(active.terms) and not len(active.extra)
         enough = max(_WHOLE_REDUCTION if whole else _REDUCTION, 0.3 * wanted)
+        crowded = np.count_nonzero(active.rise[places] == active.fall[places]) > size / 3
+        if crowded and not whole:  # scaling the slopes, and not the curvatures, lengthens the step
+            curvature = np.where(alpha > 0, *pieces[inner.CURVATURE_UP :])
+            fitted = _OVERSHOOT * fitted + (_OVERSHOOT - 1) * curvature * alpha
+            pieces[[inner.TARGET_UP, inner.TARGET_DOWN]] *= _OVERSHOOT
+            violation *= _OVERSHOOT
         scratch = np.zeros((4, block.shape[1]), block.dtype)
         scales = violation, self.typical
         steps = inner.solve_block(
@@ -217,7 +223,7 @@ class SMO(RidgeSolver):
         work = steps * (_STEP_WORK + _LANE_WORK * size)
         self.work += work
         # While terms still pour in from the bounds, solving exactly for the free ones is wasted.
-        if np.count_nonzero(active.rise[places] == active.fall[places]) > size / 3 or whole:
+        if crowded or whole:
             self.work_since_finish += work + _SWEEP_WORK + size**2 * self.gram.cost
         self._move(active, places, alpha[:size])
         if len(active.extra):
