@@ -48,6 +48,9 @@ def compiled_in_order(function: F) -> F:
 
 
 def inlined(function: F) -> F:
-    """Compiles a helper that only compiled code calls."""
+    """Compiles a helper that only compiled code calls. It may not make or return an array.
+
+    Counting references to its arguments would take atomic operations in every hot loop.
+    """
     options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(F, numba.njit(**options, **_OPTIONS)(function))
+    return cast(F, numba.njit(_nrt=False, **options, **_OPTIONS)(function))
