@@ -13,7 +13,7 @@ import warnings
 
 import datasets
 import numpy as np
-from measure import Result, Table, apart, peak_megabytes, timed
+from measure import Result, Table, apart, in_turns, peak_megabytes, timed
 from scipy import sparse
 
 from kernelopt import Problem, kernels, losses, solve
@@ -32,6 +32,12 @@ def linear_data(folder, name):
     X, y = datasets.load(folder, name)
     layouts = [X] if sparse.issparse(X) else [sparse.csr_array(X), X]
     return layouts, datasets.two_classes(y)
+
+
+def faster(fit, layouts):
+    """`fit`, given the layout of X on which it is faster."""
+    fits = [functools.partial(fit, X) for X in layouts]
+    return fits[np.argmin(in_turns(fits, 5))]
 
 
 def linear(folder):
@@ -55,25 +61,21 @@ def linear(folder):
         def excess(w, X=X, y=y, optimum=optimum):
             return (np.maximum(1 - y * (X @ w), 0).sum() + w @ w / 2) / len(y) / optimum - 1
 
-        def best(fit, layouts=layouts):
-            runs = (timed(functools.partial(fit, X), 7) for X in layouts)
-            return min(runs, key=lambda run: run[0])
-
-        found = []
-        for make in peers.values():
-            seconds, model = best(lambda X, make=make, y=y: make().fit(X, y))
-            found.append((seconds, excess(np.ravel(model.coef_))))
-        theirs, tol = min(found)
-
         def ours(X, tol, y=y):
             return solve(linear_problem(X, y), tol=tol)
 
-        seconds, solution = best(functools.partial(ours, tol=max(tol, 1e-11)))
+        fits = [
+            faster(lambda X, make=make, y=y: make().fit(X, y), layouts) for make in peers.values()
+        ]
+        errors = [excess(np.ravel(fit().coef_)) for fit in fits]
+        tol = max(errors[np.argmin(in_turns(fits, 5))], 1e-11)
+        fits += [faster(functools.partial(ours, tol=each), layouts) for each in (tol, 1e-6)]
+        solution = fits[-2]()
         assert solution.status == "optimal"
-        found.append((seconds, excess(solution.weight_vector())))
-        default = best(functools.partial(ours, tol=1e-6))[0]
-        cells = (f"{time:.3g} s, {error:.0e}" for time, error in found)
-        table.row(name, *cells, f"{theirs / seconds:.1f}", f"{default:.3g} s")
+        errors.append(excess(solution.weight_vector()))
+        *times, default = in_turns(fits, 15)
+        cells = (f"{time:.3g} s, {error:.0e}" for time, error in zip(times, errors, strict=True))
+        table.row(name, *cells, f"{min(times[:-1]) / times[-1]:.1f}", f"{default:.3g} s")
 
 
 def generated(rows):

@@ -65,8 +65,15 @@ def row_dot(matrix: Flat, row: Any, vector: Array) -> float:
     values, columns, starts = matrix
     first, last, total = starts[row], starts[row + 1], 0.0
     if len(columns):
-        for k in range(first, last):
+        # Two scalar sums beat the vector gathers that a plain loop is compiled to.
+        k, other, one = first, 0.0, np.uint64(1)
+        while k + one < last:
             total += values[k] * vector[columns[k]]
+            other += values[k + one] * vector[columns[k + one]]
+            k += one + one
+        if k < last:
+            total += values[k] * vector[columns[k]]
+        total += other
     else:
         for k in range(last - first):
             total += values[first + k] * vector[k]

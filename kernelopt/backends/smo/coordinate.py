@@ -13,13 +13,11 @@ from kernelopt.arrays import Array, Index
 from kernelopt.backends.finish import scaled_pieces
 from kernelopt.backends.ridge import RidgeSolver
 from kernelopt.backends.run import Run
-from kernelopt.backends.smo import inner
 from kernelopt.compiled import compiled, inlined
 from kernelopt.compiled.rows import Flat, prefetch_row, row_add, row_dot
 from kernelopt.form import Candidate
 from kernelopt.gram.features import FeatureGram
 from kernelopt.gram.tables import StoredTable
-from kernelopt.losses.base import Pieces
 
 #: A term's record fills one cache line: the six pieces, then its curvature and its multiplier.
 _LOW, _HIGH, _UP, _DOWN, _CURVATURE_UP, _CURVATURE_DOWN, _SQUARE, _ALPHA = range(8)
@@ -44,6 +42,46 @@ def _shuffle(active: Index, count: int, state: np.uint64) -> np.uint64:
         j = i + np.intp(((state >> np.uint64(32)) * np.uint64(count - i)) >> np.uint64(32))
         active[i], active[j] = active[j], active[i]
     return state
+
+
+@inlined
+def _urge(records: Array, t: int, p: float) -> float:
+    """How fast the objective improves as term t moves the better way; negative if it is settled."""
+    alpha = records[t, _ALPHA]
+    above = records[t, _UP] - records[t, _CURVATURE_UP] * alpha - p
+    below = records[t, _DOWN] - records[t, _CURVATURE_DOWN] * alpha - p
+    rise = (above if alpha >= 0 else below) if alpha < records[t, _HIGH] else -np.inf
+    fall = (above if alpha > 0 else below) if alpha > records[t, _LOW] else np.inf
+    return max(rise, -fall)
+
+
+@inlined
+def _response(records: Array, t: int, p: float, square: float) -> float:
+    """The alpha that minimises psi(alpha) + alpha p + square alpha^2 / 2, but for its bounds."""
+    pull = max(records[t, _UP] - p, 0.0) + min(records[t, _DOWN] - p, 0.0)
+    curvature = records[t, _CURVATURE_UP if pull > 0 else _CURVATURE_DOWN]
+    return pull / (square + curvature) if pull != 0 else 0.0
+
+
+@inlined
+def _psi(records: Array, t: int, alpha: float) -> float:
+    side = alpha <= 0
+    return alpha * (records[t, _CURVATURE_UP + side] * alpha / 2 - records[t, _UP + side])
+
+
+@compiled
+def survey(records: Array, p: Array, urges: Array) -> tuple[float, float, float, float]:
+    """Fills `urges`. Returns the gap, the sum of psi, and the greatest and the typical urge."""
+    gap, total, worst, squares, count = 0.0, 0.0, 0.0, 0.0, 0
+    for t in range(len(p)):
+        alpha, urge = records[t, _ALPHA], _urge(records, t, p[t])
+        urges[t], own = urge, _psi(records, t, alpha)
+        total += own
+        if urge > 0:
+            best = min(max(_response(records, t, p[t], 0.0), records[t, _LOW]), records[t, _HIGH])
+            gap += own - _psi(records, t, best) + (alpha - best) * p[t]
+            worst, squares, count = max(worst, urge), squares + urge * urge, count + 1
+    return max(gap, 0.0), total, worst, math.sqrt(squares / max(count, 1))
 
 
 @compiled
@@ -77,11 +115,7 @@ def descend(
             p, alpha = row_dot(matrix, rows[t], w), records[t, _ALPHA]
             for k in range(len(theta)):
                 p += theta[k] * columns[t, k]
-            above = records[t, _UP] - records[t, _CURVATURE_UP] * alpha - p
-            below = records[t, _DOWN] - records[t, _CURVATURE_DOWN] * alpha - p
-            rise = (above if alpha >= 0 else below) if alpha < records[t, _HIGH] else -np.inf
-            fall = (above if alpha > 0 else below) if alpha > records[t, _LOW] else np.inf
-            urge = max(rise, -fall)
+            urge = _urge(records, t, p)
             active[kept] = t
             is_calm = urge < calm * typical
             kept += urge >= -typical and not (is_calm and was_calm[t])
@@ -89,10 +123,7 @@ def descend(
             if urge <= 0:
                 continue
             worst, squares, moved = max(worst, urge), squares + urge * urge, moved + 1
-            alone = p - records[t, _SQUARE] * alpha
-            pull = max(records[t, _UP] - alone, 0.0) + min(records[t, _DOWN] - alone, 0.0)
-            curvature = records[t, _CURVATURE_UP if pull > 0 else _CURVATURE_DOWN]
-            best = pull / (records[t, _SQUARE] + curvature) if pull != 0 else 0.0
+            best = _response(records, t, p - records[t, _SQUARE] * alpha, records[t, _SQUARE])
             records[t, _ALPHA] = best = min(max(best, records[t, _LOW]), records[t, _HIGH])
             row_add(matrix, rows[t], best - alpha, w)
             for k in range(len(theta)):
@@ -101,11 +132,8 @@ def descend(
         steps, count, typical = steps + count, kept, math.sqrt(squares / max(moved, 1))
         for k in range(len(theta)):
             shift = stiffness * residual[k]
-            theta[k], worst, typical = (
-                theta[k] + shift,
-                max(worst, abs(shift)),
-                typical + abs(shift),
-            )
+            theta[k] += shift
+            worst, typical = max(worst, abs(shift)), typical + abs(shift)
         if worst <= enough:
             break
     return steps
@@ -127,10 +155,10 @@ class Coordinate(RidgeSolver):
         self._restart(rho, np.zeros(len(form.rows)) if start is None else start.dual)
 
     def _restart(self, rho: float, dual: Array) -> None:
-        self.rho, self.pieces = rho, np.array(scaled_pieces(self.form, rho))
-        self.records[:, :_SQUARE] = self.pieces.T
-        alpha = np.clip(dual / (2 * rho), *self.pieces[:2])
-        for bound in self.pieces[:2] if dual.any() else ():  # a bound is told by equality
+        self.rho, pieces = rho, scaled_pieces(self.form, rho)
+        self.records[:, :_SQUARE] = np.transpose(pieces)
+        alpha = np.clip(dual / (2 * rho), pieces.low, pieces.high)
+        for bound in pieces[:2] if dual.any() else ():  # a bound is told by equality
             alpha = np.where(np.isclose(alpha, bound, rtol=1e-14, atol=0), bound, alpha)
         self.records[:, _ALPHA] = alpha
         self._refresh(self.form.per_row(alpha))
@@ -156,19 +184,16 @@ class Coordinate(RidgeSolver):
         form, size = self.form, len(self.form.rows)
         totals, rows = form.offsets.totals / (2 * self.rho), np.array(form.rows)
         most = int(min(_ROUND_PASSES * size, 20 * _ROUND_ENTRIES / (self.table.cost + 1)))
-        rise, fall = np.empty((2, size))
-        record, waited, last, focused = math.inf, 0, math.inf, False
+        urges, record, waited, last, focused = np.empty(size), math.inf, 0, math.inf, False
         for count in range(1 << 62):
-            alpha = self.records[:, _ALPHA].copy()
-            p, residual = self.theta @ form.offsets.basis, form.offsets.basis @ alpha - totals
-            if self.w.any():
-                p += self.table.apply(self.w, rows)
-            inner.measure(self.pieces, alpha, p, rise, fall)
-            urges, imbalance = np.maximum(rise, -fall), float(np.abs(residual).sum())
-            violation = max(float(urges.max()), self.typical * imbalance)
-            gap = inner.duality_gap(self.pieces, alpha, p, rise, fall, 0, size, 0.0, 0.0)
-            gap = max(gap, 0.0) + imbalance * violation
-            dual = -float(self.w @ self.w / 2 + Pieces(*self.pieces).phi(alpha).sum())
+            p = self.table.apply(self.w, rows) if self.w.any() else np.zeros(size)
+            residual = form.offsets.basis @ self.records[:, _ALPHA] - totals
+            if len(residual):
+                p += self.theta @ form.offsets.basis
+            gap, total, violation, typical = survey(self.records, p, urges)
+            imbalance = float(np.abs(residual).sum())
+            violation = max(violation, self.typical * imbalance)
+            gap, dual = gap + imbalance * violation, -float(self.w @ self.w / 2 + total)
             relative = gap / (max(abs(dual), abs(dual + gap)) or 1.0)
             self.report(self.run, relative, 2 * self.rho * (dual + gap), 2 * self.rho * dual)
             if violation <= 0 or (relative <= tol and count):
@@ -177,9 +202,6 @@ class Coordinate(RidgeSolver):
             if waited > _PATIENCE * size or not math.isfinite(gap):
                 return False
             enough = violation * max(_REDUCTION, 0.5 * tol / max(relative, tol))
-            typical = float(np.linalg.norm(np.maximum(urges, 0))) / (
-                math.sqrt(np.count_nonzero(urges > 0)) or 1.0
-            )
             typical += self.typical * imbalance
             # A few nearly equal rows can hold everything up, and need many steps of their own.
             focused, last = focused != (gap > last / 2), gap
