@@ -63,7 +63,7 @@ def grid(folder, quick):
 
     ours = {}
     for name, each in (("LIBSVM's median gap", tol), ("the default tol", 1e-4)):
-        ours[name], result = timed(lambda each=each: search(each), 1 if quick else 3)
+        ours[name], result = timed(lambda each=each: search(each), 1 if quick else 7)
         gap = result.table["gap"]
         print(
             f"kernelopt at {name}: {ours[name]:.2f} s, gap of each point's worst fold: median "
@@ -93,7 +93,7 @@ def multiclass(folder, name, quick):
     print(f"\n{name}: {classes} classes, fit on {len(train):,} rows and predict {len(test):,}")
     y, own = np.unique(y, return_inverse=True)[1], None
     for library, (kind, dtype) in ({"kernelopt": (svm.SVC, np.float64)} | peers()).items():
-        A, B, repeats = X[train].astype(dtype), X[test].astype(dtype), 1 if quick else 3
+        A, B, repeats = X[train].astype(dtype), X[test].astype(dtype), 1 if quick else 7
         fit, model = timed(lambda kind=kind, A=A: kind(**options).fit(A, y[train]), repeats)
         predict, labels = timed(lambda model=model, B=B: model.predict(B), repeats)
         own = own or fit + predict

@@ -1,7 +1,7 @@
 """Compares a primal point with a dual point, and decides what that proves."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from kernelopt.certificate import dual as duals
 from kernelopt.certificate import primal as primals
 from kernelopt.certificate.dual import DualPoint
 from kernelopt.certificate.primal import PrimalPoint
+from kernelopt.certificate.products import Product
 from kernelopt.certificate.report import KKT, Certificate
 from kernelopt.errors import KerneloptError
 from kernelopt.form import Candidate, Form
@@ -21,6 +22,8 @@ from kernelopt.penalties.bound import RadialCost
 _SUM_ROUNDING = 8 * EPS
 #: Where the optimum may be a perfect fit, this share of the trivial model's loss counts as zero.
 _PERFECT_FIT = 1024 * EPS
+#: The error that reusing a product may add to a prediction, as a share of `tol`, in its units.
+_LEEWAY = 1e-3
 #: A gap this many times further below zero than rounding explains is an error.
 _CLEARLY = 1e3
 
@@ -49,8 +52,7 @@ class Judge:
     ) -> None:
         self.form, self.source, self.gram, self.tol = form, source, gram, tol
         self._evidence = evidence
-        #: The last product, and the total size of all the coefficients that went into it.
-        self._last = np.zeros(form.size), np.zeros(form.size), 0.0
+        self._last = Product.zero(form.size)
 
     def check_kernel(self) -> Evidence:
         """Raises unless the kernel is valid for this problem."""
@@ -61,20 +63,19 @@ class Judge:
 
     evidence = property(check_kernel)
 
+    def follow(self, earlier: "Judge | None") -> "Judge":
+        """Takes over the last product of a judge of the same model at another lam."""
+        if earlier is not None and earlier.gram is self.gram:
+            self._last = earlier._last
+        return self
+
     def times(self, coef: Array) -> Array:
-        """K @ coef. Where few coefficients differ from the last call's, only they are applied."""
-        before, fitted, mass = self._last
-        change, size = coef - before, float(np.abs(coef).sum())
-        mass += float(np.abs(change).sum())
-        cheaper = np.count_nonzero(change) < np.count_nonzero(coef) and self.gram.space is None
-        if not change.any():
-            return fitted
-        if cheaper and mass <= 3 * size:  # so the errors are no larger than a fresh product's
-            fitted = fitted + self.gram.times(change)
-        else:
-            fitted, mass = self.gram.times(coef), size
-        self._last = coef.copy(), fitted, mass
-        return fitted
+        """K @ coef, from the last call's where that is cheaper."""
+        form = self.form
+        plain = getattr(form.cost, "ridge", None) is not None and not form.loss.hard
+        leeway = plain * _LEEWAY * self.tol * form.loss.unit
+        self._last = self._last.at(coef, self.gram, leeway)
+        return self._last.fitted
 
     def __call__(self, candidate: Candidate) -> Verdict:
         return self.bound(self.evaluate(candidate.coef, candidate.offsets), candidate.dual)
@@ -88,7 +89,8 @@ class Judge:
             fitted = self.times(coef)
             if self.evidence.psd == "sampled":
                 refute(self.source.fitted, self.source.rows, self.gram, coef, fitted)
-            return evaluate(self.form, self.gram, coef, fitted, offsets)
+            point = evaluate(self.form, self.gram, coef, fitted, offsets)
+        return replace(point, noise=point.noise + self._last.error) if self._last.error else point
 
     def bound(self, primal: PrimalPoint, dual: Array) -> Verdict:
         """The verdict on an evaluated model, by another dual point."""

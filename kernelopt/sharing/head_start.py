@@ -41,13 +41,10 @@ class HeadStart:
     """
 
     def __init__(self, form: Form, points: Array) -> None:
-        from kernelopt.sharing.sweeps import BLOCK, LANES, pack
+        from kernelopt.sharing.sweeps import BLOCK, LANES
 
-        count, block = -(-len(points) // LANES), min(len(points), BLOCK)
-        self._points, self._panels = points, _aligned(count, points.shape[1], LANES)
-        self._panels[-1] = 0
-        pack(points, self._panels)
-        self._buffer = _aligned(block * (block + LANES))
+        block = min(len(points), BLOCK)
+        self._points, self._buffer = points, _aligned(block * (block + LANES))
         self._state = np.zeros((4, len(points)))  # alpha, its two bounds, and the rates
         self._state[3] = form.targets
         self.steps, self.gave_up = 0, False
@@ -100,15 +97,15 @@ class HeadStart:
         from kernelopt.sharing.sweeps import descend
 
         run.backend, run.latest = "smo", self.candidate
-        data, met = (self._panels, self._points, self._state), False
+        form, state, met = self._form, self._state, False
         while not met and self._work > 0 and self.steps < step_limit:
+            goals = tol, allowed
             limits = min(_CALL_WORK, float(self._work)), int(step_limit - self.steps)
-            met, steps, work = descend(*data, (tol, allowed), limits, self.steps, self._buffer)
+            met, steps, work = descend(self._points, state, goals, limits, self.steps, self._buffer)
             self.steps, self._work = self.steps + steps, self._work - work
             run.progress.update(f"smo: {self.steps:,} steps")
             run.check_time()
-        form = self._form
-        self._state[3] = form.targets - run.judge.times(form.per_row(self._state[0]))[form.rows]
+        state[3] = form.targets - run.judge.times(form.per_row(state[0]))[form.rows]
         return met
 
     def meets(self, run: Run, allowed: float, step_limit: int = _NO_LIMIT) -> bool:
@@ -136,9 +133,8 @@ class HeadStart:
         return carry_out(problem, run, backend)
 
 
-def _aligned(*shape: int) -> Array:
+def _aligned(size: int) -> Array:
     """An empty float32 array that starts on a cache line."""
-    size = math.prod(shape)
     buffer = np.empty(size + 16, np.float32)
     start = -buffer.__array_interface__["data"][0] % 64 // 4
-    return buffer[start : start + size].reshape(shape)
+    return buffer[start : start + size]

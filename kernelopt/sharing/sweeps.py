@@ -69,15 +69,18 @@ def place(X: Array, rows: Array, scale: float, points: Array) -> float:
 
 
 @compiled
-def pack(points: Array, panels: Array) -> None:
-    """Puts each point on one lane of a panel. Points are scaled so that k = 2^(-distance^2)."""
-    for t in range(len(points)):
+def _pack(points: Array, rows: Array) -> Array:
+    """Puts each of these points on one lane of a panel."""
+    panels = np.zeros((-(-len(rows) // LANES), points.shape[1], LANES), np.float32)
+    for t, row in enumerate(rows):
         for k in range(points.shape[1]):
-            panels[t // LANES, k, t % LANES] = points[t, k]
+            panels[t // LANES, k, t % LANES] = points[row, k]
+    return panels
 
 
 @inlined
 def _kernel(panel: Array, points: Array, t: Any) -> Any:
+    """Points are scaled so that k = 2^(-distance^2)."""
     total = filled(load(panel, 0), 0)
     for k in range(points.shape[1]):
         apart = load(panel, k) - points[t, k]
@@ -92,18 +95,18 @@ def _fill(panels: Array, points: Array, t: Any, line: Array) -> None:
 
 
 @compiled
-def _subtract(panels: Array, moved: Array, changes: Array, rates: Array) -> None:
-    """Takes from the rates the kernel against the points that moved, times their changes."""
-    out = np.empty((1, LANES), np.float32)
+def _subtract(points: Array, rows: Array, moved: Array, changes: Array, rates: Array) -> None:
+    """Takes from these rows' rates the kernel against the points that moved, times their changes."""
+    panels, out = _pack(points, rows), np.empty((1, LANES), np.float32)
     for p in range(len(panels)):
-        panel, part = panels[p], rates[p * LANES : (p + 1) * LANES]
+        panel, part = panels[p], rows[p * LANES : (p + 1) * LANES]
         for first in range(0, len(moved), _RUN):
             total = filled(load(panel, 0), 0)
             for j in range(first, min(first + _RUN, len(moved))):
-                total = fma(_kernel(panel, moved, j), changes[j], total)
+                total = fma(_kernel(panel, points, moved[j]), changes[j], total)
             store(out, 0, total)
-            for lane in range(len(part)):
-                part[lane] -= out[0, lane]
+            for lane, row in enumerate(part):
+                rates[row] -= out[0, lane]
 
 
 @inlined
@@ -133,14 +136,16 @@ def _pass_on(
 
 
 @compiled
-def _improve(points: Array, state: Array, enough: float, most: int, buffer: Array) -> int:
-    """SMO on a working set, whose `state` is alpha, its bounds, and the rates less the offset."""
+def _improve(
+    points: Array, rows: Array, state: Array, enough: float, most: int, lines: Array, slots: Array
+) -> int:
+    """SMO on a working set, whose `state` is alpha, its bounds, and the rates less the offset.
+
+    The kernel's row for variable t is left in `lines[slots[t]]`, if it was needed.
+    """
     alpha, low, high, rates = state[0], state[1], state[2], state[3]
-    size, count = len(alpha), -(-len(alpha) // LANES)
-    panels = np.zeros((count, points.shape[1], LANES), np.float32)
-    pack(points, panels)
-    lines = buffer[: size * count * LANES].reshape(size, count, LANES)
-    flat, slots, used = lines.reshape(size, count * LANES), np.full(size, -1), 0
+    size, count, panels = len(alpha), lines.shape[1], _pack(points, rows)
+    flat, used = lines.reshape(size, count * LANES), 0
     rise, fall = (
         np.full(count * LANES, -_BARRED, np.float32),
         np.full(count * LANES, _BARRED, np.float32),
@@ -151,13 +156,13 @@ def _improve(points: Array, state: Array, enough: float, most: int, buffer: Arra
     i = np.argmax(rise)
     for steps in range(most):
         if slots[i] < 0:
-            _fill(panels, points, i, lines[used])
+            _fill(panels, points, rows[i], lines[used])
             slots[i], used = used, used + 1
         j, violation = _partner(rise[i], flat, slots[i], fall)
         if violation <= enough:
             return steps
         if slots[j] < 0:
-            _fill(panels, points, j, lines[used])
+            _fill(panels, points, rows[j], lines[used])
             slots[j], used = used, used + 1
         curvature = max(2 - 2 * np.float64(flat[slots[i], j]), 2e-7)
         step = min(
@@ -223,7 +228,7 @@ def _mark(urgency: Array, count: int, spread: bool, seed: int, chosen: Array) ->
 
 @compiled
 def _working_set(state: Array, offset: float, seed: int) -> Array:
-    """On each side, the rows that want to move and `_SPARE` more, within its part of `BLOCK`."""
+    """Marks on each side the rows that want to move and `_SPARE` more, within its part of `BLOCK`."""
     alpha, low, high, rates = state[0], state[1], state[2], state[3]
     rise, fall = np.empty(len(alpha), np.float32), np.empty(len(alpha), np.float32)
     up, down = 0, 0
@@ -237,38 +242,41 @@ def _working_set(state: Array, offset: float, seed: int) -> Array:
     for urgency, own, other in ((rise, up, down), (fall, down, up)):
         room = max(BLOCK // 2, BLOCK - other - _SPARE) - 2
         _mark(urgency, min(own + _SPARE, room), own > room, seed, chosen)
-    return np.flatnonzero(chosen)
+    return chosen
 
 
 @compiled
-def _gather(points: Array, state: Array, rows: Array, offset: float) -> tuple[Array, Array]:
-    """The points and the state of these rows. Loops compile far faster than fancy indexing."""
-    chosen, part = np.empty((len(rows), points.shape[1]), np.float32), np.empty((4, len(rows)))
+def _gather(state: Array, rows: Array, offset: float) -> Array:
+    """The state of these rows. Loops compile far faster than fancy indexing."""
+    part = np.empty((4, len(rows)))
     for t, row in enumerate(rows):
-        for k in range(points.shape[1]):
-            chosen[t, k] = points[row, k]
         for k in range(4):
             part[k, t] = state[k, row]
         part[3, t] -= offset
-    return chosen, part
+    return part
 
 
 @compiled
-def _put_back(chosen: Array, improved: Array, rows: Array, alpha: Array) -> Array:
-    """Updates alpha, and returns the changes. The points that moved go to the top of `chosen`."""
-    changes, count = np.empty(len(rows), np.float32), 0
+def _put_back(
+    improved: Array, rows: Array, lines: Array, slots: Array, state: Array
+) -> tuple[Array, Array]:
+    """Updates the working set's alpha and rates. Returns the rows that moved, and by how much."""
+    moved, changes, count = np.empty_like(rows), np.empty(len(rows), np.float32), 0
+    flat, shift = lines.reshape(len(rows), -1), np.zeros(len(rows))
     for t, row in enumerate(rows):
-        if improved[t] != alpha[row]:
-            changes[count], alpha[row] = improved[t] - alpha[row], improved[t]
-            for k in range(chosen.shape[1]):
-                chosen[count, k] = chosen[t, k]
+        change, slot = improved[t] - state[0, row], slots[t]
+        if change != 0:
+            moved[count], changes[count], state[0, row] = row, change, improved[t]
             count += 1
-    return changes[:count]
+            for other in range(len(rows)):
+                shift[other] += change * flat[slot, other]
+    for t, row in enumerate(rows):
+        state[3, row] -= shift[t]
+    return moved[:count], changes[:count]
 
 
 @compiled
 def descend(
-    panels: Array,
     points: Array,
     state: Array,
     goals: tuple[float, float],
@@ -287,15 +295,17 @@ def descend(
         met = gap <= tol or violation <= allowed
         if met or work >= most_work or steps >= most_steps:
             return met, steps, work
-        rows = _working_set(state, offset, (seed + steps) * 7919)
-        chosen, part = _gather(points, state, rows, offset)
+        chosen = _working_set(state, offset, (seed + steps) * 7919)
+        rows = np.flatnonzero(chosen)
+        size, part = len(rows), _gather(state, rows, offset)
+        count, slots = -(-size // LANES), np.full(size, -1)
+        lines = buffer[: size * count * LANES].reshape(size, count, LANES)
         enough = max(violation * max(_REDUCTION, 0.5 * tol / gap), 0.9 * allowed)
-        taken = _improve(chosen, part, enough, min(_STEPS * len(rows), most_steps - steps), buffer)
-        changes = _put_back(chosen, part[0], rows, state[0])
-        _subtract(panels, chosen[: len(changes)], changes, state[3])
+        most = min(_STEPS * size, most_steps - steps)
+        taken = _improve(points, rows, part, enough, most, lines, slots)
+        moved, changes = _put_back(part[0], rows, lines, slots, state)
+        _subtract(points, np.flatnonzero(~chosen), moved, changes, state[3])
         steps += taken
-        work += taken * (_STEP_WORK + len(rows)) + (_SWEEP_WORK + entry * len(changes)) * len(
-            points
-        )
+        work += taken * (_STEP_WORK + size) + (_SWEEP_WORK + entry * len(moved)) * len(points)
         if len(changes) == 0:
             return False, steps, np.inf

@@ -3,6 +3,7 @@
 import dataclasses
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any, Self, TypeVar
@@ -127,15 +128,20 @@ class Team:
         workers = max(1, min(self.resources.threads, len(items))) if threaded else 1
         share = max(1, (self.resources.memory - held) // workers), self.resources.threads // workers
         results: dict[int, T] = {}
+        waiting = deque(range(len(items)))
 
-        def work(place: int) -> None:
+        def next_place() -> int | None:
             with self._lock:
-                if self.interrupted:
-                    return
+                return waiting.popleft() if waiting and not self.interrupted else None
+
+        def work() -> None:
+            """One joblib task takes many items, as dispatching each costs more than a small fit."""
+            with self._lock:
                 self._working += 1
             try:
-                with Resources(*share) as resources:
-                    results[place] = task(items[place], resources)
+                for place in iter(next_place, None):
+                    with Resources(*share) as resources:
+                        results[place] = task(items[place], resources)
             finally:
                 with self._lock:
                     self._working -= 1
@@ -143,9 +149,7 @@ class Team:
 
         with single_threaded_blas():
             try:
-                Parallel(workers, require="sharedmem", batch_size=1, pre_dispatch="all")(
-                    delayed(work)(place) for place in range(len(items))
-                )
+                Parallel(workers, require="sharedmem")(delayed(work)() for _ in range(workers))
             except BaseException as error:
                 with self._lock:  # joblib leaves running threads behind
                     self.interrupted = True

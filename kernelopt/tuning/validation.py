@@ -166,13 +166,14 @@ class Validation:
         if self.problem.sample_weight is not None:
             weights *= self.problem.sample_weight
         gram, previous, head = chain.shared.gram(resources), None, None
-        outcomes = []
+        outcomes, judge = [], None
         for _, whole in chain.points:
             if self.team.interrupted:
                 break
             try:
                 problem = whole.replace(sample_weight=weights)
                 run = self.team.run(problem, gram, self.tol, chain.shared.evidence(problem))
+                judge = run.judge.follow(judge)
                 if previous is None:
                     head = HeadStart.of(run) if self.team.backend == "auto" else None
                 elif head is None or head.gave_up:
