@@ -1,6 +1,5 @@
 """The judge's float64 product K @ coef, and how it follows from an earlier one."""
 
-import math
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -32,11 +31,13 @@ class Product(NamedTuple):
         Those at a bound change with lam, but all by one factor, and so differ only by rounding
         from a multiple of these. That is used while its error stays within `leeway`.
         """
-        (before, fitted, mass, error), size = self, float(np.abs(coef).sum())
-        change = coef - before
-        if error <= leeway and not change.any():
+        before, fitted, mass, error = self
+        if error <= leeway and np.array_equal(coef, before):
             return self
-        factor = float(np.abs(coef).max() / (np.abs(before).max() or math.inf))
+        change, size = coef - before, float(np.abs(coef).sum())
+        if mass == 0:
+            return Product(coef.copy(), gram.times(coef), size)
+        factor = float(np.abs(coef).max() / np.abs(before).max()) if before.any() else 0.0
         if leeway and 0 < factor != 1:
             rest = coef - factor * before
             rest[np.abs(rest) <= 2 * EPS * np.abs(coef)] = 0

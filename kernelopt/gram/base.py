@@ -98,6 +98,10 @@ class Gram(ABC):
             **options,
         )
 
+    def among(self, rows: Index, resources: Resources) -> "Gram | None":
+        """The Gram matrix of these rows, if that is quicker to derive than to make afresh."""
+        return None
+
     def times(self, weights: Array) -> Array:
         """K @ weights in float64."""
         support = np.flatnonzero(weights)

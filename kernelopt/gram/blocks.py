@@ -102,6 +102,9 @@ class StoredGram(Gram):
         super().__init__(np.diagonal(matrix).copy(), resources)
         self.matrix, self.held = matrix, held
 
+    def among(self, rows: Index, resources: Resources) -> Gram:
+        return StoredGram(self.matrix[np.ix_(rows, rows)], resources, held=8 * len(rows) ** 2)
+
     def strip(self, rows: Index, *, single: bool = False) -> Strip:
         return _StoredStrip(self, self.matrix, rows)
 

@@ -100,6 +100,13 @@ class FusedGram(Gram):
             dtype, recipe(pairing, factor), self._centre if single else self._origin, scale
         )
 
+    def among(self, rows: Index, resources: Resources) -> Gram:
+        """The plans hold for any of the rows, so they are kept."""
+        gram = self.using(resources)
+        gram.X, gram.diagonal = read_only_view(self.X.take(rows, axis=0)), self.diagonal[rows]
+        gram.size, gram.held = len(rows), gram.X.nbytes
+        return gram
+
     def strip(self, rows: Index, *, single: bool = False) -> Strip:
         return _FusedStrip(self, self.plans[single and self.has_single], self.X, rows)
 

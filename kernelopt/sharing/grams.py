@@ -129,9 +129,9 @@ class SharedGram:
             gram = whole.using(resources)
             gram.held = 0
             return gram
-        if isinstance(whole, StoredGram):
-            return StoredGram(whole.matrix[np.ix_(rows, rows)], resources, held=8 * len(rows) ** 2)
-        return make_gram(source.fitted, take(source.encoded, rows), whole.diagonal[rows], resources)
+        return whole.among(rows, resources) or make_gram(
+            source.fitted, take(source.encoded, rows), whole.diagonal[rows], resources
+        )
 
 
 def take(X: Rows, rows: Index) -> Rows:

@@ -96,7 +96,7 @@ def _fill(panels: Array, points: Array, t: Any, line: Array) -> None:
 
 @compiled
 def _subtract(points: Array, rows: Array, moved: Array, changes: Array, rates: Array) -> None:
-    """Takes from these rows' rates the kernel against the points that moved, times their changes."""
+    """Takes from these rows' rates the kernel against the moved points, times their changes."""
     panels, out = _pack(points, rows), np.empty((1, LANES), np.float32)
     for p in range(len(panels)):
         panel, part = panels[p], rows[p * LANES : (p + 1) * LANES]
@@ -228,7 +228,7 @@ def _mark(urgency: Array, count: int, spread: bool, seed: int, chosen: Array) ->
 
 @compiled
 def _working_set(state: Array, offset: float, seed: int) -> Array:
-    """Marks on each side the rows that want to move and `_SPARE` more, within its part of `BLOCK`."""
+    """Marks on each side the rows that want to move and `_SPARE` more, as `BLOCK` allows."""
     alpha, low, high, rates = state[0], state[1], state[2], state[3]
     rise, fall = np.empty(len(alpha), np.float32), np.empty(len(alpha), np.float32)
     up, down = 0, 0

@@ -32,6 +32,9 @@ T = TypeVar("T")
 #: A way to carry out a run, given the backend that was asked for.
 Method = Callable[[Problem, Run, str], Solution]
 
+#: Items of under this many seconds are mostly Python, which two threads run more slowly than one.
+#: A worker leaves them to the first, once it has tried this many. No result depends on that.
+_BRIEF, _TRIAL = 0.003, 8
 _INTERRUPTED = "The fit was interrupted. Fit again to finish it."
 
 
@@ -134,14 +137,21 @@ class Team:
             with self._lock:
                 return waiting.popleft() if waiting and not self.interrupted else None
 
-        def work() -> None:
+        def work(may_retire: bool) -> None:
             """One joblib task takes many items, as dispatching each costs more than a small fit."""
             with self._lock:
                 self._working += 1
             try:
-                for place in iter(next_place, None):
+                started = time.thread_time()
+                for done, place in enumerate(iter(next_place, None), 1):
                     with Resources(*share) as resources:
                         results[place] = task(items[place], resources)
+                    if (
+                        may_retire
+                        and done >= _TRIAL
+                        and time.thread_time() - started < _BRIEF * done
+                    ):
+                        break
             finally:
                 with self._lock:
                     self._working -= 1
@@ -149,7 +159,7 @@ class Team:
 
         with single_threaded_blas():
             try:
-                Parallel(workers, require="sharedmem")(delayed(work)() for _ in range(workers))
+                Parallel(workers, require="sharedmem")(delayed(work)(k > 0) for k in range(workers))
             except BaseException as error:
                 with self._lock:  # joblib leaves running threads behind
                     self.interrupted = True

@@ -202,7 +202,9 @@ class SMO(RidgeSolver):
         enough = max(_WHOLE_REDUCTION if whole else _REDUCTION, 0.3 * wanted)
         crowded = np.count_nonzero(active.rise[places] == active.fall[places]) > size / 3
         if crowded and not whole:  # scaling the slopes, and not the curvatures, lengthens the step
-            curvature = np.where(alpha > 0, *pieces[inner.CURVATURE_UP :])
+            curvature = np.where(
+                alpha > 0, pieces[inner.CURVATURE_UP], pieces[inner.CURVATURE_DOWN]
+            )
             fitted = _OVERSHOOT * fitted + (_OVERSHOOT - 1) * curvature * alpha
             pieces[[inner.TARGET_UP, inner.TARGET_DOWN]] *= _OVERSHOOT
             violation *= _OVERSHOOT
