@@ -150,12 +150,16 @@ def cluster(_):
     import psutil
     from distributed import Client
 
+    def trivial(rows):
+        """So little arithmetic that the overhead stands clear of the noise."""
+        X, y = generated(rows)
+        return Problem(X[:, :2], y, kernel=kernels.Linear(), loss=losses.Logistic(), C=1)
+
     exact = {"kernel": kernels.Gaussian(GAMMA), "loss": losses.Hinge(), "C": 1}
     problems = {
-        "Nystroem, logistic, 100,000 rows": nystroem_problem(*generated(10**5), losses.Logistic()),
-        "Nystroem, logistic, 1,000,000 rows": nystroem_problem(
-            *generated(10**6), losses.Logistic()
-        ),
+        "Linear on 2 columns, 10,000 rows": trivial(10**4),
+        "Linear on 2 columns, 1,000,000 rows": trivial(10**6),
+        "Nystroem, 1,000,000 rows": nystroem_problem(*generated(10**6), losses.Logistic()),
         "Exact Gaussian, hinge, 100,000 rows": Problem(*generated(10**5), **exact),
     }
     table = Table(
@@ -166,18 +170,17 @@ def cluster(_):
         submit, tasks = client.submit, []
         client.submit = lambda *args, **options: tasks.append(1) or submit(*args, **options)
         for name, problem in problems.items():
-            few = problem.replace(X=problem.X[:5000], y=problem.y[:5000])
-            solve(few, tol=1e-4), solve(few, tol=1e-4, client=client)
-            alone = solve(problem, tol=1e-4).time
-            alone, before = min(alone, solve(problem, tol=1e-4).time), psutil.net_io_counters()
+            fits = [functools.partial(solve, problem, tol=1e-4, client=c) for c in (None, client)]
             tasks.clear()
-            shared = solve(problem, tol=1e-4, client=client).time
-            moved = psutil.net_io_counters().bytes_sent - before.bytes_sent
+            before = psutil.net_io_counters().bytes_sent
+            fits[1]()  # this also loads the compiled code
+            moved = psutil.net_io_counters().bytes_sent - before
             products = len(tasks) // len(client.nthreads())
+            alone, shared = in_turns(fits, 3)
             table.row(
                 name, f"{alone:.3g} s", f"{shared:.3g} s", products,
                 f"{1e3 * (shared - alone) / products:.0f} ms", f"{moved / 1e6:,.0f} MB",
-                f"{problem.X.nbytes / 1e6:.0f} MB",
+                f"{problem.X.nbytes / 1e6:.3g} MB",
             )  # fmt: skip
 
 

@@ -8,12 +8,13 @@ is installed.
 
 import argparse
 import warnings
+from functools import partial
 from pathlib import Path
 
 import datasets
 import numpy as np
 from joblib import Parallel, delayed
-from measure import HAS_INTELEX, timed
+from measure import HAS_INTELEX, in_turns, timed
 from sklearn import svm as peer
 from sklearn.datasets import load_svmlight_files
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
@@ -36,6 +37,13 @@ def peers():
     return found
 
 
+def race(works, repeats):
+    """The median seconds of each work as they take turns, and its last result, by name."""
+    results = {}
+    turns = [lambda name=name: results.update({name: works[name]()}) for name in works]
+    return dict(zip(works, in_turns(turns, repeats), strict=True)), results
+
+
 def libsvm_gap(X, y, C, gamma):
     return svm.audit(peer.SVC(C=C, gamma=gamma, cache_size=CACHE_MB).fit(X, y), X, y).relative_gap
 
@@ -53,7 +61,7 @@ def grid(folder, quick):
     tol = float(np.median(gaps))
     print(
         f"LIBSVM's relative gap on the first fold: median {tol:.1e}, worst {max(gaps):.1e}, "
-        f"above 1e-4 at {np.sum(np.array(gaps) > 1e-4)} of {len(gaps)} points"
+        f"mean {np.mean(gaps):.1e}, above 1e-4 at {np.sum(np.array(gaps) > 1e-4)} of {len(gaps)} points"
     )
 
     def search(tol):
@@ -61,27 +69,29 @@ def grid(folder, quick):
         axes = {"C": CS, "kernel__gamma": GAMMAS}
         return tuning.tune(problem, axes, cv=folds, tol=tol, progress=False)
 
-    ours = {}
-    for name, each in (("LIBSVM's median gap", tol), ("the default tol", 1e-4)):
-        ours[name], result = timed(lambda each=each: search(each), 1 if quick else 7)
-        gap = result.table["gap"]
-        print(
-            f"kernelopt at {name}: {ours[name]:.2f} s, gap of each point's worst fold: median "
-            f"{gap.median():.1e}, worst {gap.max():.1e}; best score {result.best_score:.5f}"
-        )
-        if each == tol:
-            scores = result.scores.ravel()
+    def rival(kind, dtype, jobs):
+        axes = {"C": CS, "gamma": GAMMAS}
+        search = GridSearchCV(kind(cache_size=CACHE_MB), axes, cv=folds, n_jobs=jobs)
+        return search.fit(X.astype(dtype), y).cv_results_["mean_test_score"]
+
+    tols = {"LIBSVM's median gap": tol, "the default tol": 1e-4}
+    works = {label: partial(search, each) for label, each in tols.items()}
     for name, (kind, dtype) in peers().items():
-        # intelex has threads of its own, so it gets the better of the two ways to use the cores.
-        searches = [
-            GridSearchCV(kind(cache_size=CACHE_MB), {"C": CS, "gamma": GAMMAS}, cv=folds, n_jobs=n)
-            for n in ([cores] if kind is peer.SVC else [cores, 1])
-        ]
-        runs = [timed(lambda s=s, dtype=dtype: s.fit(X.astype(dtype), y), 1) for s in searches]
-        seconds, found = min(runs, key=lambda run: run[0])
-        apart = np.abs(found.cv_results_["mean_test_score"] - scores).max() * len(y)
-        ratios = ", ".join(f"{seconds / own:.1f} times at {label}" for label, own in ours.items())
-        print(f"{name}: {seconds:.2f} s ({ratios}); scores differ by {apart:.0f} rows at most")
+        # intelex has threads of its own, so it tries both ways to use the cores.
+        for jobs in [cores] if kind is peer.SVC else {cores, 1}:
+            works[f"{name}, n_jobs={jobs}"] = partial(rival, kind, dtype, jobs)
+    times, results = race(works, 1 if quick else 3)
+    for label in tols:
+        gap = results[label].table["gap"]
+        print(
+            f"kernelopt at {label}: {times[label]:.2f} s, gap of each point's worst fold: median "
+            f"{gap.median():.1e}, worst {gap.max():.1e}; best score {results[label].best_score:.5f}"
+        )
+    scores = results["LIBSVM's median gap"].scores.ravel()
+    for name in list(works)[len(tols) :]:
+        apart = np.abs(results[name] - scores).max() * len(y)
+        ratios = ", ".join(f"{times[name] / times[label]:.1f} times at {label}" for label in tols)
+        print(f"{name}: {times[name]:.2f} s ({ratios}); scores differ by {apart:.0f} rows at most")
 
 
 def multiclass(folder, name, quick):
@@ -91,16 +101,22 @@ def multiclass(folder, name, quick):
     options = {"C": 10, "gamma": 1 / X.shape[1], "cache_size": CACHE_MB}
     classes = len(np.unique(y[train]))
     print(f"\n{name}: {classes} classes, fit on {len(train):,} rows and predict {len(test):,}")
-    y, own = np.unique(y, return_inverse=True)[1], None
-    for library, (kind, dtype) in ({"kernelopt": (svm.SVC, np.float64)} | peers()).items():
-        A, B, repeats = X[train].astype(dtype), X[test].astype(dtype), 1 if quick else 7
-        fit, model = timed(lambda kind=kind, A=A: kind(**options).fit(A, y[train]), repeats)
-        predict, labels = timed(lambda model=model, B=B: model.predict(B), repeats)
-        own = own or fit + predict
-        line = f"{library:<13} fit {fit:6.2f} s, predict {predict:6.2f} s"
-        line += f" ({(fit + predict) / own:4.1f} times), accuracy {np.mean(labels == y[test]):.5f}"
+    y = np.unique(y, return_inverse=True)[1]
+
+    def fit_and_predict(kind, A, B):
+        model = kind(**options).fit(A, y[train])
+        return model, model.predict(B)
+
+    works = {
+        library: partial(fit_and_predict, kind, X[train].astype(dtype), X[test].astype(dtype))
+        for library, (kind, dtype) in ({"kernelopt": (svm.SVC, np.float64)} | peers()).items()
+    }
+    times, results = race(works, 1 if quick else 9)
+    for library, (model, labels) in results.items():
+        line = f"{library:<13} {times[library]:6.2f} s ({times[library] / times['kernelopt']:4.1f} "
+        line += f"times), accuracy {np.mean(labels == y[test]):.5f}"
         if library != "intelex":
-            found = svm.audit(model, A, y[train])
+            found = svm.audit(model, X[train], y[train])
             line += f", relative gap {found.gap / found.primal_objective:.1e}"
             line += f" (worst pair {found.relative_gap:.1e})"
         print(line)

@@ -21,7 +21,7 @@ from kernelopt.gram.features import FeatureGram
 #: The most features whose Hessian is factored, and the passes' worth of work that it may take.
 _WIDEST, _FACTOR_PASSES = 4096, 200
 #: A Hessian is sampled with this many passes' worth of work, and at least this many rows a feature.
-_SAMPLE_PASSES, _ROWS_PER_FEATURE = 1.5, 12
+_SAMPLE_PASSES, _ROWS_PER_FEATURE = 0.4, 12
 #: Entries of F from which a diagonal preconditioner is estimated.
 _DIAGONAL_ENTRIES = 1 << 22
 #: Up to this many curved terms, if they are fewer than the features, are solved for by the kernel.
