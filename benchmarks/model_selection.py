@@ -61,7 +61,7 @@ def grid(folder, quick):
     tol = float(np.median(gaps))
     print(
         f"LIBSVM's relative gap on the first fold: median {tol:.1e}, worst {max(gaps):.1e}, "
-        f"mean {np.mean(gaps):.1e}, above 1e-4 at {np.sum(np.array(gaps) > 1e-4)} of {len(gaps)} points"
+        f"mean {np.mean(gaps):.1e}; {np.mean(np.array(gaps) > 1e-4):.0%} of them exceed 1e-4"
     )
 
     def search(tol):
