@@ -135,10 +135,14 @@ def as_rows(X: Any, name: str = "X") -> Rows:
     return as_matrix(X, name) if array.ndim == 2 and array.dtype.kind in "biuf" else as_objects(X)
 
 
+#: Bytes above which a memory map is used in place even if it can be written to.
+_LARGE_MAP = 1 << 28
+
+
 def frozen(array: Rows, source: object = None) -> Rows:
     """`array`, read-only and safe from later changes to the `source` that it was made from.
 
-    A source that is read-only and owns its data, or is a memory map, is not copied.
+    A source that is read-only and owns its data, or is a large memory map, is not copied.
     """
     if not isinstance(array, np.ndarray):
         return array
@@ -146,7 +150,7 @@ def frozen(array: Rows, source: object = None) -> Rows:
         owner: Any = array
         while isinstance(owner.base, np.ndarray):
             owner = owner.base
-        if isinstance(owner, np.memmap):
+        if isinstance(owner, np.memmap) and array.nbytes > _LARGE_MAP:
             array = array.view()
         elif owner.flags.writeable:
             array = array.copy()

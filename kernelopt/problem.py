@@ -150,9 +150,10 @@ class Problem:
         return describe.as_latex(self)
 
     def __repr__(self) -> str:
+        weight = f", lam={self.lam:.6g}" * uses_lam(self.loss, self.penalty)
         return (
             f"Problem({self.X.shape[0]:,} rows, kernel={self.kernel!r}, loss={self.loss!r}, "
-            f"penalty={self.penalty!r}, lam={self.lam:.6g})"
+            f"penalty={self.penalty!r}{weight})"
         )
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -180,6 +181,13 @@ def as_covariates(covariates: Any, size: int) -> Array:
     return matrix
 
 
+def uses_lam(loss: Loss, penalty: Penalty) -> bool:
+    """Whether the model depends on lam."""
+    if isinstance(loss, HardMargin) or (isinstance(loss, OffsetModel) and loss._lam is not None):
+        return False
+    return not all(isinstance(part, NormBall) for _, part in summands(penalty).terms)
+
+
 def _penalty_weight(loss: Loss, penalty: Penalty, lam: Any, C: Any, total: float) -> float:
     if lam is not None and C is not None:
         raise InputError(f"Give lam or C, not both: got lam={lam!r} and C={C!r}.")
@@ -196,8 +204,7 @@ def _penalty_weight(loss: Loss, penalty: Penalty, lam: Any, C: Any, total: float
         return loss._lam
     if lam is not None:
         return lam
-    constraint = all(isinstance(part, NormBall) for _, part in summands(penalty).terms)
-    if constraint or isinstance(loss, HardMargin):
+    if not uses_lam(loss, penalty):
         return 0.5
     raise InputError(
         f"{loss!r} with {penalty!r} needs the penalty's weight. Give lam (try 1e-3) or C (try 1)."

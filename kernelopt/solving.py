@@ -82,7 +82,8 @@ def solve(
 
     Raises:
         NotPSDError: If the kernel is found to be indefinite and the penalty needs it not to be.
-        KeyboardInterrupt: On Ctrl-C. Its `solution` attribute is the best solution so far.
+        KeyboardInterrupt: On Ctrl-C. Its `solution` attribute is the best solution so far;
+            before the first step that is `warm_start`, and so may be None.
     """
     started = time.perf_counter()
     require_part("problem", problem, Problem, "Problem(X, y, kernel=..., loss=..., C=1)")
@@ -97,8 +98,12 @@ def solve(
         )
     start = None if warm_start is None else starting_point(problem, warm_start)
     with Resources(memory, n_jobs, client) as resources, Progress(progress) as line:
-        judge = Judge(problem._form, problem._source, problem._source.gram(resources), tol)
-        run = Run(judge, line, started, time_limit)
+        try:
+            gram = problem._source.gram(resources)
+        except KeyboardInterrupt as interrupt:  # while the kernel was fitted, before any progress
+            vars(interrupt)["solution"] = warm_start
+            raise
+        run = Run(Judge(problem._form, problem._source, gram, tol), line, started, time_limit)
         run.start, run.solver = start, None if solver is None else conic.checked_solver(solver)
         solution = carry_out(problem, run, backend)
     warn_unless_optimal(solution)

@@ -53,7 +53,7 @@ def effective_dimension(
     return free_directions(values, len(values) * lam)
 
 
-def alignment(kernel: Kernel, X: Any, y: Any, *, centre: bool = False) -> float:
+def alignment(kernel: Kernel, X: Any, y: Any, *, center: bool = False) -> float:
     """`y'Ky / (|K| |y|^2)`: the cosine between the Gram matrix and the ideal kernel `y y'`.
 
     It takes any number of rows, a block at a time. A matrix of zeros has the alignment 0.
@@ -63,14 +63,14 @@ def alignment(kernel: Kernel, X: Any, y: Any, *, centre: bool = False) -> float:
         X: The inputs.
         y: Two labels, which count as -1 and +1; or real targets; or several classes as text,
             for which the ideal kernel is 1 within a class and `-1 / (classes - 1)` between.
-        centre: Whether to centre the features and the targets first. That is the better guide
+        center: Whether to centre the features and the targets first. That is the better guide
             where the classes differ in size or the kernel's values are all large.
     """
     source = checked_source(kernel, X)
     size = source.rows.shape[0]
     targets = ideal_features(y, size)
     with Resources() as resources:
-        return aligned(source.gram(resources), np.arange(size), targets, centre=centre)
+        return aligned(source.gram(resources), np.arange(size), targets, center=center)
 
 
 def gram_warning(kernel: Kernel, X: Any) -> str | None:
@@ -145,15 +145,15 @@ def _batches(count: int, width: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, count, step)]
 
 
-def aligned(gram: Gram, rows: Index, targets: Array, *, centre: bool) -> float:
+def aligned(gram: Gram, rows: Index, targets: Array, *, center: bool) -> float:
     strip, means = gram.strip(rows), np.zeros(len(rows))
-    if centre:
+    if center:
         targets = targets - targets.mean(axis=0)
         means = strip.product(rows, np.full(len(rows), 1 / len(rows)))
     inner = square = 0.0
     for batch in _batches(len(rows), len(rows)):
         block = strip.block(rows[batch])
-        if centre:
+        if center:
             block -= means
             block -= (means[batch] - means.mean())[:, None]
         inner += float(np.vdot(targets[batch], block @ targets))

@@ -99,7 +99,7 @@ def report(solution: Solution, *, delta: float = 0.05) -> Report:
         square, warning = gram.square(rows), matrix.degeneracy(gram, geometry.rows)
         if problem.y is not None and problem.y.ndim == 1:
             targets = matrix.ideal_features(problem.y[rows], len(rows))
-            alignment = matrix.aligned(gram, rows, targets, centre=False)
+            alignment = matrix.aligned(gram, rows, targets, center=False)
     spectrum = linalg.eigvalsh(square)[::-1]
     ridge = form.cost.ridge if isinstance(form.cost, RadialCost) else None
     if ridge is not None and not form.loss.hard:

@@ -19,10 +19,10 @@ from kernelopt.kernels.base import traits
 from kernelopt.losses import Loss
 from kernelopt.parts import require_part
 from kernelopt.penalties import SquaredNorm
-from kernelopt.problem import Problem
+from kernelopt.problem import Problem, uses_lam
 from kernelopt.sharing import Team
 from kernelopt.sharing.batches import solve_jobs
-from kernelopt.sharing.jobs import Job, joint_certificate, uses_lam
+from kernelopt.sharing.jobs import Job, joint_certificate
 from kernelopt.solution import Solution, Status
 from kernelopt.storage.estimators import Saveable
 from kernelopt.validation import number

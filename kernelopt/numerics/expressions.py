@@ -36,16 +36,17 @@ def build(what: str, function: Callable[..., Any], variable: Any, *data: Array) 
             warnings.filterwarnings("ignore", "(?s).*matrix multiplication")
             expression = function(variable, *data)
     except Exception as error:
+        sentence = " ".join(str(error).split()).partition(". ")[0].rstrip(".")
         raise InputError(
-            f"{what} failed on a cvxpy variable with {type(error).__name__}: "
-            f"{str(error).strip().splitlines()[0] if str(error).strip() else ''} {_HINTS}"
+            f"{what} failed on a cvxpy variable with {type(error).__name__}: {sentence}. {_HINTS}"
         ) from error
     if not isinstance(expression, cp.Expression):
         raise InputError(f"{what} must return a cvxpy expression, got {type(expression).__name__}.")
     if expression.shape != variable.shape:
         raise InputError(
             f"{what} must be elementwise: it returned shape {expression.shape} for an argument of "
-            f"shape {variable.shape}. Do not sum or average; kernelopt does that. {_HINTS}"
+            f"shape {variable.shape}. Write y * p as cp.multiply(y, p), since cvxpy reads it as a "
+            "matrix product, and leave sums and averages to kernelopt."
         )
     if not expression.is_convex():
         raise InputError(

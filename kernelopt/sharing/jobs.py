@@ -13,10 +13,7 @@ from kernelopt.certificate import Certificate
 from kernelopt.certificate.report import KKT
 from kernelopt.errors import InputError
 from kernelopt.gram import GramSource
-from kernelopt.losses import HardMargin, Loss
-from kernelopt.losses.offset_models import OffsetModel
-from kernelopt.parts import set_fields, summands
-from kernelopt.penalties import NormBall, Penalty
+from kernelopt.parts import set_fields
 from kernelopt.problem import Problem
 from kernelopt.sharing.grams import take
 
@@ -92,13 +89,6 @@ class _Dormant(Problem):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._job, self._summary)
-
-
-def uses_lam(loss: Loss, penalty: Penalty) -> bool:
-    """Whether the model depends on lam."""
-    if isinstance(loss, HardMargin) or (isinstance(loss, OffsetModel) and loss._lam is not None):
-        return False
-    return not all(isinstance(part, NormBall) for _, part in summands(penalty).terms)
 
 
 def summary_of(problem: Problem) -> dict[str, Any]:

@@ -17,8 +17,7 @@ from kernelopt.losses.binding import depends_on_residual
 from kernelopt.losses.offset_models import OffsetModel
 from kernelopt.parts import require_part
 from kernelopt.penalties import NormBall, Penalty, SquaredNorm
-from kernelopt.problem import Problem
-from kernelopt.sharing.jobs import uses_lam
+from kernelopt.problem import Problem, uses_lam
 
 Grid = dict[str, tuple[Any, ...]]
 

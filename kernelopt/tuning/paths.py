@@ -10,10 +10,9 @@ import numpy as np
 from kernelopt.arrays import Array, as_floats
 from kernelopt.errors import InputError, NotCertifiedWarning
 from kernelopt.parts import require_part
-from kernelopt.problem import Problem
+from kernelopt.problem import Problem, uses_lam
 from kernelopt.resources import DEFAULT_MEMORY
 from kernelopt.sharing import SharedGram, Team, warm_start
-from kernelopt.sharing.jobs import uses_lam
 from kernelopt.solution import Solution, Status
 from kernelopt.tuning.grids import default_lams
 from kernelopt.validation import number

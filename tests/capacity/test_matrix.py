@@ -51,7 +51,7 @@ def test_alignment(monkeypatch):
     cases += [(three, np.where(three[:, None] == three, 1, -0.5))]
     for y, ideal in cases:
         assert capacity.alignment(GAUSSIAN, X, y) == pytest.approx(cosine(K, ideal))
-        centred = capacity.alignment(GAUSSIAN, X, y, centre=True)
+        centred = capacity.alignment(GAUSSIAN, X, y, center=True)
         assert centred == pytest.approx(cosine(H @ K @ H, H @ ideal @ H))
     assert capacity.alignment(kernels.Linear(), SIGNS[:, None], SIGNS) == pytest.approx(1)
     with pytest.raises(ValueError, match="one per row"):

@@ -47,6 +47,18 @@ def test_ctrl_c_carries_a_solution_from_which_to_resume(monkeypatch, backend, lo
     assert objective(resumed) == pytest.approx(objective(solve(problem)), rel=2e-6)
 
 
+def test_ctrl_c_while_the_kernel_is_fitted_gives_back_the_warm_start():
+    def interrupt(x, z):
+        raise KeyboardInterrupt
+
+    problem = make(losses.Hinge())
+    earlier = solve(problem)
+    slow = problem.replace(kernel=kernels.Nystroem(kernels.from_function(interrupt), 5))
+    with pytest.raises(KeyboardInterrupt) as caught:
+        solve(slow, warm_start=earlier)
+    assert caught.value.solution is earlier
+
+
 @pytest.mark.parametrize("backend", ["smo", "newton", "primal"])
 def test_a_time_limit_gives_the_true_gap_and_keeps_a_warm_start(backend):
     problem = make(losses.Hinge(), rows=100)

@@ -179,3 +179,11 @@ def test_margin_rows_match_the_multipliers():
     np.testing.assert_array_equal(rows.inside, np.flatnonzero(np.isclose(alpha, 2, rtol=1e-12)))
     assert sum(map(len, rows)) == 80
     assert min(map(len, rows)) > 0
+
+
+def test_a_writable_memory_map_is_copied(tmp_path):
+    np.save(tmp_path / "X.npy", np.eye(2))
+    mapped = np.load(tmp_path / "X.npy", mmap_mode="r+")
+    problem = Problem(mapped, [0, 1], kernel=kernels.Linear(), loss=losses.Hinge(), C=1)
+    mapped[0, 0] = np.nan
+    np.testing.assert_array_equal(problem.X, np.eye(2))
