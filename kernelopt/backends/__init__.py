@@ -15,7 +15,8 @@ BACKENDS: dict[str, Backend] = {
 }
 
 #: Up to this many terms of a smooth loss, a few exact Newton steps cost next to nothing.
-_DIRECT_TERMS = 500
+#: A kernel whose diagonal varies, such as a polynomial, tends to be the kind on which SMO crawls.
+_FEW_TERMS, _SOME_TERMS = 500, 4000
 #: cvxpy takes minutes beyond this many entries, which is too long for a last resort.
 _CONIC_ENTRIES = 2000**2
 
@@ -25,7 +26,8 @@ def preference(run: Run) -> list[str]:
     if run.solver is not None:
         return ["primal", "dual"]
     form, gram = run.form, run.gram
-    newton_first = form.loss.smooth and len(form.rows) <= _DIRECT_TERMS
+    few = _FEW_TERMS if gram.diagonal.min() == gram.diagonal.max() else _SOME_TERMS
+    newton_first = form.loss.smooth and len(form.rows) <= few
     if run.prefers_features and isinstance(gram, FeatureGram):
         newton_first = not smo.has_cheap_steps(run) or (form.loss.smooth and factors_hessian(gram))
     order = ["newton", "smo"] if newton_first else ["smo", "newton"]

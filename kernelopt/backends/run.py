@@ -135,7 +135,10 @@ class Run:
             margin = math.sqrt(verdict.dual.square) / total
             radius = getattr(self.form.cost, "radius", None)
             if radius is not None and (margin <= _LEAST_MARGIN * reach or margin * radius < 1):
-                raise not_separable(f"No margin exceeds {margin:.1e}.")
+                raise not_separable(
+                    f"No margin exceeds {margin:.1e}, beside inputs of length {reach:.1e} in "
+                    "feature space; if those are far from zero, centre them."
+                )
 
     def current_start(self) -> Candidate | None:
         """The best point so far, unless the given start has not been improved on."""

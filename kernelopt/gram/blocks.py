@@ -14,6 +14,8 @@ from kernelopt.resources import Resources
 _BLOCK_ENTRIES = 1 << 20
 #: The same for a kernel that may be slow Python, so that time limits are noticed.
 _CUSTOM_BLOCK_ENTRIES = 1 << 16
+#: Smaller blocks would save no memory worth having, and take for ever.
+_LEAST_ENTRIES = 1 << 10
 #: Copies of a block that NumPy expressions keep alive at once.
 _TEMPORARIES = 4
 #: In multiply-adds: an entry from NumPy code, and an entry read from memory.
@@ -29,7 +31,7 @@ class _BlockStrip(Strip):
         resources = gram.resources
         affordable = resources.memory // (8 * _TEMPORARIES * resources.threads)
         largest = _BLOCK_ENTRIES if threadsafe else _CUSTOM_BLOCK_ENTRIES
-        self.entries = max(1, min(largest, affordable))
+        self.entries = max(_LEAST_ENTRIES, min(largest, affordable))
 
     @abstractmethod
     def _block(self, part: slice, columns: Index) -> Array:

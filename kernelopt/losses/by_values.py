@@ -77,9 +77,13 @@ class ValueLoss(BoundLoss):
         """A power of two, so that p plus or minus it is exact or nearly so."""
         return np.exp2(np.ceil(np.log2(share * (self.unit + 2.0**-12 * np.abs(p)))))
 
+    def kink_width(self, p: Array) -> Array:
+        """How near to p a kink must be for `tangent` and `curvature` to see it."""
+        return self._step(p, _NARROW)
+
     def tangent(self, p: Array, rows: Index) -> tuple[Array, Array]:
         """l(p) and l'(p), which is infinite beyond the domain and steep across a kink."""
-        step, size = self._step(p, _NARROW), len(p)
+        step, size = self.kink_width(p), len(p)
         both = self.function(np.concatenate([p - step, p + step]), np.concatenate([rows, rows]))
         left, right = both[:size], both[size:]
         with np.errstate(invalid="ignore", over="ignore"):
@@ -92,7 +96,7 @@ class ValueLoss(BoundLoss):
         """The rounding error in the slope of a `tangent`."""
         with np.errstate(invalid="ignore", over="ignore"):
             sizes = np.abs(value) + np.abs(slope) * (np.abs(p) + self.unit)
-            return 2 * EPS * sizes / self._step(p, _NARROW)
+            return 2 * EPS * sizes / self.kink_width(p)
 
     def pull(self, p: Array) -> Array:
         return self.pull_at(p, self.rows)
@@ -102,7 +106,7 @@ class ValueLoss(BoundLoss):
 
     def curvature(self, p: Array) -> Array:
         """l''(p); huge on a kink or an edge of the domain, and unmoved by one nearby."""
-        centre, narrow = self.value(p), 1.5 * self._step(p, _NARROW)
+        centre, narrow = self.value(p), 1.5 * self.kink_width(p)
         noise = 16 * EPS * (np.abs(centre) + np.abs(self.pull(p)) * (np.abs(p) + self.unit))
         result = np.zeros(len(p))
         with np.errstate(invalid="ignore", over="ignore"):

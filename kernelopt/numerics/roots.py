@@ -63,17 +63,19 @@ def find_minima(
     at_start: tuple[Array, Array],
     least_curvature: float,
     accept: Array,
+    resolution: Array,
 ) -> Array:
     """The minimisers of many convex functions that bend by at least `least_curvature`.
 
     `tangent(x, rows)` gives the values and slopes of those of `rows`; `at_start` is finite. One is
-    done when its slope is within `accept` of zero, and the work shrinks to the rows that are not.
+    done when its slope is within `accept` of zero, or it is bracketed as closely as that implies
+    and to within `resolution`. The work shrinks to the rows that are not done.
     """
     minima, rows = start.copy(), np.arange(len(start))
     # The two ends of each bracket, as a point, a value and a slope. `new` was evaluated last.
     new, old = np.array([start, *at_start]), np.full((3, len(start)), np.nan)
     old[0] = trial = start - new[2] / least_curvature
-    live = np.abs(new[2]) > accept
+    live, resolution = np.abs(new[2]) > accept, np.minimum(resolution, accept / least_curvature)
     for count in range(_STEPS):
         if not live.all():
             kept = np.flatnonzero(live)
@@ -90,7 +92,7 @@ def find_minima(
             crossing = (old[1] - new[1]) / width - old[2] if count % 2 else new[2]
             share = crossing / (new[2] - old[2])
         share = np.where((share > 0) & (share < 1) & (count % 6 != 5), share, 0.5)
-        enough = np.maximum(accept[rows] / least_curvature, 4 * EPS * np.abs(new[0]))
+        enough = np.maximum(resolution[rows], 4 * EPS * np.abs(new[0]))
         # A trial too near an end to matter is moved just far enough to close the bracket.
         length = np.abs(width)
         margin = np.minimum(0.75 * enough, length / 2)

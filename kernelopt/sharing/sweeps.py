@@ -8,18 +8,15 @@ second-order SMO on kernel rows that are computed when first needed, and passes 
 from typing import Any
 
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
 
 from kernelopt.arrays import Array
 from kernelopt.compiled import compiled, inlined
+from kernelopt.compiled.ranking import PLACES, float_bits, key, scramble
 from kernelopt.compiled.simd import VECTOR_BYTES, exp2, filled, fma, load, store
 
 LANES = VECTOR_BYTES // 4
 #: The most rows in a working set, and those on each side that do not yet want to move.
 BLOCK, _SPARE = 1536, 32
-#: A place in a working set is below this, and fits in the low bits of a key.
-_PLACES = 2048
 #: A working set is left when the violation has fallen to this share, or after so many steps a row.
 _REDUCTION, _STEPS = 0.08, 40
 #: Going past each pair's minimum shortens the zigzag at large C. Any factor below 2 descends.
@@ -34,24 +31,6 @@ _BINS = 1 << 12
 _RUN = 64
 #: Rows from which the centre is estimated.
 _SAMPLE = 256
-
-
-@intrinsic
-def _bits(_: Any, value: Any) -> Any:
-    """A float32's bits, which for positive numbers grow like its logarithm."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        # LLVM otherwise keeps to half-width vectors on processors that have AVX-512.
-        set.add(builder.function.attributes, '"prefer-vector-width"="512"')
-        return builder.bitcast(values[0], context.get_value_type(types.int32))
-
-    return types.int32(types.float32), generate
-
-
-@inlined
-def _key(bits: Any, t: Any) -> Any:
-    """A score with its place in the low bits: an integer maximum vectorises."""
-    return np.int32((bits & np.int32(-_PLACES)) | np.int32(t))
 
 
 @compiled
@@ -112,13 +91,13 @@ def _subtract(points: Array, rows: Array, moved: Array, changes: Array, rates: A
 @inlined
 def _partner(top: Any, lines: Array, slot: Any, fall: Array) -> tuple[Any, Any]:
     """The variable to shrink for the greatest slope^2 / curvature, and the largest violation."""
-    best, worst, least = np.int32(-(2**31)), np.int32(0), _bits(np.float32(1e-7))
+    best, worst, least = np.int32(-(2**31)), np.int32(0), float_bits(np.float32(1e-7))
     for t in range(len(fall)):
-        slope = max(_bits(np.float32(top - fall[t])), np.int32(0))
-        curvature = max(_bits(np.float32(np.float32(1) - lines[slot, t])), least)
+        slope = max(float_bits(np.float32(top - fall[t])), np.int32(0))
+        curvature = max(float_bits(np.float32(np.float32(1) - lines[slot, t])), least)
         score = np.int32(slope - np.int32(curvature >> np.int32(1)))
-        best, worst = max(best, _key(score, t)), max(worst, slope)
-    return best & (_PLACES - 1), np.int32(worst).view(np.float32)
+        best, worst = max(best, key(score, t)), max(worst, slope)
+    return best & (PLACES - 1), np.int32(worst).view(np.float32)
 
 
 @inlined
@@ -131,8 +110,8 @@ def _pass_on(
         moved = step * (lines[grown, t] - lines[shrunk, t])
         rise[t] -= moved
         fall[t] -= moved
-        best = max(best, _key(_bits(np.float32(rise[t] - floor)), t))
-    return best & (_PLACES - 1)
+        best = max(best, key(float_bits(np.float32(rise[t] - floor)), t))
+    return best & (PLACES - 1)
 
 
 @compiled
@@ -207,9 +186,8 @@ def _mark(urgency: Array, count: int, spread: bool, seed: int, chosen: Array) ->
     """
     scores, histogram = np.empty(len(urgency), np.uint16), np.zeros(_BINS, np.int32)
     for t in range(len(urgency)):
-        bits = _bits(abs(urgency[t]))
-        mixed = np.uint32(np.uint32(t + seed) * np.uint32(0x9E3779B1))
-        mixed = np.uint32(np.uint32(mixed ^ (mixed >> np.uint32(15))) * np.uint32(0x85EBCA6B))
+        bits = float_bits(abs(urgency[t]))
+        mixed = scramble(t + seed)
         lowered = max(bits - np.int32(mixed >> np.uint32(6)) * spread, 0)
         scores[t] = _BINS // 2 + (lowered >> 20) if urgency[t] > 0 else (0x7F800000 - bits) >> 20
     for score in scores:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from cases import CUSTOM, GAUSSIAN, cubic, data, hinge, make, make_custom, objective, reference
 
-from kernelopt import NotCertifiedWarning, Problem, losses, penalties, solve
+from kernelopt import NotCertifiedWarning, Problem, kernels, losses, penalties, solve
 
 BACKENDS = ["primal", "dual", "newton"]
 
@@ -202,3 +202,13 @@ def test_a_bad_penalty_is_refused_with_the_reason(function, message):
 def test_combinations_that_have_no_certificate_are_refused(build):
     with pytest.raises(ValueError, match=r"convex|cannot"):
         build()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_kinked_loss_that_nearly_interpolates(seed):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(30, 2))
+    y = np.exp(0.5 * np.sin(X[:, 0]) + 0.3 * random.normal(size=30))
+    known = Problem(X, y, kernel=kernels.Gaussian(0.5), loss=losses.Absolute(), lam=1e-5)
+    custom = known.replace(loss=losses.from_function(lambda p, y: np.abs(p - y)))
+    assert objective(solve(custom)) == pytest.approx(objective(solve(known)), rel=2e-6)

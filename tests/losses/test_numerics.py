@@ -82,7 +82,8 @@ def test_minima_on_and_off_a_kink_are_found_in_few_steps():
         return np.abs(x - 0.3) + away**2 / 2, np.sign(x - 0.3) + away
 
     start = np.full(200, 7.0)
-    found = find_minima(tangent, start, tangent(start, np.arange(200)), 1.0, np.full(200, 1e-10))
+    tight = np.full(200, 1e-10)
+    found = find_minima(tangent, start, tangent(start, np.arange(200)), 1.0, tight, tight)
     shrunk = np.sign(centres - 0.3) * np.maximum(np.abs(centres - 0.3) - 1, 0)
     np.testing.assert_allclose(found, 0.3 + shrunk, atol=2e-10, rtol=0)
     assert sum(calls) < 15 * 200  # bisection would take 36 each

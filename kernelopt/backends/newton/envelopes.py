@@ -115,17 +115,12 @@ class _ByValues(Envelope):
 
         accept = loss.slope_error(start, *found)
         accept += 8 * EPS * (np.abs(start) + np.abs(shifted)) / softness
-        at_start = tied(start, loss.rows, found)
-        self.p, self.q = (
-            p,
-            find_minima(
-                lambda q, rows: tied(q, rows, loss.tangent(q, rows)),
-                start,
-                at_start,
-                1 / softness,
-                accept,
-            ),
-        )
+
+        def tangent(q: Array, rows: Index) -> tuple[Array, Array]:
+            return tied(q, rows, loss.tangent(q, rows))
+
+        at_start, near = tied(start, loss.rows, found), loss.kink_width(start) / 10
+        self.p, self.q = p, find_minima(tangent, start, at_start, 1 / softness, accept, near)
         v = np.clip((self.q - shifted) / softness, loss.low, loss.high)
         for exact in (loss.low, loss.high, np.clip(0, loss.low, loss.high)):
             v = np.where(np.abs(v - exact) <= 2 * accept, exact, v)

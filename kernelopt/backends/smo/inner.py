@@ -7,37 +7,16 @@ rate at which it worsens as it shrinks. A group is optimal when no rise exceeds 
 from typing import Any
 
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
 
 from kernelopt.arrays import Array
 from kernelopt.compiled import compiled, inlined
+from kernelopt.compiled.ranking import PLACES, float_bits, key, scramble
 
-#: The most variables in a block. A variable's place fits in the low bits of a key.
-CAPACITY = 2048
 _BARRED = 1e30
 #: Scores are a float32's leading 13 bits, and one more for the sign.
 _BINS = 1 << 14
 #: The six arrays of `losses.base.Pieces`, as rows.
 LOW, HIGH, TARGET_UP, TARGET_DOWN, CURVATURE_UP, CURVATURE_DOWN = range(6)
-
-
-@intrinsic
-def _bits(_: Any, value: Any) -> Any:
-    """A float32's bits, which for positive numbers grow like its logarithm."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        # LLVM otherwise keeps to half-width vectors on processors that have AVX-512.
-        set.add(builder.function.attributes, '"prefer-vector-width"="512"')
-        return builder.bitcast(values[0], context.get_value_type(types.int32))
-
-    return types.int32(types.float32), generate
-
-
-@inlined
-def _key(bits: Any, place: Any) -> Any:
-    """A score with its place in the low bits: an integer maximum vectorises, an argmax does not."""
-    return np.int32((bits & np.int32(-CAPACITY)) | np.int32(place))
 
 
 @inlined
@@ -114,11 +93,8 @@ def most_urgent(
     discount = np.float32(spread * 2**23 / 2**16)
     for t in range(len(rates)):
         urgency = np.float32(sign * (rates[t] - offset))
-        bits = _bits(abs(urgency))
-        mixed = np.uint32(
-            np.uint32(t + seed) * np.uint32(0x9E3779B1)
-        )  # a hash, for a random number
-        mixed = np.uint32(np.uint32(mixed ^ (mixed >> np.uint32(15))) * np.uint32(0x85EBCA6B))
+        bits = float_bits(abs(urgency))
+        mixed = scramble(t + seed)
         lowered = max(bits - np.int32(discount * np.float32(mixed >> np.uint32(16))), 0)
         scores[t] = _BINS // 2 + (lowered >> 18) if urgency > 0 else (0x7F800000 - bits) >> 18
     histogram = np.zeros(_BINS, np.int32)
@@ -157,8 +133,8 @@ def _steepest(rise: Array, floor: Any) -> Any:
     """The place of the greatest rise, to a precision relative to its height above `floor`."""
     best = np.int32(0)
     for t in range(len(rise)):
-        best = max(best, _key(_bits(np.float32(rise[t] - floor)), t))
-    return best & (CAPACITY - 1)
+        best = max(best, key(float_bits(np.float32(rise[t] - floor)), t))
+    return best & (PLACES - 1)
 
 
 @compiled
@@ -171,11 +147,11 @@ def _partner(
     """
     best, worst = np.int32(-(2**31)), np.int32(0)
     for t in range(len(fall)):
-        slope = max(_bits(np.float32(top - fall[t])), np.int32(0))
-        curvature = max(_bits(np.float32(own + diagonal[t] - row[t] - row[t])), least)
+        slope = max(float_bits(np.float32(top - fall[t])), np.int32(0))
+        curvature = max(float_bits(np.float32(own + diagonal[t] - row[t] - row[t])), least)
         score = np.int32(slope - np.int32(curvature >> np.int32(1)))
-        best, worst = max(best, _key(score, t)), max(worst, slope)
-    return best & (CAPACITY - 1), np.int32(worst).view(np.float32)
+        best, worst = max(best, key(score, t)), max(worst, slope)
+    return best & (PLACES - 1), np.int32(worst).view(np.float32)
 
 
 @compiled
@@ -214,7 +190,7 @@ def solve_block(
         fall[t] = min((down - fitted[t]) / violation, _BARRED)
         diagonal[t] = kernel[t, t] + min(pieces[CURVATURE_UP, t], pieces[CURVATURE_DOWN, t])
     least = np.finfo(scratch.dtype).eps * typical
-    least_bits = max(_bits(np.float32(least)), np.int32(0))
+    least_bits = max(float_bits(np.float32(least)), np.int32(0))
     groups, settled = len(ends) - 1, 0
     floors = np.full(groups, -4.0)
     for count in range(most_steps):
