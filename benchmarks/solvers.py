@@ -179,7 +179,12 @@ def small_work(folder):
 
 def memory(folder):
     table = Table(
-        "Peak memory with memory='500MB'", "Workload", "Rows", "Loss", "Data", "kernelopt"
+        "Peak memory with memory='500MB' and time_limit=60",
+        "Workload",
+        "Rows",
+        "Loss",
+        "Data",
+        "kernelopt",
     )
     tenfold = 10 * len(MAGIC.data(folder)[1])
     larger = [
@@ -188,7 +193,7 @@ def memory(folder):
     ]
     for workload in (HINGE[5], HINGE[4], *larger):
         X = workload.data(folder)[0]
-        ours = apart(fit_kernelopt, workload, folder, memory="500MB")
+        ours = apart(fit_kernelopt, workload, folder, memory="500MB", time_limit=60)
         table.row(
             workload.name, f"{len(X):,}", f"`{workload.loss}`", f"{X.nbytes / 1e6:.0f} MB", ours
         )
@@ -228,7 +233,7 @@ SUITES = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", nargs="?", help="a folder of .npz data sets")
-    parser.add_argument("--only", nargs="+", choices=SUITES, default=list(SUITES))
+    parser.add_argument("--only", nargs="*", choices=SUITES, default=list(SUITES))
     parser.add_argument("--plot", metavar="FILE", help="where to draw the gap against time")
     arguments = parser.parse_args()
     if not HAS_INTELEX:

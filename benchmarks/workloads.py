@@ -76,8 +76,8 @@ def fit_kernelopt(workload, folder, **options):
     with warnings.catch_warnings(action="ignore"):
         warm_up(workload, X, y)
     seconds, solution = timed(lambda: solve(workload.problem(X, y), **options))
-    gap = solution.certificate.relative_gap if solution.status == "optimal" else np.inf
-    return Result(seconds, gap, peak_megabytes())
+    assert solution.status == "optimal" or "time_limit" in options
+    return Result(seconds, solution.certificate.relative_gap, peak_megabytes())
 
 
 def fit_peer(workload, folder, library):
