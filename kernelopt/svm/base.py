@@ -123,9 +123,11 @@ class Preset:
         keep_certificates(self, jobs, solutions)
         if self.fit_status_:
             gap = max(solution.certificate.relative_gap for solution in solutions)
+            cut_short = 0 <= self.max_iter <= max(solution.steps for solution in solutions)
+            limit = "max_iter" if cut_short else "tol"
             warnings.warn(
-                f"Solver terminated early (max_iter={self.max_iter}), at a relative gap of "
-                f"{gap:.2g}. Raise max_iter, or scale the data with StandardScaler.",
+                f"Solver terminated early ({limit}={getattr(self, limit)}), at a relative gap of "
+                f"{gap:.2g}. Raise {limit}, or scale the data with StandardScaler.",
                 ConvergenceWarning,
                 3,
             )

@@ -57,7 +57,7 @@ class _Classifier(Preset):
         jobs = self._jobs(X, y, sample_weight)
         scheme, source, solutions = self._scheme, jobs[0].source, self._solve(jobs)
         for job, solution in zip(jobs, solutions, strict=True):
-            if margin_edge(solution) <= 0:
+            if margin_edge(solution) <= solution.margin_noise:
                 raise InputError(
                     f"{solution.problem.loss!r} leaves no margin for {job.name or 'the classes'}: "
                     "they overlap so much that the optimum cannot be told from f = 0. Raise nu, "

@@ -18,10 +18,14 @@ _KNOWN_MARGIN, _RETRIES = 2.0, 3
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Stopped(Solution):
-    """A solution with the number of SMO's steps, and whether the rule was met."""
+    """A solution with the number of SMO's steps, and whether the rule was met.
+
+    A nu-SVC margin up to `margin_noise` may be nothing but what is left of the violations.
+    """
 
     steps: int
     converged: bool
+    margin_noise: float = 0.0
 
 
 def libsvm_scale(problem: Problem) -> float:
@@ -64,12 +68,13 @@ class LibsvmRule:
         smo.steps, smo.step_limit, run.latest = steps, limit, smo.candidate
         run.has_successor = run.judge.evidence.psd != "unchecked"
         # A hard margin's dual may be unbounded, which only the general route can find out.
-        allowed, met = self.tol / scale, not run.form.loss.hard
+        allowed, met, noise = self.tol / scale, not run.form.loss.hard, 0.0
         for _ in range(_RETRIES):
             met = met and smo.advance(0.0, violation=allowed)
             if problem.classes is None or not problem.offset_names:
                 break
-            if (smo.theta @ run.form.offsets.change)[1] > _KNOWN_MARGIN * allowed:
+            noise = _KNOWN_MARGIN * allowed
+            if (smo.theta @ run.form.offsets.change)[1] > noise:
                 break
             allowed /= 30
         if met and is_tiny(run):
@@ -81,4 +86,6 @@ class LibsvmRule:
             run.start = smo.candidate()
             solution = carry_out(problem, run, "auto" if run.form.loss.hard else "newton")
             met = solution.certificate.certified
-        return Stopped(**vars(solution), steps=smo.steps, converged=met)
+        if smo.steps >= smo.step_limit or solution.certificate.primal_objective < 0:
+            noise = 0.0  # the user cut the solve short, or beating f = 0 proves a margin
+        return Stopped(**vars(solution), steps=smo.steps, converged=met, margin_noise=noise)

@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+from scipy.optimize import linprog
 from sklearn import svm as peer
 from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
@@ -117,3 +118,16 @@ def test_kernel_ridge_without_a_proof_says_so(options):
 def test_impossible_models_are_errors(model, message):
     with pytest.raises(KerneloptError, match=message):
         model.fit(X, np.arange(len(X)) % 3 == 0)
+
+
+@pytest.mark.parametrize("tol", [1e-3, 1e-9])
+@pytest.mark.parametrize("seed", range(12))
+def test_a_margin_of_rounding_noise_is_refused_whatever_its_sign(seed, tol):
+    rng, nu = np.random.default_rng(seed), 0.2
+    rows = rng.normal(size=(100, 3))
+    signs = np.sign(rows[:, 0] + rng.normal(size=100))
+    # The classes' reduced convex hulls meet, so the optimum is f = 0.
+    balance = np.vstack([rows.T * signs, signs, np.ones(100)])
+    assert linprog(np.zeros(100), A_eq=balance, b_eq=[0, 0, 0, 0, nu], bounds=(0, 0.01)).success
+    with pytest.raises(KerneloptError, match="no margin"):
+        svm.NuSVC(nu=nu, kernel="linear", tol=tol).fit(rows, signs)
