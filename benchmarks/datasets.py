@@ -31,6 +31,11 @@ def standardise(values):
     return (values - values.mean(axis=0)) / np.where(spread > 0, spread, 1)
 
 
+def announce(folder):
+    if folder is None:
+        print("No folder was given: each named data set is replaced by a smaller, generated one.")
+
+
 def load(folder, name):
     """X, scaled as the workloads expect and dense unless it is very wide, and the raw y."""
     if folder is None:

@@ -216,6 +216,7 @@ def main():
     parser.add_argument("--only", nargs="*", choices=SUITES, default=list(SUITES))
     parser.add_argument("--plot", metavar="FILE", help="where to draw the gap against time")
     arguments = parser.parse_args()
+    datasets.announce(arguments.folder)
     warnings.simplefilter("ignore")  # peers that stop at their limits say so in their results
     for name in arguments.only:
         SUITES[name](arguments.folder)

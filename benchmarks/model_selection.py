@@ -140,6 +140,7 @@ def main():
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--quick", action="store_true", help="few rows, to see that it runs")
     arguments = parser.parse_args()
+    datasets.announce(arguments.folder)
     warnings.simplefilter("ignore", tuning.TuningWarning)
     X, y = datasets.load(None, "shuttle")
     seconds, _ = timed(lambda: svm.SVC().fit(X[:6000], y[:6000] % 3).predict(X[:100]), 1)

@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 
+import datasets
 import numpy as np
 from measure import HAS_INTELEX, Table, apart, geometric_mean, in_turns, timed
 from workloads import Workload, fit_kernelopt, fit_peer, warm_up
@@ -236,6 +237,7 @@ def main():
     parser.add_argument("--only", nargs="*", choices=SUITES, default=list(SUITES))
     parser.add_argument("--plot", metavar="FILE", help="where to draw the gap against time")
     arguments = parser.parse_args()
+    datasets.announce(arguments.folder)
     if not HAS_INTELEX:
         print("scikit-learn-intelex is not installed, and is skipped.")
     for name in arguments.only:
