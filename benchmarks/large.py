@@ -5,7 +5,6 @@
 Without a folder the linear workloads use generated data. docs/performance.md gives the method.
 """
 
-import argparse
 import functools
 import importlib.util
 import os
@@ -13,7 +12,7 @@ import warnings
 
 import datasets
 import numpy as np
-from measure import Result, Table, apart, in_turns, peak_megabytes, timed
+from measure import Result, Table, apart, in_turns, peak_megabytes, run_suites, timed
 from scipy import sparse
 
 from kernelopt import Problem, kernels, losses, solve
@@ -211,17 +210,8 @@ SUITES = {"linear": linear, "million": million, "pipeline": pipeline, "cluster":
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder", nargs="?", help="a folder of .npz data sets")
-    parser.add_argument("--only", nargs="*", choices=SUITES, default=list(SUITES))
-    parser.add_argument("--plot", metavar="FILE", help="where to draw the gap against time")
-    arguments = parser.parse_args()
-    datasets.announce(arguments.folder)
     warnings.simplefilter("ignore")  # peers that stop at their limits say so in their results
-    for name in arguments.only:
-        SUITES[name](arguments.folder)
-    if arguments.plot:
-        plot(arguments.folder, arguments.plot)
+    run_suites(__doc__, SUITES, plot)
 
 
 if __name__ == "__main__":

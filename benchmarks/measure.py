@@ -1,5 +1,6 @@
-"""Times one fit in a fresh process, so that its peak memory is its own."""
+"""Runs, times and tabulates benchmarks. A fit in a fresh process has a peak memory of its own."""
 
+import argparse
 import importlib.util
 import multiprocessing
 import statistics
@@ -8,6 +9,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 
+import datasets
 import numpy as np
 
 HAS_INTELEX = importlib.util.find_spec("sklearnex") is not None
@@ -71,3 +73,17 @@ class Table:
 
     def row(self, *cells):
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def run_suites(doc, suites, plot):
+    """The command line of a script with these suites, and `plot(folder, path)`."""
+    parser = argparse.ArgumentParser(description=doc.splitlines()[0])
+    parser.add_argument("folder", nargs="?", help="a folder of .npz data sets")
+    parser.add_argument("--only", nargs="*", choices=suites, default=list(suites))
+    parser.add_argument("--plot", metavar="FILE", help="where to draw the gap against time")
+    arguments = parser.parse_args()
+    datasets.announce(arguments.folder)
+    for name in arguments.only:
+        suites[name](arguments.folder)
+    if arguments.plot:
+        plot(arguments.folder, arguments.plot)

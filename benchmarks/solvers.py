@@ -6,7 +6,6 @@ Without a folder it runs on smaller, generated data. Each cell is the time, the 
 and the process's peak memory. docs/performance.md gives the method.
 """
 
-import argparse
 import dataclasses
 import functools
 import os
@@ -14,9 +13,8 @@ import subprocess
 import sys
 import tempfile
 
-import datasets
 import numpy as np
-from measure import HAS_INTELEX, Table, apart, geometric_mean, in_turns, timed
+from measure import HAS_INTELEX, Table, apart, geometric_mean, in_turns, run_suites, timed
 from workloads import Workload, fit_kernelopt, fit_peer, warm_up
 
 from kernelopt import certify, losses, penalties, solve
@@ -232,18 +230,9 @@ SUITES = {
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder", nargs="?", help="a folder of .npz data sets")
-    parser.add_argument("--only", nargs="*", choices=SUITES, default=list(SUITES))
-    parser.add_argument("--plot", metavar="FILE", help="where to draw the gap against time")
-    arguments = parser.parse_args()
-    datasets.announce(arguments.folder)
     if not HAS_INTELEX:
         print("scikit-learn-intelex is not installed, and is skipped.")
-    for name in arguments.only:
-        SUITES[name](arguments.folder)
-    if arguments.plot:
-        plot(arguments.folder, arguments.plot)
+    run_suites(__doc__, SUITES, plot)
 
 
 if __name__ == "__main__":
