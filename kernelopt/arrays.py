@@ -1,5 +1,6 @@
 """Array types, and conversion of what users pass into them."""
 
+import math
 import sys
 from collections.abc import Mapping, Set
 from typing import Any, TypeAlias
@@ -27,6 +28,14 @@ def is_sparse(value: object) -> bool:
 
 def dense(matrix: Any) -> Array:
     return matrix.toarray() if is_sparse(matrix) else np.asarray(matrix)
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Array:
+    """An empty array that starts on a cache line, so that no vector load straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    buffer = np.empty(size + 64, np.uint8)
+    start = -buffer.__array_interface__["data"][0] % 64
+    return buffer[start : start + size].view(dtype).reshape(shape)
 
 
 def squared_norms(X: Rows) -> Array:

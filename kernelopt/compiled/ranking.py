@@ -6,6 +6,7 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
+from kernelopt.arrays import Array
 from kernelopt.compiled.jit import inlined
 
 #: A place is below this, and so fits in the low bits of a key.
@@ -35,3 +36,15 @@ def scramble(number: Any) -> Any:
     """A 32-bit hash, to serve as a random number."""
     mixed = np.uint32(np.uint32(number) * np.uint32(0x9E3779B1))
     return np.uint32(np.uint32(mixed ^ (mixed >> np.uint32(15))) * np.uint32(0x85EBCA6B))
+
+
+@inlined
+def cut_off(scores: Array, histogram: Array, count: int) -> tuple[int, int]:
+    """The score that the best `count` reach, and how many exceed it. Fills a zeroed `histogram`."""
+    for score in scores:
+        histogram[score] += 1
+    threshold, above = len(histogram) - 1, 0
+    while threshold > 1 and above + histogram[threshold] < count:
+        above += histogram[threshold]
+        threshold -= 1
+    return threshold, above

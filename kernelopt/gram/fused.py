@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index, Rows, dense, is_sparse, read_only_view
+from kernelopt.arrays import Array, Index, Rows, aligned_empty, dense, is_sparse, read_only_view
 from kernelopt.compiled.simd import VECTOR_BYTES
 from kernelopt.gram import tiles
 from kernelopt.gram.base import Gram, Strip
@@ -41,14 +41,6 @@ class _Plan:
     norm_weight: float = 0.0
     multiplier: float = 1.0
     offset: float = 0.0
-
-
-def _aligned(shape: tuple[int, ...], dtype: Any) -> Array:
-    """An empty array that starts on a cache line, so that no vector load straddles two."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    buffer = np.empty(size + 64, np.uint8)
-    start = -buffer.__array_interface__["data"][0] % 64
-    return buffer[start : start + size].view(dtype).reshape(shape)
 
 
 class FusedGram(Gram):
@@ -141,7 +133,7 @@ class _FusedStrip(Strip):
         return panels
 
     def _empty_panels(self, count: int) -> Array:
-        return _aligned((count, self.X.shape[1] + 1, self.lanes), self.dtype)
+        return aligned_empty((count, self.X.shape[1] + 1, self.lanes), self.dtype)
 
     def _centres(self, columns: Index) -> tiles.Centres:
         plan, width = self.plan, self.X.shape[1] + 1
@@ -174,7 +166,8 @@ class _FusedStrip(Strip):
                     panels = self._pack(part, self._empty_panels(part.stop - part.start))
                 else:
                     panels = self.panels[part]
-                task(panels, part, centres, batch, _aligned((tiles.TILE, self.lanes), self.dtype))
+                tile = aligned_empty((tiles.TILE, self.lanes), self.dtype)
+                task(panels, part, centres, batch, tile)
 
             work = self.size * len(centres[0]) * self.gram.cost
             most = max(1, _PACK_BYTES // 4 // self.panel_bytes)

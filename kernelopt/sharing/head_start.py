@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from kernelopt.arrays import Array, dense, read_only_view
+from kernelopt.arrays import Array, aligned_empty, dense, read_only_view
 from kernelopt.backends.run import Run
 from kernelopt.form import Candidate, Form
 from kernelopt.kernels.base import Shape, traits
@@ -44,7 +44,7 @@ class HeadStart:
         from kernelopt.sharing.sweeps import BLOCK, LANES
 
         block = min(len(points), BLOCK)
-        self._points, self._buffer = points, _aligned(block * (block + LANES))
+        self._points, self._buffer = points, aligned_empty((block * (block + LANES),), np.float32)
         self._state = np.zeros((4, len(points)))  # alpha, its two bounds, and the rates
         self._state[3] = form.targets
         self.steps, self.gave_up = 0, False
@@ -131,10 +131,3 @@ class HeadStart:
                 break
         self.gave_up, run.start, run.latest = True, self.candidate(), None
         return carry_out(problem, run, backend)
-
-
-def _aligned(size: int) -> Array:
-    """An empty float32 array that starts on a cache line."""
-    buffer = np.empty(size + 16, np.float32)
-    start = -buffer.__array_interface__["data"][0] % 64 // 4
-    return buffer[start : start + size]

@@ -11,7 +11,7 @@ import numpy as np
 
 from kernelopt.arrays import Array
 from kernelopt.compiled import compiled, inlined
-from kernelopt.compiled.ranking import PLACES, float_bits, key, scramble
+from kernelopt.compiled.ranking import PLACES, cut_off, float_bits, key, scramble
 from kernelopt.compiled.simd import VECTOR_BYTES, exp2, filled, fma, load, store
 
 LANES = VECTOR_BYTES // 4
@@ -190,12 +190,7 @@ def _mark(urgency: Array, count: int, spread: bool, seed: int, chosen: Array) ->
         mixed = scramble(t + seed)
         lowered = max(bits - np.int32(mixed >> np.uint32(6)) * spread, 0)
         scores[t] = _BINS // 2 + (lowered >> 20) if urgency[t] > 0 else (0x7F800000 - bits) >> 20
-    for score in scores:
-        histogram[score] += 1
-    threshold, above = _BINS - 1, 0
-    while threshold > 1 and above + histogram[threshold] < count:
-        above += histogram[threshold]
-        threshold -= 1
+    threshold, above = cut_off(scores, histogram, count)
     ties = count - above
     for t in range(len(scores)):
         if scores[t] >= threshold:

@@ -10,7 +10,7 @@ import numpy as np
 
 from kernelopt.arrays import Array
 from kernelopt.compiled import compiled, inlined
-from kernelopt.compiled.ranking import PLACES, float_bits, key, scramble
+from kernelopt.compiled.ranking import PLACES, cut_off, float_bits, key, scramble
 
 _BARRED = 1e30
 #: Scores are a float32's leading 13 bits, and one more for the sign.
@@ -98,12 +98,7 @@ def most_urgent(
         lowered = max(bits - np.int32(discount * np.float32(mixed >> np.uint32(16))), 0)
         scores[t] = _BINS // 2 + (lowered >> 18) if urgency > 0 else (0x7F800000 - bits) >> 18
     histogram = np.zeros(_BINS, np.int32)
-    for score in scores:
-        histogram[score] += 1
-    threshold, above = _BINS - 1, 0
-    while threshold > 1 and above + histogram[threshold] < count:
-        above += histogram[threshold]
-        threshold -= 1
+    threshold, above = cut_off(scores, histogram, count)
     # Ties at the threshold are taken at even intervals.
     places, found, credit = np.empty(count, np.intp), 0, 0
     for t in range(len(scores)):
