@@ -55,7 +55,7 @@ class RidgeSolver(ABC):
     @staticmethod
     def report(run: Run, relative_gap: float, primal: float, dual: float) -> None:
         """Passes on estimates for the present rho, whose objectives may not be the problem's."""
-        own = getattr(run.form.cost, "ridge", None) is not None
+        own = run.form.cost.ridge is not None
         run.report(relative_gap, (primal, dual) if own else None)
 
 

@@ -11,7 +11,6 @@ from kernelopt.capacity.bounds import Bound
 from kernelopt.capacity.geometry import Geometry, psd_gram
 from kernelopt.certificate.report import format_table
 from kernelopt.lazy import linalg
-from kernelopt.penalties.bound import RadialCost
 from kernelopt.resources import Resources
 from kernelopt.solution import Solution
 from kernelopt.validation import number
@@ -101,7 +100,7 @@ def report(solution: Solution, *, delta: float = 0.05) -> Report:
             targets = matrix.ideal_features(problem.y[rows], len(rows))
             alignment = matrix.aligned(gram, rows, targets, center=False)
     spectrum = linalg.eigvalsh(square)[::-1]
-    ridge = form.cost.ridge if isinstance(form.cost, RadialCost) else None
+    ridge = form.cost.ridge
     if ridge is not None and not form.loss.hard:
         weighted = spectrum
         if problem.sample_weight is not None:

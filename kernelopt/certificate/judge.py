@@ -72,7 +72,7 @@ class Judge:
     def times(self, coef: Array) -> Array:
         """K @ coef, from the last call's where that is cheaper."""
         form = self.form
-        plain = getattr(form.cost, "ridge", None) is not None and not form.loss.hard
+        plain = form.cost.ridge is not None and not form.loss.hard
         leeway = plain * _LEEWAY * self.tol * form.loss.unit
         self._last = self._last.at(coef, self.gram, leeway)
         return self._last.fitted
@@ -108,7 +108,7 @@ class Judge:
                 gap = primal.objective - dual.objective
                 relative, rounding, certified = self._decide(primal, dual, u, gap)
         term_gaps = np.where(np.isnan(term_gaps), np.inf, np.maximum(term_gaps, 0))
-        ridge = form.cost.ridge if isinstance(form.cost, RadialCost) else None
+        ridge = form.cost.ridge
         certificate = Certificate(
             primal_objective=primal.objective + form.constant,
             dual_objective=dual.objective + form.constant,
@@ -184,7 +184,7 @@ class Judge:
             heights.append(float(form.weights @ above))
         slack = _PERFECT_FIT * max(min(heights), 0)
         # A nu model's u can be neither zero nor large, and where f = 0 its u'Ku is all noise.
-        if form.offsets.prices.any() and isinstance(cost, RadialCost) and cost.ridge is not None:
+        if form.offsets.prices.any() and cost.ridge is not None:
             rows = form.per_row(u)
             slack += float(np.abs(rows) @ Gram.rounding(self.gram, rows)) / cost.ridge
         return slack

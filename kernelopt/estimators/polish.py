@@ -38,7 +38,7 @@ def carry_out_pair(problem: Problem, run: Run, backend: str) -> Solution:
 
 
 def carry_out_and_polish(problem: Problem, run: Run, backend: str) -> Solution:
-    solution, ridge = carry_out(problem, run, backend), getattr(run.form.cost, "ridge", None)
+    solution, ridge = carry_out(problem, run, backend), run.form.cost.ridge
     iterated = solution.backend in ("smo", "newton") and runs_on_threads(problem.loss)
     if not (run.certified and is_tiny(run) and iterated and ridge and backend == "auto"):
         return solution

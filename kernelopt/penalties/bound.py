@@ -29,6 +29,7 @@ class CoefficientCost:
     l2: float
     constant = 0.0
     assumptions = ()
+    ridge = None
 
     @property
     def may_vanish(self) -> bool:

@@ -18,7 +18,7 @@ def is_least_squares(problem: Problem) -> bool:
 
 def ridge_of(form: Form) -> float:
     """The weight of the squared norm, or 0 for any other penalty."""
-    return getattr(form.cost, "ridge", None) or 0.0
+    return form.cost.ridge or 0.0
 
 
 def _candidate(form: Form, coef: Array, offsets: Array) -> Candidate:

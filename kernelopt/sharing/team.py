@@ -218,7 +218,7 @@ def warm_start(problem: Problem, solution: Solution | None) -> Candidate | None:
     if solution is None:
         return None
     start, form = starting_point(problem, solution), problem._form
-    if getattr(form.cost, "ridge", None) is None:
+    if form.cost.ridge is None:
         return start
     v, ratio = start.dual / form.weights, problem.lam / solution.problem.lam
     bounded = (v <= form.loss.low * (1 - 1e-12)) | (v >= form.loss.high * (1 - 1e-12))

@@ -12,7 +12,6 @@ from kernelopt.backends.conic.tidy import variants
 from kernelopt.backends.run import Backend, Run, Stop, not_separable
 from kernelopt.errors import InputError
 from kernelopt.lazy import cp
-from kernelopt.penalties.bound import RadialCost
 from kernelopt.solution import Status
 
 _DEFAULT_SOLVERS = ("CLARABEL", "ECOS")
@@ -37,7 +36,7 @@ def checked_solver(name: Any) -> str:
 def _scales(run: Run) -> list[float]:
     """Multiples of the objective to try. Solvers fail least on C sum(loss) + |f|^2 / 2."""
     cost, count = run.form.cost, float(len(run.form.rows))
-    ridge = cost.ridge if isinstance(cost, RadialCost) else None
+    ridge = cost.ridge
     return list(dict.fromkeys([max(count, 0.5 / (ridge or math.inf)), count, 1.0]))
 
 

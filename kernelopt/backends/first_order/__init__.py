@@ -19,7 +19,7 @@ def _objection(run: Run) -> Exception | None:
             "it needs a kernel with finite features, such as kernels.Linear() or "
             "kernels.Nystroem(kernel, rank)"
         )
-    if getattr(form.cost, "ridge", None) is None:
+    if form.cost.ridge is None:
         return InputError("it needs the penalty penalties.SquaredNorm()")
     steepest = max(np.abs(loss.low).max(), np.abs(loss.high).max())
     far = _FAR * (loss.unit + np.abs(form.targets[np.isfinite(form.targets)]).max(initial=0))

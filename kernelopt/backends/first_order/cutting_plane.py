@@ -94,8 +94,9 @@ def _touching(form: Form, p: Array) -> Array | None:
 
 
 def solve_by_cuts(run: Run) -> str:
-    form, space, rho = run.form, run.gram.space, getattr(run.form.cost, "ridge", 0.0)
+    form, space, rho = run.form, run.gram.space, run.form.cost.ridge
     assert space is not None
+    assert rho is not None
     rows, C = form.rows, form.weights / (2 * rho)
     capacity = min(_PLANES, run.gram.spare_memory // (16 * (len(rows) + space.width)))
     planes = _Planes(max(3, capacity), len(rows), space.width)

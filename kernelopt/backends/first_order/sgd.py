@@ -24,8 +24,9 @@ _BOLDNESS = 8.0
 
 
 def solve_by_sgd(run: Run) -> str:
-    form, space, rho = run.form, run.gram.space, getattr(run.form.cost, "ridge", 0.0)
+    form, space, rho = run.form, run.gram.space, run.form.cost.ridge
     assert space is not None
+    assert rho is not None
     loss, basis, size = form.loss, form.offsets.basis, len(form.rows)
     C, totals = form.weights / (2 * rho), form.offsets.totals / (2 * rho)
     batches = min(size, max(_BATCHES, -(-size // _BATCH)))
