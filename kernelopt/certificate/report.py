@@ -1,5 +1,6 @@
 """The certificate as users see it."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -59,6 +60,8 @@ class Certificate:
     assumptions: tuple[str, ...]
     distance_bound: float | None
     row_gaps: Array = field(compare=False)
+    lower_bound: float = -math.inf
+    upper_bound: float = math.inf
 
     def worst_rows(self, count: int = 5) -> Index:
         """The rows that contribute most to the gap, the worst first."""
