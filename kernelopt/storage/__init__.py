@@ -19,7 +19,8 @@ def load(path: str | os.PathLike[str], *, functions: Mapping[str, Any] | None = 
 
     Raises:
         KerneloptError: If the file is damaged, foreign or too new, or its kernel needs a function
-            that was not passed. The message gives that function's name.
+            that was not passed, or one that was passed gives other values than the saved ones.
+            The message gives that function's name.
     """
     from kernelopt.storage.models import read
 

@@ -18,6 +18,7 @@ from kernelopt.parts import is_builtin, require_part
 from kernelopt.penalties import Penalty
 from kernelopt.problem import Problem
 from kernelopt.solution import Solution, Status, Step, make_model
+from kernelopt.storage import probes
 from kernelopt.storage.fingerprint import fingerprint
 from kernelopt.storage.values import Decoder, Encoder, Unavailable
 from kernelopt.validation import integer, number
@@ -53,6 +54,8 @@ class SavedProblem:
     fingerprint: dict[str, str | None] = field(repr=False)
     #: The user's code in the loss and the penalty that `load` was not given.
     absent: dict[str, str] = field(repr=False)
+    #: What recognises the user's code in them, if the file had it.
+    term_probes: tuple[probes.Probe | None, ...] = field(default=(), repr=False)
 
     def __getattr__(self, name: str) -> Any:
         if name in Problem.__annotations__ or (hasattr(Problem, name) and name[0] != "_"):
@@ -103,6 +106,11 @@ def to_record(solution: Solution, encode: Encoder, known: dict[int, Any]) -> dic
     record["kkt"] = encode.each(_pick(certificate.kkt, _KKT))
     if Decoder(encode.parts, encode.arrays.__getitem__, {}).users(record["fitted_kernel"]):
         record["probe"] = encode(_probe(expansion))
+    terms = (
+        problem.term_probes if isinstance(solution.problem, SavedProblem) else probes.take(solution)
+    )
+    if any(terms):
+        record["term_probes"] = [None if each is None else encode.each(each) for each in terms]
     return record
 
 
@@ -153,6 +161,10 @@ def _problem(record: dict[str, Any], decode: Decoder) -> SavedProblem:
     settings = {name: decode(record[name]) for name in _SETTINGS}
     for name, kind in (("kernel", Kernel), ("loss", Loss), ("penalty", Penalty)):
         require_part(name, settings[name], kind, f"a {name}")
+    terms = record.get("term_probes", ())
+    term_probes = tuple(None if each is None else decode.each(each) for each in terms)
+    if term_probes:
+        probes.recognise(settings["loss"], settings["penalty"], term_probes)
     number("lam", settings["lam"], above=0)
     settings["C"] = float(settings["C"])
     shape = None if settings["classes"] is None else settings["classes"].shape
@@ -166,6 +178,7 @@ def _problem(record: dict[str, Any], decode: Decoder) -> SavedProblem:
             n: record["fingerprint"][n] for n in ("X", "y", "sample_weight", "covariates")
         },
         absent=decode.absent([record["loss"], record["penalty"]]),
+        term_probes=term_probes,
     )
 
 

@@ -203,6 +203,11 @@ class Decoder:
                 require_part(name, value, registry.FAMILIES[entry["kind"]], "the one you fitted")
             except InputError as error:
                 raise Unavailable(error) from None
+        if entry["kind"] == "loss" and value.task != entry["task"]:
+            raise Unavailable(
+                f"{name} has the task {value.task!r}, and the saved model's loss had "
+                f"{entry['task']!r}. Pass what it was fitted with."
+            )
         return value
 
 
