@@ -1,31 +1,48 @@
 """A problem as a cvxpy program that users can take, read, change and solve."""
 
 import time
+import zlib
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from kernelopt.arrays import frozen, is_sparse
 from kernelopt.backends.conic import programs
 from kernelopt.backends.conic.tidy import variants
 from kernelopt.backends.run import Run
-from kernelopt.certificate import Judge
+from kernelopt.certificate import Judge, Verdict
 from kernelopt.errors import InputError
+from kernelopt.form import Candidate
 from kernelopt.lazy import cp
 from kernelopt.parts import require_part
 from kernelopt.problem import Problem
 from kernelopt.progress import Progress
 from kernelopt.resources import DEFAULT_MEMORY, Resources
-from kernelopt.solution import Solution, Status
+from kernelopt.solution import Solution, Status, Step, assemble
 from kernelopt.solving import conclude, warn_unless_optimal
 from kernelopt.validation import choice, number
+
+_CHANGED = (
+    "the cvxpy program was changed: these bounds are for the original problem, and prove nothing "
+    "about the changed one"
+)
+_NOT_THE_ORIGINALS = (
+    "This is the answer of the changed program, as its solver gave it. It is not proved optimal "
+    "for the original problem, and the gap bounds how much worse it is there."
+)
 
 
 class Program:
     """The result of `to_cvxpy`.
 
     Attributes:
-        problem: An ordinary `cvxpy.Problem`, whose optimal value is the original's.
+        problem: An ordinary `cvxpy.Problem`, whose optimal value is the original's. It may be
+            replaced by another on the same variables.
         variables: Its variables by name. The primal has the predictions `p`, the free offsets,
             and `beta`, with f = L beta for a factor K = L L' (or `a` itself under L1 and the
             elastic net). The dual has `v` = u / w, and `g` = L'u. Rows of zero weight are absent.
+            For targets far from zero, `p` and the intercept are each a variable plus a constant.
     """
 
     def __init__(self, original: Problem, form: str, resources: Resources) -> None:
@@ -39,30 +56,158 @@ class Program:
         if constant:
             objective = type(objective)(objective.expr + constant)
         self.problem: Any = cp.Problem(objective, compiled.constraints)
-        self.variables: dict[str, Any] = self.problem.var_dict
+        self._written = _structure(self.problem)
+        self._variables: dict[str, Any] = dict(self.problem.var_dict)
+        self.variables: dict[str, Any] = dict(self._variables)
+        if origin := original._form.origin:  # the solver sees centred targets, and users do not
+            for name in self.variables.keys() & {"p", "intercept"}:
+                self.variables[name] = self.variables[name] + origin
 
     def solution(self, *, tol: float = 1e-6) -> Solution:
-        """Maps the answer of `problem.solve(...)` back, and judges it against the original."""
-        if any(variable.value is None for variable in self.variables.values()):
-            raise InputError(
-                f"The program has no answer (its status is {self.problem.status}). "
-                "Call program.problem.solve() first."
-            )
+        """Maps the answer of `problem.solve(...)` back, and judges it against the original.
+
+        If the program was changed, the model is its answer exactly, with no polishing. The
+        certificate is still about the original problem, and proves nothing about the changed one.
+        So the status is "optimal" only if the answer is optimal for the original too; otherwise
+        `message` explains, and there is no warning.
+        """
         original, tol = self._original, number("tol", tol, above=0, below=1)
+        require_part("program.problem", self.problem, cp.Problem, "cvxpy.Problem(objective, [...])")
+        edited, answered = _structure(self.problem) != self._written, _holds_answer(self.problem)
+        # The variables also get values from another cvxpy problem that is built on them.
+        valued = any(variable.value is not None for variable in self._variables.values())
+        if not answered and (edited or not valued):
+            raise InputError(
+                f"The program has no answer (its status is {self.problem.status}), or its "
+                "variables have changed since. Call program.problem.solve() first."
+            )
         judge = Judge(original._form, original._source, self._gram, tol, self._evidence)
-        run = Run(judge, Progress(False), time.perf_counter())
-        run.backend = self._name
         with self._gram.resources:
-            for candidate in variants(run, self._compiled.read(1.0)):
-                if not run.certified:
-                    run.offer(candidate)
-            solution = conclude(original, run, Status.STALLED, "Solve with tighter tolerances.")
+            if edited or not answered:
+                return self._as_given(judge, answered)
+            solution = self._polished(judge)
         warn_unless_optimal(solution)
         return solution
+
+    def _polished(self, judge: Judge) -> Solution:
+        run = Run(judge, Progress(False), time.perf_counter())
+        run.backend = self._name
+        for candidate in variants(run, self._compiled.read(1.0)):
+            if not run.certified:
+                run.offer(candidate)
+        return conclude(self._original, run, Status.STALLED, "Solve with tighter tolerances.")
+
+    def _as_given(self, judge: Judge, answered: bool) -> Solution:
+        started, answer = time.perf_counter(), self._changed_answer(answered)
+        verdict = _judge_as_given(judge, answer)
+        certificate = verdict.certificate
+        certificate = replace(certificate, assumptions=(*certificate.assumptions, _CHANGED))
+        status, message = Status.OPTIMAL, ""
+        if not certificate.certified:
+            status, message = Status.STALLED, _NOT_THE_ORIGINALS
+            if answered:
+                message += f" cvxpy reports {self.problem.status!r} for the changed program."
+        seconds = time.perf_counter() - started
+        step = Step(seconds, certificate.primal_objective, certificate.dual_objective, True)
+        solution = assemble(
+            self._original, replace(verdict, certificate=certificate), status=status,
+            message=message, backend=self._name, time=seconds, history=(step,),
+        )  # fmt: skip
+        if self._name == "dual":  # the judge has moved u to be feasible for the original
+            return replace(solution, dual=frozen(self._original._form.per_row(answer.dual)))
+        return solution
+
+    def _changed_answer(self, answered: bool) -> Candidate:
+        """The answer, in which a variable or a multiplier that the program has lost is zero."""
+        variables, constraints = self._variables.values(), self._compiled.constraints
+        if answered:  # what is not in this answer may still hold the value from an earlier one
+            found = self.problem.solution.primal_vars.keys() | set(
+                self.problem.solution.dual_vars or ()
+            )
+        else:
+            found = {each.id for each in variables if each.value is not None}
+            found |= {each.id for each in constraints if each.dual_value is not None}
+        if self._name == "primal":
+            name = "beta" if "beta" in self._variables else "a"
+            source, needed = f"the variable {name!r}", self._variables[name]
+        else:
+            source, needed = "the multiplier of the dual's first constraint", constraints[0]
+        if needed.id not in found:
+            raise InputError(
+                f"The model is read from {source}, which the changed program's answer lacks. "
+                "Keep it in the program; with integer variables, use the primal."
+            )
+        for variable in variables:
+            if variable.id not in found:
+                variable.value = np.zeros(variable.shape)
+        for constraint in constraints:
+            if constraint.id not in found:
+                constraint.save_dual_value(np.zeros(constraint.shape))
+        return self._compiled.read(_multiple(self.problem.objective, self._compiled.objective))
 
     def __repr__(self) -> str:
         shapes = ", ".join(f"{name}{list(v.shape) or ''}" for name, v in self.variables.items())
         return f"Program({self._name}, variables: {shapes})"
+
+
+def _judge_as_given(judge: Judge, answer: Candidate) -> Verdict:
+    return judge.bound(judge.evaluate(answer.coef, answer.offsets, improve=False), answer.dual)
+
+
+def _structure(problem: Any) -> list[Any]:
+    """What a cvxpy problem states, in a form that is equal only if that is."""
+    found, waiting = [], [problem.objective, *problem.constraints]
+    while waiting:
+        node = waiting.pop()
+        detail: tuple[Any, ...]
+        if isinstance(node, cp.Variable):
+            detail = node.id, repr(node.attributes)
+        elif isinstance(node, cp.Constant):
+            detail = node.shape, _checksum(node.value)
+        else:  # each atom and constraint has its own id
+            detail = getattr(node, "id", None), len(node.args)
+        found.append((type(node), detail))
+        waiting += node.args
+    return found
+
+
+def _checksum(value: Any) -> int:
+    return zlib.crc32(np.ascontiguousarray(value.data if is_sparse(value) else value).tobytes())
+
+
+def _holds_answer(problem: Any) -> bool:
+    """Whether the problem was solved, and its variables still have the values from then."""
+    if problem.status not in cp.settings.SOLUTION_PRESENT:
+        return False
+    values = problem.solution.primal_vars
+    return all(np.array_equal(each.value, values.get(each.id)) for each in problem.variables())
+
+
+def _multiple(objective: Any, original: Any) -> float:
+    """The factor on the original objective within a changed one, and so on the multipliers.
+
+    It is 1 unless every term of the original is there, with one positive factor.
+    """
+    is_sum = type(original.expr).__name__ == "AddExpression"
+    terms = [
+        each for each in (original.expr.args if is_sum else [original.expr]) if each.variables()
+    ]
+
+    def substituted(node: Any, unit: Any) -> Any:
+        """The expression with the term `unit` replaced by 1, and all else that varies by 0."""
+        if any(node is term for term in terms):
+            return cp.Constant(float(node is unit))
+        if node.is_constant():
+            return node
+        if not node.args or not node.is_atom_affine():
+            return cp.Constant(np.zeros(node.shape))
+        return node.copy([substituted(each, unit) for each in node.args])
+
+    base, *values = (np.sum(substituted(objective.expr, unit).value) for unit in (None, *terms))
+    factors = (np.array(values) - base) * (1 if type(objective) is type(original) else -1)
+    if len(factors) and factors[0] > 0 and np.allclose(factors, factors[0], rtol=1e-9, atol=0):
+        return float(factors[0])
+    return 1.0
 
 
 def to_cvxpy(problem: Problem, form: str, *, memory: int | str = DEFAULT_MEMORY) -> Program:
