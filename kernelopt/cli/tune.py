@@ -20,6 +20,7 @@ from kernelopt.progress import Progress
 from kernelopt.tuning.grids import checked_grid, default_grid, edges
 from kernelopt.tuning.results import Outcome, failure, summary
 from kernelopt.tuning.scoring import folds_of
+from kernelopt.tuning.search import refit_tol
 
 #: The gap to which the folds are solved, which is enough to rank them.
 _SEARCH_TOL = 1e-4
@@ -55,6 +56,7 @@ def run(options: argparse.Namespace) -> int:
     if not options.json:
         _print(search)
     best = dataclasses.replace(plan, settings=_at(plan.settings, search.best_params))
+    options.tol = refit_tol(options.tol, options.backend)
     return fit.finish(best, options, search._asdict(), start)
 
 

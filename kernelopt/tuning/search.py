@@ -21,6 +21,9 @@ from kernelopt.tuning.scoring import Scorer, folds_of
 from kernelopt.tuning.validation import Validation
 from kernelopt.validation import number
 
+#: The gap that `verify` asks for by default.
+_VERIFY_TOL = 1e-6
+
 
 def tune(
     problem: Problem,
@@ -48,7 +51,8 @@ def tune(
         scoring: A scikit-learn scorer or its name, or "neg_loss" for minus the mean of the
             problem's own loss. None is "accuracy" for classes, "r2" for a built-in loss that is
             symmetric in the residual, and otherwise "neg_loss".
-        tol: The relative gap for every fit.
+        tol: The relative gap for each validation fit. The refit on all rows is solved to 1e-6, or
+            to `tol` if that is smaller or the backend is "sgd".
         n_jobs: The cores to use in all; None is every core that the process may use.
         groups: A label for each row; rows with the same one stay in one fold.
         backend: As in `solve`.
@@ -76,7 +80,7 @@ def tune(
             raise _nothing_scored(outcomes[0])
         best = int(np.nanargmax(scores))
         chosen = problem.replace(**nested.updated(parts_of(problem), points[best]))
-        run = team.run(chosen, chosen._source.gram(team.resources), tol, None)
+        run = team.run(chosen, chosen._source.gram(team.resources), refit_tol(tol, backend), None)
         solution = team.solve(chosen, run)
         team.raise_if_interrupted()
     _warn_of_faults(rows)
@@ -86,6 +90,13 @@ def tune(
     warn_unless_optimal(solution)
     shaped = scores.reshape([len(values) for values in axes.values()])
     return Tuning(points[best], float(scores[best]), solution, axes, shaped, scorer.name, rows)
+
+
+def refit_tol(tol: float, backend: str) -> float:
+    """The gap for the final model: one that passes `verify`, unless that is out of reach."""
+    if backend == "sgd":
+        return tol
+    return min(tol, _VERIFY_TOL)
 
 
 def _nothing_scored(outcomes: list[Outcome]) -> Exception:

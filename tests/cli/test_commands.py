@@ -193,6 +193,8 @@ def test_tune_finds_the_point_that_can_learn(run, count):
     assert run("verify m train.csv").status == 0
     text = run("tune train.csv --C 3 --cv 0.3").out
     assert text.split()[:2] == ["kernel__gamma", "score"]  # C was given, so it is not searched
+    assert run("tune train.csv --grid C=10,100 --cv 2 --tol 0.1 -o loose").status == 0
+    assert run("verify loose train.csv").status == 0
 
 
 @pytest.mark.parametrize(

@@ -164,6 +164,22 @@ def test_failing_points_are_reported_and_the_others_kept():
         tune(HINGE, {"C": [-1]})
 
 
+@pytest.mark.parametrize(("tol", "reached"), [(1e-4, 1e-6), (0.1, 1e-6), (1e-8, 1e-8)])
+@pytest.mark.parametrize(
+    "problem", [HINGE, SQUARED.replace(loss=losses.Absolute())], ids=["hinge", "absolute"]
+)
+def test_a_tuned_model_passes_its_own_verify(problem, tol, reached):
+    solution = tune(problem, {"C": [10, 100]}, cv=2, tol=tol).solution
+    assert solution.certificate.tol == reached
+    assert solution.verify(X, problem.y, tol=reached).certified
+
+
+def test_stochastic_steps_are_not_asked_for_more_than_tol():
+    problem = HINGE.replace(kernel=kernels.Nystroem(KERNEL, 8))
+    certificate = tune(problem, {"C": [1]}, cv=2, tol=0.05, backend="sgd").solution.certificate
+    assert (certificate.certified, certificate.tol) == (True, 0.05)
+
+
 def test_uncertified_fits_are_flagged():
     with pytest.warns(NotCertifiedWarning) as seen:
         found = tune(
