@@ -29,6 +29,8 @@ _CERTIFICATE = (
     "primal_objective", "dual_objective", "gap", "relative_gap", "certified", "tol", "rounding",
     "psd", "assumptions", "distance_bound", "row_gaps",
 )  # fmt: skip
+#: These have a key of their own, since release 0.1.0 refuses any others in "certificate".
+_BOUNDS = ("lower_bound", "upper_bound")
 _KKT = ("stationarity", "primal_feasibility", "dual_feasibility", "complementarity")
 #: A user's kernel is recognised on loading by its values on this many support rows.
 _PROBE_ROWS = 4
@@ -103,6 +105,7 @@ def to_record(solution: Solution, encode: Encoder, known: dict[int, Any]) -> dic
         raise InputError("coef is not zero outside `support`, so this solution cannot be saved.")
     record["fingerprint"] = problem.fingerprint
     record["certificate"] = encode.each(_pick(certificate, _CERTIFICATE))
+    record["bounds"] = encode.each(_pick(certificate, _BOUNDS))
     record["kkt"] = encode.each(_pick(certificate.kkt, _KKT))
     if Decoder(encode.parts, encode.arrays.__getitem__, {}).users(record["fitted_kernel"]):
         record["probe"] = encode(_probe(expansion))
@@ -147,9 +150,11 @@ def from_record(record: dict[str, Any], decode: Decoder) -> Solution:
         number("threshold", record["threshold"]), None if own is None else float(own),
     )  # fmt: skip
     history, kkt = decode(record["history"]).tolist(), KKT(**decode.each(record["kkt"]))
+    bounds = {name: float(decode(node)) for name, node in record.get("bounds", {}).items()}
+    proof: dict[str, Any] = decode.each(record["certificate"]) | bounds
     solution = Solution(
         frozen(coef), intercept, offsets, dual, support, Status(record["status"]),
-        certificate=Certificate(kkt=kkt, **decode.each(record["certificate"])),
+        certificate=Certificate(kkt=kkt, **proof),
         history=tuple(Step(time, high, low, bool(proved)) for time, high, low, proved in history),
         problem=cast(Problem, problem), _model=model, **{name: record[name] for name in _ACCOUNT},
     )  # fmt: skip

@@ -1,5 +1,6 @@
 """Model files that are old, altered, damaged or foreign, and users' own code."""
 
+import dataclasses
 import io
 import json
 import os
@@ -66,6 +67,20 @@ def test_verify_ignores_the_stored_certificate(change, tmp_path):
     model = load(altered(tmp_path, change))
     assert model.certificate.certified
     assert not model.verify(X, Y).certified
+
+
+@pytest.mark.parametrize("bounds", [(0.25, 0.5), (-np.inf, 0.5), (0.25, np.inf)])
+def test_the_bounds_are_stored_where_the_first_release_does_not_look(bounds, tmp_path):
+    old = load(VERSION_1)
+    assert (old.certificate.lower_bound, old.certificate.upper_bound) == (-np.inf, np.inf)
+    certificate = dataclasses.replace(old.certificate, lower_bound=bounds[0], upper_bound=bounds[1])
+    dataclasses.replace(old, certificate=certificate).save(tmp_path / "m")
+    found = load(tmp_path / "m").certificate
+    assert (found.lower_bound, found.upper_bound) == bounds
+    with np.load(VERSION_1) as first, np.load(tmp_path / "m") as new:
+        before, now = (json.loads(each["model.json"])["model"]["solution"] for each in (first, new))
+    for key in ("certificate", "kkt"):
+        assert now[key].keys() == before[key].keys()
 
 
 def test_verify_ignores_the_stored_tolerance(tmp_path):
