@@ -1,7 +1,6 @@
 """Files as people save them give the rows of the clean file, or a message with the place."""
 
 import bz2
-import contextlib
 import csv
 import gzip
 import io
@@ -59,18 +58,32 @@ def test_any_way_of_saving_a_table_gives_its_values(data):
     assert parse(stream.getvalue().encode(encoding)) == (values, labels)
 
 
-@settings(max_examples=400)
-@given(
-    st.lists(st.sampled_from([*',;\t\n\n\n" #:.-', "1", "2,5", "a", "NA", "1:2", "qid:1", "é"])),
-    st.sampled_from([{}, {"header": 0}, {"header": 2}, {"text": True}, {"format": "libsvm"}]),
-    st.sampled_from([{}, {"target": "a"}, {"layout": layout_of(CLEAN), "targets": "optional"}]),
-)
-def test_any_text_gives_finite_rows_or_our_own_error(pieces, how, what):
-    with contextlib.suppress(KerneloptError):
-        rows, y = parse("".join(pieces), **how, **what)
+def test_any_text_gives_finite_rows_or_our_own_error():
+    outcomes = []
+
+    @settings(max_examples=400, derandomize=True)
+    @given(
+        st.sampled_from(["", CLEAN, "x 1:2\n"]),
+        st.lists(
+            st.sampled_from([*',;\t\n\n\n" #:.-', "1", "2,5", "a", "NA", "1:2", "qid:1", "é"])
+        ),
+        st.sampled_from([{}, {"header": 0}, {"header": 2}, {"text": True}, {"format": "libsvm"}]),
+        st.sampled_from([{}, {"target": "a"}, {"layout": layout_of(CLEAN), "targets": "optional"}]),
+    )
+    def read(start, pieces, how, what):
+        try:
+            rows, y = parse(start + "".join(pieces), **how, **what)
+        except KerneloptError:
+            outcomes.append("refused")
+            return
+        outcomes.append("read")
         assert rows
         assert y is None or len(y) == len(rows)
         assert "text" in how or np.isfinite(rows).all()
+
+    read()
+    assert outcomes.count("read") >= 10
+    assert outcomes.count("refused") >= 10
 
 
 @pytest.mark.parametrize(
