@@ -58,7 +58,9 @@ class Judge:
         """Raises unless the kernel is valid for this problem."""
         if self._evidence is None:
             needs_psd = isinstance(self.form.cost, RadialCost)
-            self._evidence = self.source.evidence(self.gram, needs_psd=needs_psd)
+            self._evidence = self.source.evidence(
+                self.gram, needs_psd=needs_psd, used=self.form.used_rows
+            )
         return self._evidence
 
     evidence = property(check_kernel)

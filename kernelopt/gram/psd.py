@@ -3,6 +3,7 @@
 A duality gap cannot see an indefinite kernel: it may be zero where the problem is unbounded.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,11 +11,13 @@ import numpy as np
 from kernelopt.arrays import Array, Index, Rows
 from kernelopt.errors import NotPSDError
 from kernelopt.gram.base import Gram
+from kernelopt.gram.blocks import BlockGram
 from kernelopt.kernels.base import Kernel, traits
 from kernelopt.kernels.definite import (
     SINGLE_ERROR,
+    Definiteness,
+    definiteness,
     looks_single,
-    negative_direction,
     require_symmetric,
 )
 
@@ -23,6 +26,8 @@ _FULL_ROWS = 10_000
 #: Copies of the matrix that a check holds at once.
 _COPIES = 3
 _SAMPLES, _SAMPLE_ROWS = 6, 1000
+#: A row is small beside another if its diagonal entry is below this share of the other's.
+_SMALL = 1e-3
 
 _REMEDIES = (
     "No duality gap can prove anything for it. Use a PSD kernel, repair this one with "
@@ -39,60 +44,108 @@ class Evidence:
     assumptions: tuple[str, ...] = ()
 
 
-def examine(kernel: Kernel, rows: Rows, gram: Gram, *, needs_psd: bool) -> Evidence:
-    """Checks a fitted kernel on its training rows, unless it is PSD by construction."""
+def examine(
+    kernel: Kernel, rows: Rows, encoded: Rows, gram: Gram, used: Index, *, needs_psd: bool
+) -> Evidence:
+    """Checks a fitted kernel on the `used` rows, unless it is PSD by construction."""
     known = traits(kernel)
     if known.psd:
         return Evidence("construction" if needs_psd else "unneeded", known.assumptions)
     affordable = min(_FULL_ROWS, max(2, int((gram.spare_memory / (8 * _COPIES)) ** 0.5)))
-    complete = gram.size <= affordable
-    subsets = [np.arange(gram.size)] if complete else _samples(gram, min(_SAMPLE_ROWS, affordable))
-    assumptions = list(known.assumptions)
+    if known.profile is not None:  # a kernel is its `block`, and not the compiled form of it
+        gram = BlockGram(kernel, encoded, gram.diagonal, gram.resources)
+    complete = len(used) <= affordable
+    subsets = [used] if complete else _samples(gram, used, min(_SAMPLE_ROWS, affordable))
+    passes = []
     for subset in subsets:
         matrix = gram.square(subset)
         single = looks_single(matrix)
         require_symmetric(kernel, matrix, subset, single)
-        if not needs_psd or negative_direction(matrix, single=False) is None:
-            continue
-        found = negative_direction(matrix, single=single)
-        if found is not None:
-            raise not_psd(kernel, rows, subset, *found)
-        assumptions.append("the kernel's values are float32, and PSD only to that precision")
+        if needs_psd:
+            found = definiteness(matrix, single=single)
+            if found.witness is not None:
+                raise not_psd(kernel, rows, subset, *found.witness, gram.diagonal[subset])
+            passes.append(found)
+    assumptions = list(known.assumptions)
     if not complete:
         assumptions.append(
             f"the kernel is symmetric{' and PSD' * needs_psd}, as checked on {len(subsets)} "
-            f"samples of {len(subsets[1]):,} of the {gram.size:,} rows"
+            f"samples of {len(subsets[1]):,} of the {len(used):,} rows"
         )
-    psd = "unneeded" if not needs_psd else "checked" if complete else "sampled"
-    return Evidence(psd, tuple(dict.fromkeys(assumptions)))
+    if not needs_psd:
+        return Evidence("unneeded", tuple(assumptions))
+    assumptions += _tolerances(passes, complete)
+    return Evidence("checked" if complete else "sampled", tuple(assumptions))
 
 
-def _samples(gram: Gram, size: int) -> list[Index]:
+def _tolerances(passes: list[Definiteness], complete: bool) -> list[str]:
+    """What the checks allowed, in words."""
+    notes = []
+    if any(each.single for each in passes):
+        notes.append("the kernel's values are float32, and PSD only to that precision")
+    tolerance = max(each.tolerance for each in passes)
+    digit = 10.0 ** (math.floor(math.log10(tolerance)) - 1)
+    notes.append(
+        "the kernel is taken at its computed values, which scaled to a unit diagonal have no "
+        f"eigenvalue below -{math.ceil(tolerance / digit) * digit:.1e}"
+        + ("" if complete else " on those samples")
+    )
+    if any(each.origin for each in passes):
+        notes.append(
+            "the kernel's least diagonal entry is what cancellation left of larger terms, so its "
+            "row is scaled by a share of the median one"
+        )
+    return notes
+
+
+def _samples(gram: Gram, used: Index, size: int) -> list[Index]:
     """Random rows, and the rows most similar to one, where indefiniteness is sharpest."""
-    random = np.random.default_rng(0)
-    everything = np.arange(gram.size)
-    subsets = [random.choice(gram.size, size, replace=False) for _ in range(_SAMPLES // 2)]
-    subsets[0] = np.union1d(subsets[0][1:], [np.argmin(gram.diagonal)])
-    for similarity in gram.strip(everything).block(subsets[1][: _SAMPLES // 2]):
-        subsets.append(np.argsort(gram.diagonal - 2 * similarity)[:size])
+    random, diagonal = np.random.default_rng(0), gram.diagonal[used]
+    subsets = [random.choice(used, size, replace=False) for _ in range(_SAMPLES // 2)]
+    subsets[0] = np.union1d(subsets[0][1:], [used[np.argmin(diagonal)]])
+    for similarity in gram.strip(used).block(subsets[1][: _SAMPLES // 2]):
+        subsets.append(used[np.argsort(diagonal - 2 * similarity)[:size]])
     return subsets
 
 
 def refute(kernel: Kernel, rows: Rows, gram: Gram, weights: Array, product: Array) -> None:
-    """Raises if `weights`, with `product` = K @ weights, shows what sampling missed."""
-    square = float(weights @ product)
-    if square < -SINGLE_ERROR * float(np.abs(weights) @ np.sqrt(np.abs(gram.diagonal))) ** 2:
-        support, length = np.flatnonzero(weights), float(np.linalg.norm(weights))
-        raise not_psd(kernel, rows, support, square / length**2, weights[support] / length)
+    """Raises if `weights`, with `product` = K @ weights, shows what sampling missed.
+
+    Entries off by e sqrt(K_ii K_jj) move a'Ka by at most e (sum |a_i| sqrt(K_ii))^2. Large rows
+    swamp both sides of that, so the rows that are small beside them are tried again on their own.
+    Rows with no positive diagonal are not: they may be all rounding, and the samples had the least.
+    """
+    sizes, square = np.abs(gram.diagonal), float(weights @ product)
+    support = np.flatnonzero(weights)
+    while len(support):
+        part = weights[support]
+        if square < -SINGLE_ERROR * float(np.abs(part) @ np.sqrt(sizes[support])) ** 2:
+            length = float(np.linalg.norm(part))
+            raise not_psd(kernel, rows, support, square / length**2, part / length, sizes[support])
+        diagonal = gram.diagonal[support]
+        support = support[(diagonal > 0) & (diagonal < _SMALL * diagonal.max())]
+        if len(support) == 0:
+            return
+        square = float(weights[support] @ gram.strip(support).product(support, weights[support]))
 
 
-def not_psd(kernel: Kernel, rows: Rows, subset: Index, value: float, vector: Array) -> NotPSDError:
-    """The error for a witness on the first `len(vector)` rows of `subset`."""
-    subset = subset[: len(vector)]
+def not_psd(
+    kernel: Kernel, rows: Rows, subset: Index, value: float, vector: Array, diagonal: Array
+) -> NotPSDError:
+    """The error for a witness on the first `len(vector)` rows of `subset`, which has `diagonal`."""
+    subset, sizes, cause = subset[: len(vector)], np.abs(diagonal), ""
+    if -value < SINGLE_ERROR * sizes.max() and vector**2 @ sizes[: len(vector)] < (
+        _SMALL * sizes.max()
+    ):
+        cause = (
+            f"That is small beside the largest diagonal entry, {sizes.max():.3g}, but not beside "
+            "the rows where it lies. If cancellation made those, as in centring a matrix, centre "
+            "the features instead, or give those rows no weight. "
+        )
     return NotPSDError(
         f"{kernel!r} is not positive semi-definite: on {len(subset):,} of the training rows its "
         f"Gram matrix has the eigenvalue {value:.3g} (the error's `points` and `vector` are the "
-        f"witness). {_REMEDIES}",
+        f"witness). {cause}{_REMEDIES}",
         value,
         vector,
         subset if traits(kernel).pairwise else rows[subset],

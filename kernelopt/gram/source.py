@@ -79,7 +79,7 @@ class GramSource:
     def __init__(self, kernel: Kernel, rows: Rows) -> None:
         self.kernel, self.rows = kernel, rows
         self._matrix: Array | None = None
-        self._evidence: dict[bool, Evidence] = {}
+        self._evidence: dict[tuple[bool, bytes], Evidence] = {}
 
     def __reduce__(self) -> tuple[type, tuple[Kernel, Rows]]:
         return type(self), (self.kernel, self.rows)
@@ -112,11 +112,21 @@ class GramSource:
             return StoredGram(self._matrix, resources, held=self._matrix.nbytes)
         return gram
 
-    def evidence(self, gram: Gram, *, needs_psd: bool) -> Evidence:
-        """How the kernel is known to be valid here; raises if it is found not to be."""
-        if needs_psd not in self._evidence:
-            evidence = examine(self.fitted, self.rows, gram, needs_psd=needs_psd)
-            if evidence.psd == "sampled":  # a larger budget may afford the full check
-                return evidence
-            self._evidence[needs_psd] = evidence
-        return self._evidence[needs_psd]
+    def evidence(self, gram: Gram, *, needs_psd: bool, used: Index | None = None) -> Evidence:
+        """How the kernel is known to be valid on the `used` rows, or all; raises if it is not."""
+        used = np.arange(gram.size) if used is None else used
+        key = needs_psd, np.packbits(np.bincount(used, minlength=gram.size)).tobytes()
+        if key not in self._evidence:
+            found = examine(self.fitted, self.rows, self.encoded, gram, used, needs_psd=needs_psd)
+            if found.psd == "sampled":  # a larger budget may afford the full check
+                return found
+            self._evidence[key] = found
+        return self._evidence[key]
+
+    def earlier_evidence(self) -> list[tuple[bool, Array, Evidence]]:
+        """The checks made so far: whether for PSD, a mask of the rows, and the outcome."""
+        size = self.rows.shape[0]
+        return [
+            (needs_psd, np.unpackbits(np.frombuffer(mask, np.uint8), count=size), found)
+            for (needs_psd, mask), found in list(self._evidence.items())
+        ]

@@ -1,43 +1,175 @@
-"""Whether a matrix is symmetric and positive semi-definite, up to the rounding of its entries."""
+"""Whether a matrix is symmetric and positive semi-definite, up to the rounding of its entries.
+
+K is PSD exactly when S = K_ij / sqrt(K_ii K_jj) is, and S stays the same when a row and its column
+are scaled. So it is S that is judged, and no row's size can hide a fault in another. If every
+entry of S is off by at most e, then v'Sv is off by at most e |v|_1^2 <= e n |v|^2. Hence the test:
+S + e n I must have a Cholesky factor.
+
+A small entry may be what cancellation left of large terms, with an error to match. A matrix that
+fails is therefore tried once more, with the two concessions of `_scales`.
+"""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from kernelopt.arrays import EPS, Array, Index
 from kernelopt.errors import InputError
 
+
+@dataclass(frozen=True)
+class _Precision:
+    """What is allowed to values that were computed in one floating-point type.
+
+    Attributes:
+        error: That of an entry, relative to its two diagonal entries.
+        terms: The size of what may have cancelled in a small row, relative to the median row.
+        limit: The greatest tolerance that such a row gets, relative to its own diagonal entry.
+        underflow: Smaller values have lost digits.
+    """
+
+    error: float
+    terms: float
+    limit: float
+    underflow: float
+
+
+SINGLE_ERROR = 16 * float(np.finfo(np.float32).eps)
+_DOUBLE = _Precision(1024 * EPS, 1e-2, 1e-7, float(np.finfo(np.float64).tiny))
+_SINGLE = _Precision(SINGLE_ERROR, 1e-1, 1e-3, float(np.finfo(np.float32).tiny))
+#: A few entries may be off by this many times the error that is allowed to all at once.
+_OUTLIER = 16
+#: The rounding errors in one row are within this factor of each other, unless they are zero.
+_ALIKE = 1024
 #: A witness is sought among at least this many leading rows.
 _WITNESS_ROWS = 1000
-#: The error allowed in an entry, relative to its two diagonal entries, by how it was computed.
-_DOUBLE_ERROR, SINGLE_ERROR = 1024 * EPS, 16 * float(np.finfo(np.float32).eps)
-#: Diagonal entries count as at least this share of the largest, since a tiny one may be what
-#: cancellation left of large terms.
-_DOUBLE_FLOOR, _SINGLE_FLOOR = 1e-4, 1e-2
+#: Scaled entries are cut off here, lest they overflow. Any beyond 1 is a fault already.
+_HUGE = 1e100
+
+
+@dataclass(frozen=True)
+class Definiteness:
+    """The outcome of the test.
+
+    Attributes:
+        witness: If the matrix failed, a negative v'Kv and the unit vector v, on leading rows.
+        tolerance: If it passed, S has no eigenvalue below minus this.
+        single: Whether it passed only at the precision of float32.
+        origin: Rows for which `tolerance` is relative to the median row; see `_origin`.
+    """
+
+    witness: tuple[float, Array] | None
+    tolerance: float = 0.0
+    single: bool = False
+    origin: tuple[int, ...] = ()
 
 
 def looks_single(matrix: Array) -> bool:
-    """Whether the entries were rounded to float32. Small whole numbers are exact in any type."""
+    """Whether the entries were rounded to float32.
+
+    Small whole numbers are exact in any type. So are short binary fractions, such as 3/8, in which
+    rounding would have left the last byte non-zero.
+    """
     with np.errstate(over="ignore"):
-        if not np.array_equal(matrix, matrix.astype(np.float32)):
-            return False
-    return not (np.abs(matrix).max() < 2**24 and np.array_equal(matrix, np.rint(matrix)))
+        rounded = matrix.astype(np.float32)
+    if not np.array_equal(matrix, rounded):
+        return False
+    long = rounded[rounded.view(np.uint32).astype(np.uint8) != 0]
+    return bool(np.any((np.abs(long) >= 2**24) | (long != np.rint(long))))
 
 
-def row_lengths(matrix: Array, single: bool) -> Array:
-    """The scale of each row: entry (i, j) is judged beside the product of two of them."""
-    largest = max(matrix.max(), -matrix.min()) or 1.0
-    floor = (_SINGLE_FLOOR if single else _DOUBLE_FLOOR) * largest
-    return np.sqrt(np.maximum(np.diagonal(matrix), floor))
+def median_size(sizes: Array) -> float:
+    """The lower median of the sizes that are not zero, which one large row cannot raise."""
+    positive = sizes[sizes > 0]
+    return float(np.quantile(positive, 0.5, method="lower")) if len(positive) else 0.0
+
+
+def _origin(matrix: Array, precision: _Precision) -> Index:
+    """The least row and its copies, if cancellation has left it no size of its own.
+
+    That is the row of a point at the mean of a centred Gram matrix. It is recognised in two ways:
+
+    - All its entries are rounding errors. It is then a row of zeros, to rounding. Such errors are
+      alike in size, whereas a row scaled by a small s has s off the diagonal and s^2 on it.
+    - Every row sums to zero, to rounding. The point is then minus the sum of the others, so the
+      matrix is PSD if the rest of it is.
+
+    Either way the other rows decide, and they keep their own scales. An error must be small beside
+    the median row and also beside the row where it lies, and only one point is excused, so a fault
+    between two small rows is still found.
+    """
+    diagonal, none = np.diagonal(matrix), np.zeros(0, np.intp)
+    candidates = np.flatnonzero(matrix.any(axis=1))
+    if len(candidates) < 3:
+        return none
+    least = candidates[np.argmin(diagonal[candidates])]
+    median = float(np.quantile(np.abs(diagonal[candidates]), 0.5, method="lower"))
+    noise, row, own = precision.error * median, matrix[least], abs(diagonal[least])
+    copies = np.flatnonzero((diagonal == diagonal[least]) & (row == diagonal[least]))
+    copies = np.array([i for i in copies if np.abs(matrix[i] - row).max() <= noise], np.intp)
+    beside = np.abs(np.delete(row, copies))
+    if own > min(precision.terms * median, _OUTLIER * beside.max(initial=0)):
+        return none
+    limits = precision.limit * np.delete(diagonal, copies)
+    alike = own == 0 or own >= beside.max() / _ALIKE
+    vanishes = alike and np.all(beside <= np.minimum(noise, limits))
+    sums, summed_noise = np.abs(matrix.sum(axis=1)), noise * len(matrix)
+    centred = sums.max() <= summed_noise and np.all(np.delete(sums, copies) <= limits)
+    return copies if vanishes or centred else none
+
+
+def _scales(sizes: Array, origin: Index, tolerance: float, precision: _Precision) -> Array:
+    """The sizes of the rows, with two concessions to cancellation.
+
+    A small row counts as `precision.terms` of the median row, but only as far as keeps its
+    tolerance within `precision.limit` of its own size: a deeper fault is found however large the
+    others are. The rows of `origin` have no such limit.
+    """
+    floor = precision.terms * median_size(sizes)
+    with np.errstate(over="ignore"):
+        scales = np.maximum(sizes, np.minimum(floor, sizes * (precision.limit / tolerance)))
+    scales[origin] = np.maximum(sizes[origin], floor)
+    return np.maximum(scales, precision.underflow)
+
+
+def _scaled(matrix: Array, scales: Array) -> Array:
+    lengths = np.sqrt(scales)
+    with np.errstate(over="ignore"):
+        scaled = matrix / lengths
+        scaled /= lengths[:, None]
+    return np.clip(scaled, -_HUGE, _HUGE, out=scaled)
+
+
+def _row_sizes(matrix: Array) -> Array:
+    """|K_ii|, or the size of a row's other entries where they show that to be no measure of it.
+
+    In a PSD matrix K_ij^2 / K_jj <= K_ii, so these are its diagonal. In one of distances, whose
+    diagonal is zero, they are the rows' median entries.
+    """
+    diagonal = np.abs(np.diagonal(matrix))
+    sizes = diagonal.copy()
+    for i, row in enumerate(matrix):
+        entries = np.abs(row)
+        shares = np.divide(entries, diagonal, out=np.ones(len(row)), where=entries < diagonal)
+        sizes[i] = max(sizes[i], median_size(entries * shares))
+    return sizes
 
 
 def asymmetric_pair(matrix: Array, *, single: bool) -> tuple[int, int] | None:
     """The entry that differs most from its mirror image, if by more than rounding."""
-    lengths = row_lengths(matrix, single)
-    difference = matrix - matrix.T
-    difference /= lengths
-    difference /= lengths[:, None]
-    i, j = np.unravel_index(np.argmax(difference), matrix.shape)
-    allowed = 16 * (SINGLE_ERROR if single else _DOUBLE_ERROR)
-    return (int(i), int(j)) if difference[i, j] > allowed else None
+    precision = _SINGLE if single else _DOUBLE
+    allowed = _OUTLIER * precision.error
+
+    def worst(scales: Array) -> tuple[int, int] | None:
+        excess = _scaled(matrix - matrix.T, scales)
+        i, j = np.unravel_index(np.argmax(excess), matrix.shape)
+        return (int(i), int(j)) if excess[i, j] > allowed else None
+
+    if worst(np.maximum(np.abs(np.diagonal(matrix)), precision.underflow)) is None:
+        return None
+    # An eigenvalue's tolerance grows with n, and one entry's does not: it gets the whole median.
+    origin, generous = _origin(matrix, precision), replace(precision, terms=1.0)
+    return worst(_scales(_row_sizes(matrix), origin, allowed, generous))
 
 
 def require_symmetric(kernel: object, matrix: Array, subset: Index, single: bool) -> None:
@@ -49,30 +181,82 @@ def require_symmetric(kernel: object, matrix: Array, subset: Index, single: bool
         )
 
 
-def negative_direction(matrix: Array, *, single: bool) -> tuple[float, Array] | None:
-    """A negative v'Kv and its unit vector v, if rounding of the entries cannot explain it.
+def definiteness(matrix: Array, *, single: bool) -> Definiteness:
+    """Tests a matrix's symmetric part; `single` says whether its values may be float32."""
+    sizes, tolerance = np.abs(np.diagonal(matrix)), _DOUBLE.error * len(matrix)
+    if _breakdown(matrix, np.maximum(sizes, _DOUBLE.underflow), tolerance) is None:
+        return Definiteness(None, tolerance)
+    precision = _SINGLE if single else _DOUBLE
+    origin = _origin(matrix, precision)
+    for tolerance in _single_tolerances(matrix) if single else [_DOUBLE.error * len(matrix)]:
+        scales = _scales(sizes, origin, tolerance, precision)
+        if (vector := _breakdown(matrix, scales, tolerance)) is None:
+            own = np.maximum(sizes, precision.underflow)
+            greatest = float(np.delete(scales / own, origin).max(initial=1))
+            return Definiteness(None, tolerance * greatest, single, tuple(origin.tolist()))
+        # A direction on few rows has a small |v|_1, and rounding explains that much less of it.
+        size = len(vector)
+        square = vector @ _scaled(matrix[:size, :size], scales[:size]) @ vector
+        if square < -_OUTLIER * precision.error * np.abs(vector).sum() ** 2:
+            break
+    assert vector is not None
+    return Definiteness(_witness(matrix, scales, tolerance, len(vector)))
 
-    The test scales the diagonal to one, so that large rows cannot hide a fault among small ones.
-    Entries off by e then move an eigenvalue by at most e n, and n bounds the largest eigenvalue.
+
+def negative_direction(matrix: Array, *, single: bool) -> tuple[float, Array] | None:
+    """A negative v'Kv and its unit vector v, if rounding of the entries cannot explain it."""
+    return definiteness(matrix, single=single).witness
+
+
+def _single_tolerances(matrix: Array) -> list[float]:
+    """Rising tolerances for float32, where e n alone would pass -0.02 at 10,000 rows.
+
+    Errors of e times each entry move an eigenvalue by at most e |S|_F, and errors of e with random
+    signs by about 2 e sqrt(n) <= 2 e |S|_F. The last tolerance covers both.
     """
-    from scipy.linalg import eigh
+    scaled = _scaled(matrix, np.maximum(np.abs(np.diagonal(matrix)), _SINGLE.underflow))
+    last = _SINGLE.error * min(len(matrix), max(1, 4 * float(np.linalg.norm(scaled))))
+    return [last / share for share in (512, 64, 8) if last / share >= _SINGLE.error] + [last]
+
+
+def _breakdown(matrix: Array, scales: Array, tolerance: float) -> Array | None:
+    """None if S + tolerance I has a Cholesky factor, or else a direction in which it has none.
+
+    Cholesky stops at the first leading block [[A, b], [b', c]] whose pivot c - b'A^-1 b is not
+    positive. That pivot is the block's quadratic form at (-A^-1 b, 1).
+    """
+    from scipy.linalg import cho_solve
     from scipy.linalg.lapack import dpotrf
 
-    lengths = row_lengths(matrix, single)
-    allowed = (SINGLE_ERROR if single else _DOUBLE_ERROR) * len(matrix)
-    shifted = matrix / lengths
-    shifted /= lengths[:, None]
-    shifted[np.diag_indices_from(shifted)] += allowed
-    failed_at = dpotrf(shifted.T, overwrite_a=True, clean=False)[1]
-    if failed_at == 0:
+    shifted = _scaled(matrix, 2 * np.minimum(scales, np.finfo(float).max / 2))
+    shifted += shifted.T
+    shifted[np.diag_indices_from(shifted)] += tolerance
+    factor, size = dpotrf(np.asfortranarray(shifted.T), overwrite_a=True, clean=False)
+    # Some builds of LAPACK carry on past a pivot that is NaN.
+    undefined = np.flatnonzero(np.isnan(np.diagonal(factor)[: size or None]))
+    if len(undefined):
+        size = undefined[0] + 1
+    if size == 0:
         return None
-    # Cholesky stops at the first leading block that is indefinite, so the witness lies in it.
-    size = min(len(matrix), max(2 * failed_at, _WITNESS_ROWS))
-    leading, lengths = matrix[:size, :size], lengths[:size]
+    if size == 1:
+        return np.ones(1)
+    last = size - 1
+    column = factor[last, :last]  # the triangle that LAPACK leaves alone
+    vector = np.append(-cho_solve((factor[:last, :last], False), column, check_finite=False), 1)
+    return vector / np.abs(vector).max()
+
+
+def _witness(matrix: Array, scales: Array, tolerance: float, failed: int) -> tuple[float, Array]:
+    """The lowest eigenvector of some leading rows, or that of S if large rows drown it."""
+    from scipy.linalg import eigh
+
+    size = min(len(matrix), max(2 * failed, _WITNESS_ROWS))
+    leading, scales = matrix[:size, :size] / 2, scales[:size]
+    leading += leading.T
     values, vectors = eigh(leading, subset_by_index=(0, 0))
     vector = vectors[:, 0]
-    if values[0] > -allowed * lengths.max() ** 2:
-        scaled = leading / lengths / lengths[:, None]
-        vector = eigh(scaled, subset_by_index=(0, 0))[1][:, 0] / lengths
+    if values[0] > -tolerance * scales.max():
+        vector = eigh(_scaled(leading, scales), subset_by_index=(0, 0))[1][:, 0] / np.sqrt(scales)
+        vector /= np.abs(vector).max()
         vector /= np.linalg.norm(vector)
     return float(vector @ leading @ vector), vector

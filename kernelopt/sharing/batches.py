@@ -4,7 +4,9 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from kernelopt.arrays import Rows
+import numpy as np
+
+from kernelopt.arrays import Index, Rows
 from kernelopt.backends.run import Run
 from kernelopt.form import Candidate
 from kernelopt.gram import GramSource
@@ -34,7 +36,7 @@ def solve_jobs(
     if len(jobs) > 1 and team.cluster is not None:
         return _solve_on_cluster(jobs, team, team.cluster, (tol, method, evidence))
     shared = SharedGram(jobs[0].source, team.resources, sum(shares))
-    known = evidence or shared.evidence(first)
+    known = evidence or shared.evidence(first, _used_rows(jobs))
     direct = _direct_optima(jobs, first, shared, team)
 
     def solve(place: int, resources: Resources) -> Solution:
@@ -55,6 +57,15 @@ def solve_jobs(
     done = team.map(solve, order, threaded=threaded, held=shared.held)
     found = {order[turn]: solution for turn, solution in done.items()}
     return [found.get(place) or solve(place, team.resources) for place in range(len(jobs))]
+
+
+def _used_rows(jobs: Sequence[Job]) -> Index:
+    """The source's rows that have weight in any of the jobs."""
+    used = np.zeros(jobs[0].source.rows.shape[0], bool)
+    for job in jobs:
+        weights = job.arguments.get("sample_weight")
+        used[slice(None) if job.rows is None else job.rows] |= weights is None or weights > 0
+    return np.flatnonzero(used)
 
 
 def _direct_optima(

@@ -99,7 +99,7 @@ class SharedGram:
     ) -> None:
         self.source, self.resources = source, resources
         self._whole = gram = source.gram(resources)
-        self._evidence: dict[bool, Evidence] = {}
+        self._evidence = source.earlier_evidence()
         known = traits(source.fitted)
         if _worth_storing(gram, passes):
             profile = known.profile
@@ -115,12 +115,20 @@ class SharedGram:
         self.held = self._whole.held
         self.threadsafe = self._whole.stored or known.threadsafe
 
-    def evidence(self, problem: Problem) -> Evidence:
-        """What is known of the whole matrix, which holds for any of its rows too."""
+    def evidence(self, problem: Problem, used: Index | None = None) -> Evidence:
+        """What is known of the `used` rows, by default those that have weight in the problem.
+
+        A check of more rows serves, with its own tolerance: no principal submatrix has a lower
+        eigenvalue than the whole.
+        """
         needs_psd = isinstance(problem._form.cost, RadialCost)
-        if needs_psd not in self._evidence:
-            self._evidence[needs_psd] = self.source.evidence(self._whole, needs_psd=needs_psd)
-        return self._evidence[needs_psd]
+        used = problem._form.used_rows if used is None else used
+        for for_psd, mask, found in self._evidence:
+            if for_psd == needs_psd and mask[used].all():
+                return found
+        found = self.source.evidence(self._whole, needs_psd=needs_psd, used=used)
+        self._evidence.append((needs_psd, np.bincount(used, minlength=self._whole.size) > 0, found))
+        return found
 
     def gram(self, resources: Resources, rows: Index | None = None) -> Gram:
         """The Gram matrix of these rows, or of all, for one fit and its threads."""

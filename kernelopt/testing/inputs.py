@@ -1,6 +1,8 @@
 """The sets of inputs on which `check_kernel` tries a kernel."""
 
 import dataclasses
+import itertools
+import re
 from collections.abc import Callable, Iterator
 from numbers import Real
 from typing import Any
@@ -14,18 +16,21 @@ from kernelopt.kernels.base import Kernel, NotFiniteError
 from kernelopt.testing import strategies
 from kernelopt.testing.strategies import _MAX_SIZE, _generators, _sizes, st
 
-#: The widths tried on a kernel: all the usual ones that it takes, or else the first of the others.
-_USUAL_WIDTHS, _OTHER_WIDTHS = range(1, 7), range(7, 257)
+_USUAL_WIDTHS, _OTHER_WIDTHS = range(1, 7), range(7, 1025)
+#: A kernel that takes none of the usual widths is tried at this many others, if it takes them.
+_OTHERS_KEPT = 3
+#: Limits on the widths that are read from a kernel's own errors: how many, and how great.
+_HINTS, _WIDEST = 64, 20_000
 
 Sets = st.SearchStrategy[Any]
 
 
-def sets_for(kernel: Kernel, inputs: Any) -> Sets:
-    """A strategy for whole sets, from whatever `check_kernel` was given."""
+def sets_for(kernel: Kernel, inputs: Any) -> tuple[str, Sets]:
+    """A name and a strategy for whole sets, from whatever `check_kernel` was given."""
     if inputs is None:
         return _guessed(kernel)
     if not isinstance(inputs, st.SearchStrategy):
-        return _subsets(as_rows(inputs, "inputs"))
+        return "the given inputs", _subsets(as_rows(inputs, "inputs"))
 
     def gather(first: Any) -> Sets:
         if _is_set(first):
@@ -33,7 +38,7 @@ def sets_for(kernel: Kernel, inputs: Any) -> Sets:
         more = _sizes(_MAX_SIZE).flatmap(lambda n: st.lists(inputs, min_size=n - 1, max_size=n - 1))
         return more.map(lambda others: [first, *others])
 
-    return inputs.flatmap(gather)
+    return "inputs from the given strategy", inputs.flatmap(gather)
 
 
 def _is_set(drawn: Any) -> bool:
@@ -67,52 +72,77 @@ def _parts(value: Any) -> Iterator[Any]:
             yield from _parts(item)
 
 
-def _guessed(kernel: Kernel) -> Sets:
+def _guessed(kernel: Kernel) -> tuple[str, Sets]:
     """Inputs of the kind that a built-in part needs, or else the first kind that works."""
     parts = list(_parts(kernel))
     for part in parts:
         if isinstance(part, kernels.MeanEmbedding):
-            return _guessed(part.kernel).map(
+            name, sets = _guessed(part.kernel)
+            return f"bags of {name}", sets.map(
                 lambda items: [list(items[i : i + 1 + i % 4]) for i in range(0, len(items), 2)]
             )
         if isinstance(part, kernels.Diffusion | kernels.RegularizedLaplacian):
-            return _subsets(part.prepare(list(part.graph)))
+            return "nodes", _subsets(part.prepare(list(part.graph)))
         if isinstance(part, kernels.Subtree):
-            return strategies.trees()
+            return "trees", strategies.trees()
         if isinstance(part, kernels.WeisfeilerLehman | kernels.ShortestPath):
             names = {getattr(p, name, None) for p in parts for name in ("node_label", "edge_label")}
-            return strategies.graphs(labels=[name for name in names if name is not None])
-    errors: list[Exception] = []
-
-    def takes(make: Callable[[], Any]) -> bool:
-        try:
-            kernel(make())
-        except NotFiniteError:
-            pass
-        except Exception as error:  # a function may refuse a foreign input in any way
-            errors.append(error)
-            return False
-        return True
-
-    def widths(values: list[float]) -> list[int]:
-        def fits(width: int) -> bool:
-            return takes(lambda: np.outer(values, np.ones(width)))
-
-        usual = list(filter(fits, _USUAL_WIDTHS))
-        return usual or next(([width] for width in _OTHER_WIDTHS if fits(width)), [])
-
-    if found := widths([1.0, -0.5]):
-        return strategies.vectors(dimensions=found)
-    if found := widths([1.0, 0.5]):
-        return strategies.histograms(dimensions=found)
-    if takes(lambda: ["ab", "b"]):
-        return strategies.strings()
-    if takes(_two_graphs):
-        return strategies.graphs()
+            return "graphs", strategies.graphs(labels=[name for name in names if name is not None])
+    if found := _widths(kernel, [1.0, -0.5]):
+        return "vectors", strategies.vectors(dimensions=found)
+    if found := _widths(kernel, [1.0, 0.5]):
+        return "histograms", strategies.histograms(dimensions=found)
+    if _refusal(kernel, lambda: ["ab", "b"]) is None:
+        return "strings", strategies.strings()
+    if _refusal(kernel, _two_graphs) is None:
+        return "graphs", strategies.graphs()
+    error = _refusal(kernel, lambda: np.outer([1.0, -0.5], np.ones(2)))
     raise InputError(
-        f"{kernel!r} takes none of vectors, histograms, strings or graphs; on vectors it raised "
-        f"{errors[1]!r}. Pass `inputs`: a Hypothesis strategy, or some of your data."
-    ) from errors[1]
+        f"{kernel!r} takes none of vectors or histograms of widths 1 to {_OTHER_WIDTHS[-1]:,}, "
+        f"strings or graphs; on vectors of width 2 it raised {error!r}. Pass `inputs`: a "
+        "Hypothesis strategy, or some of your data."
+    ) from error
+
+
+def _refusal(kernel: Kernel, make: Callable[[], Any]) -> Exception | None:
+    """The error with which the kernel refuses these inputs, if it does."""
+    try:
+        kernel(make())
+    except NotFiniteError:
+        return None
+    except Exception as error:  # a function may refuse a foreign input in any way
+        return error
+    return None
+
+
+def _widths(kernel: Kernel, values: list[float]) -> list[int]:
+    """The usual widths that a kernel takes, or else the first few others.
+
+    Width 1 alone says nothing: one column broadcasts against an array of any length.
+    """
+
+    def refusal(width: int) -> Exception | None:
+        return _refusal(kernel, lambda: np.outer(values, np.ones(width)))
+
+    usual = [width for width in _USUAL_WIDTHS if refusal(width) is None]
+    if usual not in ([], [1]):
+        return usual
+    others = (width for width in _OTHER_WIDTHS if refusal(width) is None)
+    first = next(others, None) or _named_width(refusal)
+    if first is None:
+        return usual
+    return [width for width in range(first, first + _OTHERS_KEPT) if refusal(width) is None]
+
+
+def _named_width(refusal: Callable[[int], Exception | None]) -> int | None:
+    """A great width that the kernel takes, from a length or an index that its errors name."""
+    widths = [_OTHER_WIDTHS[-1]]
+    for width in itertools.islice(widths, _HINTS):  # the list grows as errors name more
+        if (error := refusal(width)) is None:
+            return width
+        for number in map(int, re.findall(r"(?<![\d.])\d{4,5}(?!\.?\d)", str(error))):
+            widths += [n for n in (number, number + 1) if n <= _WIDEST and n not in widths]
+    return None
 
 
 def _two_graphs() -> list[Any]:

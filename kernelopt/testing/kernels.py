@@ -4,6 +4,7 @@ import contextlib
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
 import hypothesis
@@ -31,13 +32,40 @@ _LEAST_FINITE = 0.1
 _FLAT = -1e-9
 
 
+@dataclass(frozen=True, repr=False)
+class KernelReport:
+    """What `check_kernel` tried.
+
+    Attributes:
+        inputs: Their kind, such as "vectors" or "strings".
+        widths: The numbers of columns, if the inputs were rows of numbers.
+        sets: How many sets were checked. Those on which the kernel overflowed do not count.
+        largest: The most inputs in one set.
+    """
+
+    inputs: str
+    widths: tuple[int, ...]
+    sets: int
+    largest: int
+
+    def __str__(self) -> str:
+        widths = f" of width{'s' * (len(self.widths) > 1)} {', '.join(map(str, self.widths))}"
+        return (
+            f"{self.sets} set{'s' * (self.sets != 1)} of {self.inputs}"
+            f"{widths if self.widths else ''}, with up to {self.largest} in a set"
+        )
+
+    def __repr__(self) -> str:
+        return f"KernelReport(no fault in {self})"
+
+
 def check_kernel(
     kernel: Kernel | Callable[[Any, Any], float],
     inputs: Any = None,
     *,
     max_examples: int = 300,
     seed: int | None = 0,
-) -> None:
+) -> KernelReport:
     """Searches for inputs on which a kernel is asymmetric, inconsistent or indefinite.
 
     Hypothesis draws sets of inputs and is steered towards the lowest eigenvalue. A failure is
@@ -48,13 +76,17 @@ def check_kernel(
         inputs: A Hypothesis strategy, or data to take subsets of; for a precomputed kernel, its
             matrix. A strategy may draw one input, or a whole set as a matrix or a list (a list
             of numbers is one vector). By default it is the first of vectors, histograms, strings
-            and graphs that the kernel takes.
+            and graphs that the kernel takes, at the widths that it takes.
         max_examples: How many sets to try.
         seed: Which search to run. None is a new one each time.
 
+    Returns:
+        What was tried: the kind of `inputs`, their `widths` and the number of `sets`.
+
     Raises:
         NotPSDError: With the witness's `points`, `vector` and `eigenvalue`.
-        AssertionError: If it is not symmetric, or its block, diagonal and pairs disagree.
+        AssertionError: If it is not symmetric, or its block, diagonal, pairs and compiled form
+            disagree.
         ValueError: If it overflows or is undefined on nearly every set.
 
     Warns:
@@ -69,24 +101,29 @@ def check_kernel(
     seed = None if seed is None else integer("seed", seed, at_least=0)
     if traits(kernel).pairwise:
         return _check_matrix(kernel, inputs)
-    search = _Search(kernel)
     with single_threaded_blas(), np.errstate(all="ignore"):
-        search.run(sets_for(kernel, inputs), max_examples, seed)
+        name, sets = sets_for(kernel, inputs)
+        search = _Search(kernel, name)
+        search.run(sets, max_examples, seed)
         if search.failure is not None:
             witness = _shrunk(search.failure)
-            raise witness.inconsistency() or witness.not_psd()
+            error = witness.inconsistency() or witness.not_psd()
+            error.args = (f"{error}\nTried {search.report()}.",)
+            raise error
     for doubt in search.doubts():
         warnings.warn(doubt, RuntimeWarning, stacklevel=2)
+    return search.report()
 
 
-def _check_matrix(kernel: Kernel, inputs: Any) -> None:
+def _check_matrix(kernel: Kernel, inputs: Any) -> KernelReport:
     if inputs is None:
         raise InputError(f"{kernel!r} has no values of its own. Pass its matrix as `inputs`.")
     matrix = kernel(inputs)
     rows, single = np.arange(len(matrix)), looks_single(matrix)
     require_symmetric(kernel, matrix, rows, single)
     if (found := negative_direction(matrix, single=single)) is not None:
-        raise not_psd(kernel, matrix, rows, *found)
+        raise not_psd(kernel, matrix, rows, *found, np.diagonal(matrix))
+    return KernelReport("the given matrix's rows", (), 1, len(matrix))
 
 
 class _Found(Exception):
@@ -98,8 +135,10 @@ class _Enough(BaseException):
 
 
 class _Search:
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, inputs: str) -> None:
         self.kernel, self.finite, self.since_failure = kernel, 0, 0
+        self.inputs, self.largest = inputs, 0
+        self.widths: set[int] = set()
         self.failure: Trial | None = None
         self.borderline: Trial | None = None
         self.overflows: list[tuple[NotFiniteError, Rows]] = []
@@ -152,6 +191,8 @@ class _Search:
             self.error = error
             raise _Enough from None
         self.finite += 1
+        self.largest = max(self.largest, trial.size)
+        self.widths.update(rows.shape[1:2])
         if failed:
             if self.failure is None or trial.lowest <= _KEPT_DEPTH * self.failure.lowest - _FLAT:
                 self.failure = trial
@@ -159,6 +200,9 @@ class _Search:
         if self.borderline is None and trial.borderline:
             self.borderline = trial
         return -trial.lowest if trial.lowest < _FLAT else 0.0
+
+    def report(self) -> KernelReport:
+        return KernelReport(self.inputs, tuple(sorted(self.widths)), self.finite, self.largest)
 
     def doubts(self) -> list[str]:
         """What the search could not settle. It raises if that is nearly everything."""
@@ -168,7 +212,8 @@ class _Search:
             numeric = getattr(points, "dtype", object) == np.float64
             reach = f" The inputs reached {np.abs(dense(points)).max():.3g}." if numeric else ""
             doubts.append(
-                f"{len(self.overflows)} of {tried} sets could not be checked. {error}{reach}"
+                f"{len(self.overflows)} of {tried} sets of {self.inputs} could not be checked. "
+                f"{error}{reach}"
             )
             if self.finite < _LEAST_FINITE * tried:
                 raise NotFiniteError(doubts[0])

@@ -56,10 +56,13 @@ def _scales(scales: tuple[float, float]) -> st.SearchStrategy[float]:
 def _arranged(layout: str, size: int, dimension: int, random: np.random.Generator) -> Array:
     """At most `size` points, about 1 apart."""
     if layout == "grid":  # whole, in as many of the dimensions as the size allows
-        sides = [1] * dimension
-        for axis in itertools.islice(itertools.cycle(range(dimension)), size * dimension):
+        sides = [1] * min(dimension, size.bit_length())
+        for axis in itertools.islice(itertools.cycle(range(len(sides))), size * len(sides)):
             sides[axis] += math.prod(sides) // sides[axis] * (sides[axis] + 1) <= size
-        return np.array(list(itertools.product(*map(range, sides))), float)
+        points = np.zeros((math.prod(sides), dimension))
+        axes = np.arange(dimension) if len(sides) == dimension else random.permutation(dimension)
+        points[:, axes[: len(sides)]] = list(itertools.product(*map(range, sides)))
+        return points
     if layout == "lattice":
         side = max(3, math.ceil(size ** (1 / dimension)))
         return random.integers(side, size=(size, dimension)) - float(side // 2)

@@ -7,8 +7,10 @@ import numpy as np
 
 from kernelopt.arrays import Array, Rows, dense
 from kernelopt.errors import NotPSDError
-from kernelopt.kernels.base import Kernel, NotFiniteError, checked_block, checked_diagonal
-from kernelopt.kernels.definite import SINGLE_ERROR, looks_single, negative_direction, row_lengths
+from kernelopt.gram import make_gram
+from kernelopt.kernels.base import Kernel, NotFiniteError, checked_block, checked_diagonal, traits
+from kernelopt.kernels.definite import SINGLE_ERROR, looks_single, median_size, negative_direction
+from kernelopt.resources import Resources
 from kernelopt.testing.scalar import CheckFailed
 
 #: Beyond these, float64 and float32 values have lost digits to underflow, or are about to overflow.
@@ -17,6 +19,8 @@ _DOUBLE_RANGE, _SINGLE_LEAST = (1e-280, 1e300), 1e-30
 _NUDGES = (3.1e-7, 7.3e-7, 1.7e-6)
 #: A fault must be this many times what rounding was seen to do.
 _CLEARANCE = 8
+#: The share of the median diagonal entry that a row counts as, if its own may be all rounding.
+_FLOOR = 1e-2
 _SHOWN_POINTS = 12
 
 
@@ -36,13 +40,40 @@ class Trial:
         if largest > _DOUBLE_RANGE[1]:
             raise NotFiniteError(f"{kernel!r} all but overflows: it reaches {largest:.1g}.")
         self.single = looks_single(self.matrix)
-        self.underflows = largest < (_SINGLE_LEAST if self.single else _DOUBLE_RANGE[0])
-        lengths = np.ones(self.size) if self.underflows else row_lengths(self.matrix, True)
-        self.lengths, self.units = lengths, np.outer(lengths, lengths)
+        least = _SINGLE_LEAST if self.single else _DOUBLE_RANGE[0]
+        self.underflows = largest < least
+        self.lengths = np.sqrt(np.maximum(self._sizes(), least))
+        self.units = np.outer(self.lengths, self.lengths)
+
+    def _sizes(self) -> Array:
+        """Each row's own diagonal entry, so that large rows hide no fault among small ones.
+
+        A small entry that ignores a nudge of its input may be the last digits of larger terms, as
+        in exp(x'z) - 1, with an error that `_noise` cannot see. Only such a one has a floor.
+        """
+        diagonal = np.diagonal(self.matrix)
+        sizes = np.abs(diagonal)
+        floor = _FLOOR * median_size(sizes)
+        if sizes.min() >= floor > 0:
+            return sizes
+        floor = floor or _FLOOR * np.abs(self.matrix).max()
+        nudged = self._nudged(_NUDGES[0])
+        stuck = True if nudged is None else np.diagonal(nudged) == diagonal
+        return np.where(stuck, np.maximum(sizes, floor), sizes)
+
+    def _nudged(self, nudge: float) -> Array | None:
+        """The matrix of slightly larger inputs, unless the kernel takes only exact ones."""
+        if self.rows.dtype == object:
+            return None
+        try:
+            encoded = self.fitted.encode(self.rows * (1 + nudge))
+            return checked_block(self.fitted, encoded, encoded)
+        except (ValueError, TypeError, LookupError):
+            return None
 
     @cached_property
     def _spectrum(self) -> tuple[Array, Array]:
-        scaled = self.matrix / self.units
+        scaled = np.clip(self.matrix / self.units, -_DOUBLE_RANGE[1], _DOUBLE_RANGE[1])
         return np.linalg.eigh((scaled + scaled.T) / 2)
 
     @property
@@ -56,14 +87,10 @@ class Trial:
 
         A valid formula can lose far more than the last digit, as |x|^2 + |z|^2 - 2 x'z does.
         """
-        if self.rows.dtype == object:
-            return 0.0
         noise = 0.0
         for nudge in _NUDGES:
-            try:
-                sides = [self.fitted.encode(self.rows * (1 + h)) for h in (nudge, -nudge)]
-                above, below = (checked_block(self.fitted, side, side) for side in sides)
-            except (ValueError, TypeError, LookupError):  # it takes only exact values
+            above, below = self._nudged(nudge), self._nudged(-nudge)
+            if above is None or below is None:
                 return 0.0
             bend = ((above - self.matrix) + (below - self.matrix)) / self.units
             noise = max(noise, float(np.abs(bend).max()))
@@ -91,19 +118,22 @@ class Trial:
         return np.argsort(np.abs(self._spectrum[1][:, 0]), kind="stable")
 
     def inconsistency(self) -> CheckFailed | None:
-        """A failure of symmetry, or of agreement between block, diagonal and single pairs."""
+        """A failure of symmetry, or of agreement between block, diagonal, pairs and solvers."""
         matrix, fitted, last = self.matrix, self.fitted, self.size - 1
         mirrored, own, alone = matrix.T, matrix.copy(), matrix.copy()
         np.fill_diagonal(own, checked_diagonal(fitted, self.encoded))
         ends = {i: fitted.encode(self.rows[i : i + 1]) for i in (0, last)}
         alone[last] = checked_block(fitted, ends[last], self.encoded)[0]
         alone[0, last] = checked_block(fitted, ends[0], ends[last])[0, 0]
+        weights = np.cos(np.arange(self.size)) / self.lengths
+        square, product = self._as_solvers_see_it(np.diagonal(own).copy(), weights)
         for other, fault, where in (
             (mirrored, "is not symmetric", "the other way round"),
             (own, "disagrees with its own diagonal", "as a diagonal entry"),
             (alone, "depends on the other inputs of a block", "without them"),
+            (square, "disagrees with its compiled form", "as solvers compute it"),
         ):
-            excess = np.abs(matrix - other) / self.units
+            excess = np.nan_to_num(np.abs(matrix - other) / self.units, nan=np.inf)
             i, j = np.unravel_index(np.argmax(excess), excess.shape)
             if self._exceeds_rounding(excess[i, j], 16):
                 x, z = (_shown(self.rows[k : k + 1])[1:-1] for k in (i, j))
@@ -112,7 +142,25 @@ class Trial:
                     f"{matrix[i, j]:.12g} in a block of {self.size} inputs, but "
                     f"{other[i, j]:.12g} {where}."
                 )
+        plain = matrix @ weights
+        excess = np.nan_to_num(np.abs(plain - product) / self.lengths, nan=np.inf)
+        if self._exceeds_rounding(excess.max(), 16 * self.size):
+            i = np.argmax(excess)
+            return CheckFailed(
+                f"{self.kernel!r} disagrees with its compiled form: on {_shown(self.rows)}, entry "
+                f"{i} of K @ {_shown(weights)} is {plain[i]:.12g} from its block, but "
+                f"{product[i]:.12g} as solvers compute it."
+            )
         return None
+
+    def _as_solvers_see_it(self, diagonal: Array, weights: Array) -> tuple[Array, Array]:
+        """K and K @ weights, from the compiled profile or the features if the kernel has them."""
+        known = traits(self.fitted)
+        if not (known.profile or known.explicit or known.feature_map):
+            return self.matrix, self.matrix @ weights
+        with Resources(n_jobs=1) as resources:
+            gram = make_gram(self.fitted, self.encoded, diagonal, resources)
+            return gram.square(np.arange(self.size)).T, gram.times(weights)
 
     def not_psd(self) -> NotPSDError:
         matrix = (self.matrix + self.matrix.T) / 2
@@ -120,6 +168,7 @@ class Trial:
         vector = vectors[:, 0]
         if values[0] > -SINGLE_ERROR * values[-1]:  # the fault hides among the small rows
             vector = self._spectrum[1][:, 0] / self.lengths
+            vector /= np.abs(vector).max()
             vector /= np.linalg.norm(vector)
         value = float(vector @ matrix @ vector)
         return NotPSDError(

@@ -1,5 +1,6 @@
 """`check_kernel` finds what is there, and nothing else."""
 
+import dataclasses
 import functools
 import math
 import warnings
@@ -7,7 +8,7 @@ import warnings
 import networkx as nx
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 from sklearn.gaussian_process.kernels import ExpSineSquared
@@ -15,6 +16,7 @@ from sklearn.metrics.pairwise import euclidean_distances, rbf_kernel
 
 from kernelopt import NotPSDError, kernels
 from kernelopt.errors import InputError
+from kernelopt.gram.features import FeatureGram
 from kernelopt.kernels.base import NotFiniteError
 from kernelopt.testing import check_kernel, strategies
 
@@ -111,6 +113,62 @@ def test_a_precomputed_matrix_is_checked_whole():
     check_kernel(kernels.Precomputed(), kernels.Periodic(1, 3)(grid))
 
 
+def scaled(width, metric):
+    scales = np.linspace(1, 2, width)
+    return kernels.from_function(
+        lambda X, Z: np.exp(-(cdist(X / scales, Z / scales, metric) ** 2)), vectorized=True
+    )
+
+
+L1_GAUSSIAN = INDEFINITE["squared l1"][0]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "width"),
+    [
+        *((scaled(width, "cityblock"), width) for width in (3, 10, 300, 784, 2048)),
+        (lambda x, z: math.exp(-((abs(x[11] - z[11]) + abs(x[7] - z[7])) ** 2)), 12),
+        (kernels.Columns(L1_GAUSSIAN, (20, 1100)) + kernels.Columns(GAUSSIAN, (3,)), 1101),
+        (0.1 * kernels.Linear() + kernels.LengthScales(L1_GAUSSIAN, [2] * 300), 300),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_kernel_is_tried_at_the_width_that_it_takes(kernel, width):
+    with pytest.raises(NotPSDError, match=rf"Tried \d+ sets of vectors of width.* {width},"):
+        check_kernel(kernel)
+
+
+def test_a_pass_says_what_was_tried():
+    report = check_kernel(scaled(10, "euclidean"), max_examples=20)
+    assert (report.inputs, report.widths, report.sets) == ("vectors", (10,), 20)
+    assert "20 sets of vectors of width 10" in repr(report)
+    assert check_kernel(GAUSSIAN, max_examples=60).widths == (1, 2, 3, 4, 5, 6)
+    report = check_kernel(lambda x, z: x.lower() == z.lower(), max_examples=5)
+    assert "5 sets of strings, with" in repr(report)
+    assert check_kernel(kernels.Precomputed(), np.eye(3)).largest == 3
+
+
+@pytest.mark.parametrize("kernel", [GAUSSIAN, kernels.Polynomial(2), kernels.Matern()], ids=repr)
+def test_a_wrong_compiled_profile_is_caught(kernel, monkeypatch):
+    true = type(kernel)._traits
+
+    def doubled(self):
+        known = true(self)
+        profile = dataclasses.replace(known.profile, gamma=2 * known.profile.gamma)
+        return dataclasses.replace(known, profile=profile)
+
+    monkeypatch.setattr(type(kernel), "_traits", doubled)
+    with pytest.raises(AssertionError, match="compiled form"):
+        check_kernel(kernel)
+
+
+def test_a_wrong_product_is_caught(monkeypatch):
+    true = FeatureGram.times
+    monkeypatch.setattr(FeatureGram, "times", lambda self, weights: 1.01 * true(self, weights))
+    with pytest.raises(AssertionError, match=r"compiled form.*K @"):
+        check_kernel(kernels.Linear())
+
+
 class WrongDiagonal(kernels.Gaussian):
     def diagonal(self, X):
         return np.full(len(X), 1.01)
@@ -196,18 +254,20 @@ VALID = [
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(("kernel", "inputs"), VALID, ids=[repr(k) for k, _ in VALID])
 def test_no_false_alarm_on_built_in_kernels(kernel, inputs):
-    check_kernel(kernel, inputs, max_examples=25)
+    assert check_kernel(kernel, inputs, max_examples=25).sets > 0
 
 
 @settings(max_examples=30, deadline=None, derandomize=True)
 @given(strategies.compositions())
 def test_no_false_alarm_on_compositions(kernel):
     with warnings.catch_warnings():
+        warnings.simplefilter("error")
         warnings.filterwarnings("ignore", ".*overflows")
         try:
-            check_kernel(kernel, strategies.vectors(scales=WIDE), max_examples=15)
+            report = check_kernel(kernel, strategies.vectors(scales=WIDE), max_examples=15)
         except NotFiniteError:
-            return
+            reject()  # Hypothesis fails a test that rejects most of its examples
+    assert report.sets > 0
 
 
 def expanded_gaussian(X, Z):
@@ -229,4 +289,4 @@ def test_no_false_alarm_in_float32(formula):
     def single(X, Z):
         return formula(X.astype(np.float32), Z.astype(np.float32))
 
-    check_kernel(kernels.from_function(single, vectorized=True), max_examples=60)
+    assert check_kernel(kernels.from_function(single, vectorized=True), max_examples=60).sets > 30

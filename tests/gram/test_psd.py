@@ -1,0 +1,212 @@
+"""No row's size blinds the PSD check, and what it says it allowed is what it allowed."""
+
+import re
+
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+from sklearn.metrics.pairwise import euclidean_distances, rbf_kernel
+from sklearn.preprocessing import KernelCenterer
+
+from kernelopt import NotPSDError, Problem, kernels, losses, penalties, solve, tuning
+from kernelopt.errors import InputError
+from kernelopt.estimators import KernelClassifier
+from kernelopt.gram import GramSource
+from kernelopt.gram.psd import refute
+from kernelopt.resources import Resources
+from kernelopt.testing import check_kernel
+
+X = np.random.default_rng(0).normal(size=(100, 2))
+LABELS = X[:, 0] * X[:, 1] > 0
+CUBIC = kernels.Polynomial(3, 0.5, -0.1)
+PRECOMPUTED = kernels.Precomputed()
+OUTLIER = np.vstack([[999, 0], X[1:]])
+ALL_BUT_FIRST = np.arange(100) > 0
+
+
+def problem(inputs, kernel=PRECOMPUTED, **options):
+    labels = np.resize(LABELS, len(inputs))
+    return Problem(inputs, labels, kernel=kernel, loss=losses.Hinge(), C=0.1, **options)
+
+
+def evidence(matrix, needs_psd=True, memory="1GB"):
+    source = GramSource(PRECOMPUTED, PRECOMPUTED.prepare(matrix))
+    return source.evidence(source.gram(Resources(memory, n_jobs=1)), needs_psd=needs_psd)
+
+
+def stated(found):
+    return float(re.search(r"no eigenvalue below (\S+)", " ".join(found.assumptions))[1])
+
+
+def lowest(matrix):
+    lengths = np.sqrt(np.diagonal(matrix).astype(float))
+    return np.linalg.eigvalsh(matrix / lengths / lengths[:, None])[0]
+
+
+def assert_refused(matrix, **options):
+    with pytest.raises(NotPSDError) as caught:
+        evidence(matrix, **options)
+    error = caught.value
+    part = matrix[np.ix_(error.points, error.points)].astype(float)
+    assert error.eigenvalue < 0
+    assert np.linalg.norm(error.vector) == pytest.approx(1)
+    assert error.vector @ part @ error.vector == pytest.approx(error.eigenvalue, rel=1e-6, abs=0)
+    return error
+
+
+def rescaled(matrix, count, factor):
+    scales = np.where(np.arange(len(matrix)) < count, factor, 1.0)
+    return matrix * np.outer(scales, scales)
+
+
+@pytest.mark.parametrize("weights", [None, ALL_BUT_FIRST])
+@pytest.mark.parametrize("memory", ["1GB", "100KB"])
+def test_one_large_row_does_not_hide_an_indefinite_kernel(weights, memory):
+    with pytest.raises(NotPSDError) as caught:
+        solve(problem(OUTLIER, CUBIC, sample_weight=weights), memory=memory)
+    error = caught.value
+    assert error.vector @ CUBIC(error.points) @ error.vector == pytest.approx(error.eigenvalue)
+
+
+@pytest.mark.parametrize(("dtype", "factor"), [(float, 1e6), (float, 1e70), (np.float32, 1e9)])
+@pytest.mark.parametrize("count", [1, 2, 30, 70, 99])
+@pytest.mark.parametrize("power", [1, -1])
+def test_scaling_rows_changes_no_verdict(dtype, factor, count, power):
+    valid = rbf_kernel(X)
+    assert evidence(rescaled(valid, count, factor**power).astype(dtype)).psd == "checked"
+    for i, j in [(0, 1), (0, 99), (98, 99)]:
+        faulty = valid.copy()
+        faulty[i, j] = faulty[j, i] = 1.01
+        assert_refused(rescaled(faulty, count, factor**power).astype(dtype))
+        faulty[i, j] = 0.9
+        with pytest.raises(InputError, match="not symmetric"):
+            evidence(rescaled(faulty, count, factor**power).astype(dtype), needs_psd=False)
+
+
+@pytest.mark.parametrize(
+    "matrix",
+    [
+        [[1e30, 1], [1, 0]],
+        [[0, 1], [1, 0]],
+        [[0, 1e-7, 0], [1e-7, 1, 0], [0, 0, 1]],
+        [[1e20, 0, 0], [0, 1e20, 0], [0, 0, -1]],
+        np.diag([1e30, 1e30, 1e30, 0, 0]) + np.pad([[0, 1], [1, 1]], (3, 0)),
+        np.pad(1e30 * (np.eye(4) - 1 / 4), (0, 2)) + np.pad([[1, 2], [2, 1.5]], (4, 0)),
+        [[1e20, 1, 0], [1, -1, 0], [0, 0, 1]],
+        [[1e300, 1e300, 0], [1e300, 0, 1], [0, 1, 1e-300]],
+    ],
+)
+def test_a_small_zero_or_negative_diagonal_entry_excuses_nothing(matrix):
+    assert_refused(np.array(matrix, float))
+
+
+def test_every_user_of_the_check_sees_past_a_large_row():
+    for kernel in (kernels.Nystroem(CUBIC, 10), kernels.Deformed(CUBIC, OUTLIER)):
+        with pytest.raises(NotPSDError):
+            kernel(OUTLIER)
+    for kernel, inputs in [(CUBIC, OUTLIER[:90]), (PRECOMPUTED, CUBIC(OUTLIER))]:
+        with pytest.raises(NotPSDError):
+            check_kernel(kernel, inputs)
+    with pytest.raises(InputError, match="not symmetric"):
+        kernels.Repaired(PRECOMPUTED)([[1e30, 0, 0], [0, 1, 0.5], [0, 0, 1]])
+
+
+def test_large_rows_do_not_swamp_a_candidate_that_refutes_the_kernel():
+    matrix = np.array([[1e24, 0, 0, 0], [0, 1e12, 0, 0], [0, 0, 1, 2], [0, 0, 2, 1]])
+    gram = GramSource(PRECOMPUTED, matrix).gram(Resources(n_jobs=1))
+    refute(PRECOMPUTED, matrix, gram, np.ones(4), matrix.sum(axis=1))
+    weights = np.array([1.0, 1, 1, -1])
+    with pytest.raises(NotPSDError) as caught:
+        refute(PRECOMPUTED, matrix, gram, weights, matrix @ weights)
+    assert caught.value.eigenvalue == pytest.approx(-1)
+    assert caught.value.points.tolist() == [2, 3]
+
+
+def spoilt():
+    matrix = rbf_kernel(X)
+    matrix[0] = -5
+    return matrix
+
+
+@pytest.mark.parametrize("memory", ["1GB", "100KB"])
+def test_a_row_of_zero_weight_is_as_good_as_deleted(memory):
+    weighted = problem(spoilt(), sample_weight=ALL_BUT_FIRST)
+    deleted = weighted.replace(X=spoilt()[1:, 1:], y=LABELS[1:], sample_weight=None)
+    found, expected = (solve(each, memory=memory).certificate for each in (weighted, deleted))
+    assert found.certified
+    assert found.assumptions == expected.assumptions
+    assert found.primal_objective == pytest.approx(expected.primal_objective, rel=1e-4)
+    with pytest.raises(InputError, match="not symmetric"):
+        solve(weighted.replace(sample_weight=None), memory=memory)
+
+
+@pytest.mark.filterwarnings("ignore:The best point")
+def test_many_fits_check_the_rows_that_any_of_them_weighs():
+    found = tuning.tune(problem(spoilt(), sample_weight=ALL_BUT_FIRST), {"C": [0.1, 1]}, cv=3)
+    assert found.solution.certificate.certified
+    matrix, classes = rbf_kernel(X), np.arange(100) % 3
+    matrix[98, 98] = -1  # in the last class, which the first pair lacks
+    model = KernelClassifier(kernel=PRECOMPUTED)
+    with pytest.raises(NotPSDError):
+        model.fit(matrix, classes)
+    model.fit(matrix, classes, sample_weight=np.arange(100) != 98)
+
+
+def test_the_stated_tolerance_is_the_one_that_decides():
+    ones = np.ones((100, 100))
+    tolerance = stated(evidence(ones))
+    assert -1e-10 < tolerance < 0
+    assert stated(evidence(ones + 0.8 * tolerance * np.eye(100))) == tolerance
+    assert_refused(ones + 1.2 * tolerance * np.eye(100))
+    assert stated(evidence(ones, memory="100KB")) >= tolerance
+    assert solve(problem(ones, penalty=penalties.L1())).certificate.assumptions == ()
+
+
+@pytest.mark.parametrize("dtype", [float, np.float32])
+@pytest.mark.parametrize("copies", [1, 3])
+@pytest.mark.parametrize("distance", [0, 1e-12, 1e-9, 1e-6, 1e-3])
+def test_a_centred_matrix_may_have_a_point_at_its_mean(dtype, copies, distance):
+    for seed in range(5):
+        points = np.random.default_rng(seed).normal(size=(60, 3)) + 1
+        points[:copies] = points[copies:].mean(axis=0) + distance
+        points = points.astype(dtype)
+        matrix = KernelCenterer().fit_transform(points @ points.T)
+        assert evidence(matrix).psd == "checked"
+        if distance == 0:  # a training set cut from it is no longer centred
+            assert evidence(matrix[:40, :40]).psd == "checked"
+
+
+def test_centring_excuses_one_point_and_no_more():
+    matrix = np.zeros((23, 23))
+    matrix[:20, :20] = np.eye(20) - 1 / 20
+    matrix[20:, 20:] = -1e-20 * (np.eye(3) - 1 / 3)
+    assert "centre the features" in str(assert_refused(matrix))
+
+
+def test_zero_rows_and_rows_that_underflow_are_valid():
+    points = np.vstack([np.zeros((60, 2)), 1e-170 * X[:5], X[5:40]])
+    assert -1e-10 < stated(evidence(points @ points.T)) < 0
+
+
+def test_distances_are_symmetric_to_rounding_although_their_diagonal_is_zero():
+    matrix = euclidean_distances(X + 3, squared=True)
+    assert not np.array_equal(matrix, matrix.T)
+    assert evidence(matrix, needs_psd=False).psd == "unneeded"
+
+
+def test_float32_buys_only_what_its_rounding_explains():
+    points = np.random.default_rng(0).normal(size=(1000, 2))
+    matrix = np.exp(-0.1 * cdist(points, points, "sqeuclidean")).astype(np.float32)
+    found = evidence(matrix)
+    assert "float32" in found.assumptions[0]
+    assert -1e-4 < stated(found) < lowest(matrix) < 0
+    matrix[1], matrix[:, 1] = matrix[0], matrix[:, 0]
+    matrix[0, 0] = matrix[1, 1] = 1
+    matrix[0, 1] = matrix[1, 0] = 1.001
+    assert_refused(matrix)
+
+
+def test_short_binary_fractions_are_not_taken_for_float32():
+    matrix = np.ones((100, 100)) - 2.0**-14 * np.eye(100)
+    assert_refused(matrix)
+    assert_refused(2.0**40 * matrix)
