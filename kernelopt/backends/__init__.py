@@ -17,19 +17,26 @@ BACKENDS: dict[str, Backend] = {
 #: Up to this many terms of a smooth loss, a few exact Newton steps cost next to nothing.
 #: A kernel whose diagonal varies, such as a polynomial, tends to be the kind on which SMO crawls.
 _FEW_TERMS, _SOME_TERMS = 500, 4000
+#: So does any kernel once C k(x, x) is this large.
+_STIFF = 1e4
 #: cvxpy takes minutes beyond this many entries, which is too long for a last resort.
 _CONIC_ENTRIES = 2000**2
 
 
 def preference(run: Run) -> list[str]:
-    """Backends from the likely fastest to the last resort, whether or not they can take it."""
+    """Backends from the likely fastest to the last resort, whether or not they can take it.
+
+    `newton` gives way early to cvxpy, and so gets a last turn, from the best point of all.
+    """
     if run.solver is not None:
         return ["primal", "dual"]
     form, gram = run.form, run.gram
-    few = _FEW_TERMS if gram.diagonal.min() == gram.diagonal.max() else _SOME_TERMS
+    largest, ridge = gram.diagonal.max(), form.cost.ridge
+    stiff = ridge is not None and largest >= _STIFF * 2 * ridge * len(form.rows)
+    few = _SOME_TERMS if stiff or gram.diagonal.min() < largest else _FEW_TERMS
     newton_first = form.loss.smooth and len(form.rows) <= few
     if run.prefers_features and isinstance(gram, FeatureGram):
         newton_first = not smo.has_cheap_steps(run) or (form.loss.smooth and factors_hessian(gram))
     order = ["newton", "smo"] if newton_first else ["smo", "newton"]
     width = len(form.rows) if gram.features is None else min(len(form.rows), gram.features.shape[1])
-    return order + ["primal", "dual"] * (len(form.rows) * width <= _CONIC_ENTRIES)
+    return order + ["primal", "dual", "newton"] * (len(form.rows) * width <= _CONIC_ENTRIES)

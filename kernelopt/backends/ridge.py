@@ -28,7 +28,16 @@ _ROUGH = 3e-3
 
 
 class RidgeSolver(ABC):
-    """Minimises the losses plus rho a'Ka, for a rho that may change."""
+    """Minimises the losses plus rho a'Ka, for a rho that may change.
+
+    Attributes:
+        lowest: The least objective that it has reported since this was cleared, and the point.
+        spent: Whether it has used up its share of the work, and should give way to the next.
+    """
+
+    run: Run
+    lowest: tuple[float, Candidate] | None = None
+    spent = False
 
     @abstractmethod
     def __init__(self, run: Run, rho: float, start: Candidate | None) -> None: ...
@@ -52,11 +61,16 @@ class RidgeSolver(ABC):
     def tighten(self) -> bool:
         """Turns to more careful arithmetic, if it has any left."""
 
-    @staticmethod
-    def report(run: Run, relative_gap: float, primal: float, dual: float) -> None:
+    def iterate(self) -> Candidate:
+        """The current point, without any costly touches that `candidate` gives it."""
+        return self.candidate()
+
+    def report(self, relative_gap: float, primal: float, dual: float) -> None:
         """Passes on estimates for the present rho, whose objectives may not be the problem's."""
-        own = run.form.cost.ridge is not None
-        run.report(relative_gap, (primal, dual) if own else None)
+        if math.isfinite(primal) and (self.lowest is None or primal < self.lowest[0]):
+            self.lowest = primal, self.iterate()
+        own = self.run.form.cost.ridge is not None
+        self.run.report(relative_gap, (primal, dual) if own else None)
 
 
 def solve_by_ridge(run: Run, make: type[RidgeSolver]) -> str:
@@ -71,8 +85,10 @@ def solve_by_ridge(run: Run, make: type[RidgeSolver]) -> str:
     best, idle = math.inf, 0
     for _ in range(_ROUNDS):
         moving = solver.advance(target)
-        candidate = solver.candidate()
+        candidate, lowest, solver.lowest = solver.candidate(), solver.lowest, None
         verdict = run.offer(candidate)
+        if not (moving or run.certified) and lowest is not None:  # it may have wandered off
+            run.offer(lowest[1])
         if run.certified:
             return ""
         fitted = run.judge.times(candidate.coef)
@@ -83,6 +99,10 @@ def solve_by_ridge(run: Run, make: type[RidgeSolver]) -> str:
             return ""
         run.check_separable(verdict)
         run.check_time()
+        if solver.spent:
+            return "it was slow to converge"
+        if not math.isfinite(norm):
+            return "its steps overflowed"
         solver.correct(candidate, fitted)
         assert run.best is not None
         gap = run.best.certificate.gap + run.best.certificate.rounding

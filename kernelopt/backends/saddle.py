@@ -48,3 +48,29 @@ class Bordered:
         x = self.inverse(r) if r.size else r
         y = self.schur_inverse @ (self.border @ x - s)
         return x - self.solved @ y, y
+
+
+class LeastSquares:
+    """Solves A x + y = r and A'y = s, for a tall A of full rank, without forming A'A.
+
+    With its rows sorted by size and its columns pivoted, Householder QR is accurate row by row,
+    however differently the rows are weighted (Cox and Higham, 1998).
+    """
+
+    def __init__(self, matrix: Array) -> None:
+        self.rows = np.argsort(-np.abs(matrix).max(axis=1))
+        (self.packed, self.tau), _, self.columns = linalg.qr(
+            matrix[self.rows], mode="raw", pivoting=True, overwrite_a=True, check_finite=False
+        )
+
+    def _rotate(self, vector: Array, how: str) -> Array:
+        return linalg.lapack.dormqr("L", how, self.packed, self.tau, vector[:, None], 1)[0][:, 0]
+
+    def __call__(self, r: Array, s: Array) -> tuple[Array, Array]:
+        count, triangular = len(s), linalg.lapack.dtrtrs
+        rotated = self._rotate(r[self.rows], "T")
+        head = triangular(self.packed, s[self.columns], trans=1)[0]
+        x, y = np.empty(count), np.empty(len(r))
+        x[self.columns] = triangular(self.packed, rotated[:count] - head)[0]
+        y[self.rows] = self._rotate(np.append(head, rotated[count:]), "N")
+        return x, y

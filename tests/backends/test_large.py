@@ -104,7 +104,7 @@ def test_the_lasso_step_meets_its_optimality_conditions():
     design = GAUSSIAN(random.normal(size=(80, 2)))[:, :40]
     hessian, pull = design.T @ design + 1e-8 * np.eye(40), design.T @ random.normal(size=80)
     x, thresholds = random.normal(size=40) * (random.random(40) < 0.3), np.r_[0, np.full(39, 0.3)]
-    z = lasso_step(hessian, pull, x, thresholds, lambda: None)
+    z = lasso_step(hessian, pull, x, thresholds, lambda size: None)
     left = pull - hessian @ (z - x)
     assert 1 < np.count_nonzero(z) < 40
     np.testing.assert_allclose(left[z != 0], (thresholds * np.sign(z))[z != 0], atol=1e-7)

@@ -11,10 +11,12 @@ from kernelopt.backends.conic import programs
 from kernelopt.backends.conic.tidy import variants
 from kernelopt.backends.run import Backend, Run, Stop, not_separable
 from kernelopt.errors import InputError
+from kernelopt.form import Candidate
 from kernelopt.lazy import cp
 from kernelopt.solution import Status
 
-_DEFAULT_SOLVERS = ("CLARABEL", "ECOS")
+#: The interior-point solvers that are tried first. Their word on infeasibility is taken.
+_PREFERRED = ("CLARABEL", "ECOS")
 #: Settings for a first try and a tighter one; a tighter tolerance can also fail where a looser
 #: one succeeds. Iterations are capped so that every try ends.
 _SETTINGS: dict[str, tuple[dict[str, Any], ...]] = {
@@ -23,7 +25,12 @@ _SETTINGS: dict[str, tuple[dict[str, Any], ...]] = {
     "OSQP": tuple({"eps_abs": e, "eps_rel": e, "max_iter": 20_000} for e in (1e-6, 1e-10)),
     "SCS": tuple({"eps_abs": e, "eps_rel": e, "max_iters": 20_000} for e in (1e-6, 1e-10)),
 }
-_TIME_OPTION = {"CLARABEL": "time_limit", "OSQP": "time_limit", "SCS": "time_limit_secs"}
+_TIME_OPTION = dict.fromkeys(("CLARABEL", "OSQP", "HIGHS"), "time_limit") | {
+    "SCS": "time_limit_secs"
+}
+#: These give no multipliers, or only wrap another solver.
+_NOT_TRIED = ("ECOS_BB", "GLPK_MI", "CBC", "SCIPY")
+_UNSUITED = "lacks a cone"
 
 
 def checked_solver(name: Any) -> str:
@@ -48,48 +55,78 @@ def _attempt(run: Run, program: Any, solver: str, settings: dict[str, Any]) -> s
         warnings.simplefilter("ignore")  # cvxpy's opinion of the accuracy decides nothing
         try:
             program.solve(solver=solver, **settings)
+        except (KeyboardInterrupt, SystemExit):
+            raise
         except cp.SolverError as error:
-            if "cannot solve" in str(error) and run.solver is not None:
-                raise InputError(
-                    f"The solver {solver} cannot take this problem: it lacks a cone that the loss "
-                    "or the penalty needs. Use solver='CLARABEL', which takes them all."
-                ) from None
-            return "failed"
+            return _UNSUITED if "cannot solve" in str(error) else "failed"
+        except BaseException as error:  # a panic in a solver's Rust code is no Exception
+            return f"failed ({type(error).__name__}: {error})"
     return str(program.status)
+
+
+def _offer_answer(run: Run, raw: Candidate) -> None:
+    if all(np.isfinite(part).all() for part in vars(raw).values()):
+        for candidate in variants(run, raw):
+            verdict = run.offer(candidate)
+            if run.certified:
+                return
+        run.check_separable(verdict)
+        run.offer_zero()
+
+
+def _try_solver(name: str, run: Run, compiled: programs.Compiled, solver: str) -> list[str]:
+    """Tries each scale and setting until the run is certified; returns the solver's statuses."""
+    statuses = []
+    for scale in _scales(run):
+        for settings in _SETTINGS.get(solver, ({},)):
+            run.check_time()
+            program = cp.Problem(scale * compiled.objective, compiled.constraints)
+            statuses.append(status := _attempt(run, program, solver, settings))
+            if solver in (*_PREFERRED, run.solver):
+                _raise_if_no_optimum(run, name, solver, status)
+            if status in cp.settings.SOLUTION_PRESENT:
+                with np.errstate(all="ignore"):  # a wild answer is for the judge to reject
+                    _offer_answer(run, compiled.read(scale))
+            if run.certified or status == _UNSUITED:
+                return statuses
+            if status not in (cp.OPTIMAL, cp.INFEASIBLE, cp.UNBOUNDED):
+                break  # it did not meet even these tolerances
+    return statuses
+
+
+def _solvers(run: Run) -> list[str]:
+    if run.solver is not None:
+        return [run.solver]
+    installed = [name for name in cp.installed_solvers() if name not in _NOT_TRIED]
+    return [name for name in dict.fromkeys([*_PREFERRED, *installed]) if name in installed]
 
 
 def _solve(name: str, run: Run) -> str:
     compiled = programs.FORMS[name](run.form, run.gram)
-    statuses = []
-    for solver in (run.solver,) if run.solver else _DEFAULT_SOLVERS:
-        for scale in _scales(run):
-            for settings in _SETTINGS.get(solver, ({},)):
-                run.check_time()
-                program = cp.Problem(scale * compiled.objective, compiled.constraints)
-                statuses.append(status := _attempt(run, program, solver, settings))
-                _raise_if_no_optimum(run, name, solver, status)
-                if status not in cp.settings.SOLUTION_PRESENT:
-                    continue
-                raw = compiled.read(scale)
-                if all(np.isfinite(part).all() for part in vars(raw).values()):
-                    for candidate in variants(run, raw):
-                        verdict = run.offer(candidate)
-                        if run.certified:
-                            return ""
-                    run.check_separable(verdict)
-                    run.offer_zero()
-                if run.certified:
-                    return ""
+    reports, answered = [], False
+    for solver in _solvers(run):
+        if answered and run.has_successor and solver not in _PREFERRED:
+            break  # the next backend is likelier to improve on an answer than these are
+        statuses = _try_solver(name, run, compiled, solver)
+        if run.certified:
+            return ""
+        if _UNSUITED not in statuses:
+            reports.append(f"{solver} {' or '.join(dict.fromkeys(statuses))}")
+            answered |= any(status in cp.settings.SOLUTION_PRESENT for status in statuses)
+        elif run.solver is not None:
+            raise InputError(
+                f"The solver {solver} cannot take this problem: it lacks a cone that the loss "
+                "or the penalty needs. Use solver='CLARABEL', which takes them all."
+            )
     run.check_time()
-    return (
-        f"cvxpy's solvers reported {', '.join(dict.fromkeys(statuses))}, but not accurately enough"
-    )
+    return f"no cvxpy solver was accurate enough ({', '.join(reports)})"
 
 
 def _raise_if_no_optimum(run: Run, name: str, solver: str, status: str) -> None:
     """A solver's word is taken only for failures that this problem can really have."""
     infeasible, unbounded = (cp.INFEASIBLE, cp.UNBOUNDED)[:: 1 if name == "primal" else -1]
-    if status == infeasible and run.form.loss.hard:
+    separated = run.best is not None and run.best.primal.objective < math.inf
+    if status == infeasible and run.form.loss.hard and not separated:
         raise not_separable(f"{solver} found the {name} {status}.")
     if status == unbounded and run.form.loss.floor is None:
         raise Stop(

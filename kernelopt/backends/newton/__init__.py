@@ -1,19 +1,34 @@
 """Second-order methods, for every loss and every penalty."""
 
+import math
+
+from kernelopt.backends import work
 from kernelopt.backends.newton.features import FeatureNewton
+from kernelopt.backends.newton.interior import fits_interior, solve_by_interior
 from kernelopt.backends.newton.solver import Newton
 from kernelopt.backends.newton.sparse import solve_sparse
 from kernelopt.backends.ridge import solve_by_ridge
 from kernelopt.backends.run import Backend, Run
-from kernelopt.penalties.bound import RadialCost
+from kernelopt.penalties.bound import CoefficientCost
 
 #: Up to this many rows the kernel's own steps take over, if those on its features stall.
 _KERNEL_ROWS = 20_000
 
 
+def _solve_coefficients(run: Run, cost: CoefficientCost) -> str:
+    """The working set is quicker where it converges, so it gets as much work as the next method."""
+    terms = len(run.form.rows)
+    if fits_interior(run):
+        solve_sparse(run, cost, work.interior_point(terms))
+        reason = "" if run.certified else solve_by_interior(run, cost)
+        if run.certified or run.has_successor:
+            return reason
+    return solve_sparse(run, cost, work.conic(terms) if run.has_successor else math.inf)
+
+
 def _solve(run: Run) -> str:
-    if not isinstance(run.form.cost, RadialCost):
-        return solve_sparse(run)
+    if isinstance(run.form.cost, CoefficientCost):
+        return _solve_coefficients(run, run.form.cost)
     if run.prefers_features:
         reason = solve_by_ridge(run, FeatureNewton)
         if run.certified or len(run.form.rows) > _KERNEL_ROWS:

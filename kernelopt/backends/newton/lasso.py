@@ -15,9 +15,12 @@ _SIGNIFICANT = 1e-10
 
 
 def lasso_step(
-    hessian: Array, pull: Array, x: Array, thresholds: Array, pause: Callable[[], None]
+    hessian: Array, pull: Array, x: Array, thresholds: Array, factored: Callable[[int], None]
 ) -> Array:
-    """The z that minimises d'Hd / 2 - pull'd + thresholds'|z|, where d = z - x."""
+    """The z that minimises d'Hd / 2 - pull'd + thresholds'|z|, where d = z - x.
+
+    `factored` is told the size of each linear system, and may raise.
+    """
     z, settled, batch = x.copy(), False, 8
 
     def gain(step: Array) -> float:
@@ -25,7 +28,6 @@ def lasso_step(
         return float(smooth - thresholds[active] @ (np.abs(z[active] + step) - np.abs(z[active])))
 
     for _ in range(50 + 4 * len(x)):
-        pause()
         left, signs = pull - hessian @ (z - x), np.sign(z)
         if settled:
             excess = np.where(z == 0, np.abs(left) - (1 + _SIGNIFICANT) * thresholds, 0)
@@ -39,6 +41,7 @@ def lasso_step(
             inner = hessian[np.ix_(active, active)]
             right = (left - thresholds * signs)[active]
             step = cholesky_inverse(inner.copy())(right) if len(active) else right
+            factored(len(active))
             backwards = active[(z[active] == 0) & (step * signs[active] < 0)]
             if len(backwards) == 0:
                 break

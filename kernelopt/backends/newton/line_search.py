@@ -8,13 +8,18 @@ from kernelopt.numerics.roots import find_root
 
 #: A point is near enough to the minimum along the line when the slope has fallen to this share.
 _NEAR = 0.1
+#: The share of its size by which a step may raise the function.
+_HARMLESS = 1e-3
 
 
-def step_length(slope: Callable[[float], float], at_zero: float, *, exact: bool = False) -> float:
+def step_length(
+    slope: Callable[[float], float], at_zero: float, *, exact: bool = False, size: float = 0.0
+) -> float:
     """1 if the full step certainly lowers a convex function with this slope, else its minimiser.
 
     Slopes, unlike differences of values, keep their accuracy near the optimum. With `exact`, the
-    full step is taken only where the minimiser is there or beyond.
+    full step is taken only where the minimiser is there or beyond. Where rounding hides the
+    descent, it is taken if it cannot add much to a function of this `size`.
     """
 
     def safe(t: float) -> float:
@@ -25,8 +30,8 @@ def step_length(slope: Callable[[float], float], at_zero: float, *, exact: bool 
     at_one = safe(1.0)
     if at_one <= 0.01 * abs(at_zero):
         return 1.0
-    if not at_zero < 0:  # rounding hides the descent, so the step is at that level or useless
-        return 1.0 if np.isfinite(at_one) else 0.0
+    if not at_zero < 0:
+        return 1.0 if at_one <= _HARMLESS * size else 0.0
     at_half = safe(0.5)
     if at_half + at_one <= 0 and not exact:
         return 1.0

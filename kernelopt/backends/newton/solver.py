@@ -126,7 +126,7 @@ class Newton(RidgeSolver):
             scale = abs(rest + float(C @ (values - (0 if loss.floor is None else loss.floor))))
             primal = 2 * self.rho * (rest + float(C @ values) + mismatch)
             relative = gap / scale if scale else math.inf
-            self.report(self.run, relative, primal, primal - 2 * self.rho * gap)
+            self.report(relative, primal, primal - 2 * self.rho * gap)
             if gap <= tol * scale and count:
                 return True
             record, waited = (gap, 0) if gap < record / 2 else (record, waited + 1)
@@ -140,12 +140,12 @@ class Newton(RidgeSolver):
                 if loss.hard and np.abs(self.alpha).sum() > 30 * first_size:
                     return True  # the classes may not be separable, which is for the judge to see
                 wanted, W = C * self._respond() - self.alpha, C * shell.curvature()
-            if not self._step(wanted, W, totals, 0.1 * tol * scale):
+            if not self._step(wanted, W, totals, scale, tol):
                 waited += _PATIENCE // 8
             self.steps_here += 1
         return False
 
-    def _step(self, wanted: Array, W: Array, totals: Array, floor: float) -> bool:
+    def _step(self, wanted: Array, W: Array, totals: Array, scale: float, tol: float) -> bool:
         """One damped step; False if it changed nothing beyond rounding."""
         C, basis, shell, unit = self.C, self.basis, self.envelope, self.form.loss.unit
         # Curvatures that are negligible, even all together, are left out of the system.
@@ -154,7 +154,7 @@ class Newton(RidgeSolver):
         imbalance = totals - basis @ pull
         # Damping that fades with the imbalance bounds the offsets' step where nothing is curved.
         damping = np.abs(imbalance) / (10 * unit) + EPS * C.sum() / unit * 1e-3
-        way = self._direction(wanted, W, curved, damping, totals, floor)
+        way = self._direction(wanted, W, curved, damping, totals, 0.1 * tol * scale)
         p, move = self.fitted + self.theta @ basis, way.shift + way.step @ basis
         last = math.nan
 
@@ -163,7 +163,7 @@ class Newton(RidgeSolver):
             pull, last = C * shell.respond(p + t * move), t
             return way.slope(t, pull) + float((totals - basis @ pull) @ way.step)
 
-        t = step_length(slope, way.slope(0, pull) + float(imbalance @ way.step))
+        t = step_length(slope, way.slope(0, pull) + float(imbalance @ way.step), size=scale)
         self.alpha, self.fitted = self.alpha + t * way.change, self.fitted + t * way.shift
         self.theta = self.theta + t * way.step
         way.accept(t)

@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from kernelopt.arrays import EPS, Array, Index
+from kernelopt.backends import work
 from kernelopt.backends.newton.envelopes import envelope
 from kernelopt.backends.newton.lasso import lasso_step
 from kernelopt.backends.newton.line_search import step_length
@@ -26,10 +27,19 @@ _LEAST_GROWTH = 64
 _MOST_COLUMNS = 8000
 
 
-class _WorkingSet:
-    """The columns in hand, with the offsets' basis as the first rows of `design`."""
+class _Spent(Exception):
+    """The working set has used up its share of the work."""
 
-    def __init__(self, run: Run, cost: CoefficientCost) -> None:
+
+class _WorkingSet:
+    """The columns in hand, with the offsets' basis as the first rows of `design`.
+
+    Attributes:
+        budget: The work that it may still do, in the units of `backends.work`.
+        best: The point with the least objective so far, which is `least`.
+    """
+
+    def __init__(self, run: Run, cost: CoefficientCost, budget: float) -> None:
         form, start = run.form, run.current_start()
         self.run, self.form, self.cost, self.free = run, form, cost, form.offsets.count
         self.strip = run.gram.strip(form.rows)
@@ -48,7 +58,8 @@ class _WorkingSet:
         ]
         self.state = columns, np.append(form.offsets.in_basis(start.offsets), start.coef[columns])
         self.design = np.vstack([form.offsets.basis, self.strip.block(columns)])
-        self.dual = start.dual
+        self.dual, self.budget = start.dual, budget
+        self.best, self.least = start, math.inf
 
     def candidate(self) -> Candidate:
         (columns, x), form = self.state, self.form
@@ -57,6 +68,29 @@ class _WorkingSet:
 
     def penalty(self) -> float:
         return self.cost.value(self.state[1][self.free :])
+
+    def _spend(self, amount: float) -> None:
+        self.run.check_time()
+        self.budget -= amount
+        if self.budget < 0:
+            raise _Spent
+
+    def _factored(self, size: int) -> None:
+        self._spend(work.STEP / 2 + 10 * len(self.design) ** 2 + (200 + size) * size**2)
+
+    def height(self) -> float:
+        """The objective above its floor, at the envelope's present point."""
+        floor = self.form.loss.floor
+        above = self.envelope.values() - (0 if floor is None else floor)
+        return abs(float(self.form.weights @ above)) + self.penalty()
+
+    def remember(self, p: Array) -> None:
+        """Keeps the present point, whose predictions are p, if it is the best so far."""
+        form = self.form
+        priced = form.offsets.totals @ self.state[1][: self.free]
+        objective = float(form.weights @ form.loss.value(p) + priced) + self.penalty()
+        if objective < self.least:
+            self.best, self.least = self.candidate(), objective
 
     def exchange(self, excess: Array, random: np.random.Generator) -> bool:
         """Swaps unused columns for ones whose pull exceeds l1; False if there is no room."""
@@ -105,9 +139,10 @@ class _WorkingSet:
         )
         # Damping that fades with the residual bounds the step where nothing is curved.
         damping = residual.max(initial=0) / (30 * max(np.abs(x).max(initial=0), self.unit))
-        hessian = self._hessian(W)
+        self._spend(2 * work.STEP + len(x) ** 2 * len(p))
+        hessian, height = self._hessian(W), self.height()
         hessian[np.diag_indices_from(hessian)] += l2 + damping + EPS * self.cost.l1 / self.unit
-        goal = lasso_step(hessian, pull, x, l1, self.run.check_time)
+        goal = lasso_step(hessian, pull, x, l1, self._factored)
         change = goal - x
         move = change @ self.design
 
@@ -120,26 +155,37 @@ class _WorkingSet:
             return float(smooth + l1 @ (signs * change))
 
         expected = float(pull @ change - l1 @ (np.abs(goal) - np.abs(x)))
-        t = step_length(
-            slope, float(l1 @ (np.sign(np.where(x == 0, change, x)) * change) - pull @ change)
-        )
+        at_zero = float(l1 @ (np.sign(np.where(x == 0, change, x)) * change) - pull @ change)
+        t = step_length(slope, at_zero, size=height)
         self.state = columns, goal if t == 1 else x + t * change
         # The linearised pull meets the optimality conditions on these columns exactly.
         self.dual = u - W * move if t == 1 else form.weights * shell.respond(p + t * move)
         return expected, t
 
 
-def solve_sparse(run: Run) -> str:
-    form, cost = run.form, run.form.cost
-    assert isinstance(cost, CoefficientCost)
-    working, random = _WorkingSet(run, cost), np.random.default_rng(0)
-    run.latest, shell = working.candidate, working.envelope
+def solve_sparse(run: Run, cost: CoefficientCost, budget: float) -> str:
+    """Gives up once its work exceeds `budget`, or when it stalls."""
+    working = _WorkingSet(run, cost, budget)
+    run.latest = working.candidate
+    try:
+        reason = _descend(run, working)
+    except _Spent:
+        reason = "it was slow to converge"
+    for candidate in (working.candidate(), working.best):
+        if not run.certified:
+            run.offer(candidate)
+    return reason
+
+
+def _descend(run: Run, working: _WorkingSet) -> str:
+    form, cost, shell, random = run.form, working.cost, working.envelope, np.random.default_rng(0)
     record, waited, gap, widest, target = math.inf, 0, math.inf, 1, run.tol
     while waited <= _PATIENCE:
         steps = 0
         while steps < _NEWTON_STEPS:
             (expected, length), steps = working.step(), steps + 1
             shell.respond(working.state[1] @ working.design)
+            working.remember(shell.p)
             travel = float(form.weights @ shell.travel())
             if length == 0 or (length == 1 and expected <= max(0.3 * travel, 1e-3 * gap)):
                 break
@@ -147,8 +193,7 @@ def solve_sparse(run: Run) -> str:
         excess[form.used_rows] = (
             np.abs(run.gram.times(form.per_row(working.dual)))[form.used_rows] - cost.l1
         )
-        height = shell.values() - (0 if form.loss.floor is None else form.loss.floor)
-        scale = abs(float(form.weights @ height)) + working.penalty()
+        scale = working.height()
         pricing, smoothing = (
             _pricing_gap(working, excess, scale),
             float(form.weights @ shell.mismatch()),
@@ -165,14 +210,12 @@ def solve_sparse(run: Run) -> str:
         if len(columns) > 2 * widest:
             widest, waited = len(columns), 0
         if not working.exchange(excess, random) and pricing > smoothing:
-            run.offer(working.candidate())
             return (
                 f"the model needs more than {working.capacity:,} columns, the most for "
                 f"{size_text(run.gram.resources.memory)} of memory; raise lam, l1_ratio or memory"
             )
         if pricing <= 3 * smoothing:  # otherwise the missing columns matter more
             shell.recentre(stiffen=steps < _NEWTON_STEPS // 2)
-    run.offer(working.candidate())
     return "the gap stopped falling"
 
 
@@ -180,7 +223,7 @@ def _pricing_gap(working: _WorkingSet, excess: Array, scale: float) -> float:
     """The part of the gap that is due to columns whose pull is not what it should be."""
     cost, (columns, x) = working.cost, working.state
     if cost.l2 == 0:
-        overshoot = max(float(excess.max()), 0) / cost.l1
+        overshoot = min(max(float(excess.max()), 0) / cost.l1, 1.0)
         return min(scale, overshoot * working.penalty() + overshoot**2 * scale)
     wanted = np.maximum(excess, 0) / (2 * cost.l2)
     wanted[columns] -= np.abs(x[working.free :])

@@ -65,7 +65,7 @@ class NewtonSystem:
         # Every iterate meets the second equation, which makes this plain CG in the first.
         x, y = precondition(r, s)
         residual = r - (multiply(x) + x / W + y @ border)
-        best, zero = (math.inf, x, y), np.zeros(len(s))
+        best, improved, zero = (math.inf, x, y), 0, np.zeros(len(s))
         direction, shift, last = np.zeros(len(x)), zero, math.inf
         for count in range(_MOST_STEPS):
             size = float(W @ residual**2)

@@ -195,7 +195,7 @@ class Coordinate(RidgeSolver):
             violation = max(violation, self.typical * imbalance)
             gap, dual = gap + imbalance * violation, -float(self.w @ self.w / 2 + total)
             relative = gap / (max(abs(dual), abs(dual + gap)) or 1.0)
-            self.report(self.run, relative, 2 * self.rho * (dual + gap), 2 * self.rho * dual)
+            self.report(relative, 2 * self.rho * (dual + gap), 2 * self.rho * dual)
             if violation <= 0 or (relative <= tol and count):
                 return True
             record, waited = (gap, 0) if gap < record / 2 else (record, waited)

@@ -13,6 +13,7 @@ import math
 import numpy as np
 
 from kernelopt.arrays import EPS, Array, Index
+from kernelopt.backends import work
 from kernelopt.backends.finish import finish, free_terms, scaled_pieces
 from kernelopt.backends.ridge import RidgeSolver
 from kernelopt.backends.run import Run
@@ -31,9 +32,9 @@ _OVERSHOOT = 1.3
 _REDUCTION, _WHOLE_REDUCTION = 0.1, 0.02
 #: Steps in a block, per variable. This bounds the time for which Ctrl-C goes unnoticed.
 _STEPS = 16
-#: Work is counted in multiply-adds, so that decisions do not depend on the clock. These are for
-#: a step, for each variable in it, for a sweep's Python, and for each active term in a sweep.
-_STEP_WORK, _LANE_WORK, _SWEEP_WORK, _TERM_WORK = 3e3, 25.0, 1e7, 600.0
+#: The work, as in `backends.work`, for a step, for each variable in it, for a sweep's Python, and
+#: for each active term in a sweep.
+_STEP_WORK, _LANE_WORK, _SWEEP_WORK, _TERM_WORK = 3e3, 25.0, work.STEP, 600.0
 #: Work that may pass without halving the gap, beside two passes over the whole Gram matrix;
 #: and how many times that if no other backend follows.
 _PATIENCE, _LAST_RESORT = 3e9, 15
@@ -41,6 +42,10 @@ _PATIENCE, _LAST_RESORT = 3e9, 15
 _RUNAWAY = 1e4
 #: The most free terms that the finishing step takes.
 _FINISH_LIMIT = 3000
+
+
+class _Diverged(Exception):
+    """Rounding has made the kernel indefinite, by more than the loss's curvature makes up for."""
 
 
 class SMO(RidgeSolver):
@@ -69,9 +74,14 @@ class SMO(RidgeSolver):
         if v is not None:  # a = u / (2 rho) exactly, and no other coefficient moves by rounding
             repaired = form.weights * v / (2 * self.rho)
             alpha = np.where(np.abs(repaired - alpha) > 4 * EPS * np.abs(alpha), repaired, alpha)
-        return Candidate(
-            form.per_row(alpha), self.theta @ form.offsets.change, 2 * self.rho * alpha
-        )
+        return self._at(alpha)
+
+    def iterate(self) -> Candidate:
+        return self._at(self.alpha)
+
+    def _at(self, alpha: Array) -> Candidate:
+        offsets = self.theta @ self.form.offsets.change
+        return Candidate(self.form.per_row(alpha), offsets, 2 * self.rho * alpha)
 
     def correct(self, candidate: Candidate, fitted: Array) -> None:
         alpha = candidate.dual / (2 * self.rho)
@@ -94,7 +104,12 @@ class SMO(RidgeSolver):
     def advance(self, tol: float, *, violation: float = 0.0) -> bool:
         """With `violation`, it also ends once no term's is greater, which is LIBSVM's rule."""
         while True:
-            moving = self._descend(tol, violation)
+            before = self.alpha.copy(), self.theta.copy()
+            try:
+                with np.errstate(all="ignore"):
+                    moving = self._descend(tol, violation)
+            except _Diverged:
+                (self.alpha, self.theta), self.lowest, moving = before, None, False
             if not violation or (moving and self.sweeps == 0):
                 return moving
             candidate = self.candidate()  # brings back the terms that were set aside
@@ -111,12 +126,15 @@ class SMO(RidgeSolver):
             self.alpha @ self.fitted / 2 + Pieces(*self.pieces).phi(self.alpha).sum()
         )
         record, record_at, finest, first_dual = math.inf, self.work, None, self.dual
+        ceiling = self._ceiling()
         for sweep in range(1 << 62):
             self.sweeps = sweep
+            if not -math.inf < self.dual < ceiling:
+                raise _Diverged
             violation, gap = self._measure(active)
             relative = gap / (max(abs(self.dual), abs(self.dual + gap)) or 1.0)
             scale = 2 * self.rho
-            self.report(self.run, relative, scale * (self.dual + gap), scale * self.dual)
+            self.report(relative, scale * (self.dual + gap), scale * self.dual)
             finest = finest or 8 * EPS * (np.abs(active.fitted).max() + self.form.loss.unit)
             if relative <= tol and (sweep or violation <= finest):
                 return True
@@ -124,8 +142,9 @@ class SMO(RidgeSolver):
                 record, record_at = gap, self.work
             if violation <= max(finest, allowed) and len(active.extra) == 0:
                 return True
-            spent = self.work - record_at > patience or self.steps >= self.step_limit
-            if spent or not math.isfinite(gap):
+            self.spent = self.run.has_successor and self.work > work.newton(len(self.alpha))
+            stuck = self.work - record_at > patience or self.steps >= self.step_limit
+            if self.spent or stuck or not math.isfinite(gap):
                 return False
             if sweep % 2 == 1 or (sweep == 0 and self.work):
                 active.shrink(violation, self.block_size // 4)
@@ -135,6 +154,14 @@ class SMO(RidgeSolver):
             if self.form.loss.hard and self.dual > _RUNAWAY * max(first_dual, 1 / self.typical):
                 return True  # the classes may not be separable, which is for the judge to see
         return False
+
+    def _ceiling(self) -> float:
+        """If alpha can run away: twice the objective at p = 0, which bounds every dual value."""
+        form = self.form
+        if np.isfinite(self.pieces[:2]).all():
+            return math.inf
+        at_zero = float(form.weights @ form.loss.value(np.zeros(len(form.rows))))
+        return at_zero / self.rho or math.inf
 
     def _activate(self) -> ActiveSet:
         offsets, size = self.form.offsets, min(self.block_size, len(self.alpha)) + 1
@@ -222,11 +249,11 @@ class SMO(RidgeSolver):
             scratch,
         )
         self.steps += steps
-        work = steps * (_STEP_WORK + _LANE_WORK * size)
-        self.work += work
+        stepping = steps * (_STEP_WORK + _LANE_WORK * size)
+        self.work += stepping
         # While terms still pour in from the bounds, solving exactly for the free ones is wasted.
         if crowded or whole:
-            self.work_since_finish += work + _SWEEP_WORK + size**2 * self.gram.cost
+            self.work_since_finish += stepping + _SWEEP_WORK + size**2 * self.gram.cost
         self._move(active, places, alpha[:size])
         if len(active.extra):
             self._shift_offsets(active, self.typical * self.residual)

@@ -1,0 +1,23 @@
+"""What each method typically costs, so that a struggling one knows when to hand over.
+
+Work is counted in multiply-adds, some 3e10 a second, so that no decision depends on the clock.
+The constant terms stand for Python's own time.
+"""
+
+#: One step of an iterative method, before any arithmetic.
+STEP = 1e7
+
+
+def newton(terms: int) -> float:
+    """A few hundred steps, each with a Cholesky factor."""
+    return 300 * (STEP + terms**3 / 10)
+
+
+def interior_point(terms: int) -> float:
+    """Some thirty steps, each with a pivoted QR factor."""
+    return 30 * (2 * STEP + 10.0 * terms**3)
+
+
+def conic(terms: int) -> float:
+    """A cvxpy program, whose solvers treat the kernel as a sparse matrix."""
+    return 1000 * (STEP + terms**3)
