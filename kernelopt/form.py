@@ -14,7 +14,7 @@ import numpy as np
 
 from kernelopt.arrays import Array, Index
 from kernelopt.losses.base import Loss
-from kernelopt.losses.binding import bind, depends_on_residual
+from kernelopt.losses.binding import bind, depends_on_residual, require_best_intercept
 from kernelopt.losses.bound import BoundLoss
 from kernelopt.losses.offset_models import OffsetModel, OneSided
 from kernelopt.offsets import Offsets
@@ -117,6 +117,7 @@ def reduce(
     if fit_intercept:
         free.append(("intercept", 1.0, 0.0, -np.inf))
     if isinstance(loss, OffsetModel):
+        loss._check_plain()
         loss._check_weights(y, weights, fit_intercept)
         terms = loss._terms(y, weights, lambda: diagonal()[rows])
         free.append((loss._offset_name, terms.column, terms.price, terms.least_offset))
@@ -130,4 +131,7 @@ def reduce(
     prices, least = (np.array([each[place] for each in free], dtype=float) for place in (2, 3))
     offsets = Offsets([each[0] for each in free], columns, prices, least, weights)
     y.flags.writeable = False  # a user's function gets to see it
-    return Form(size, rows, weights, bind(loss, y), loss, y, offsets, weigh(penalty, lam), origin)
+    bound = bind(loss, y)
+    if fit_intercept:
+        require_best_intercept(loss, bound)
+    return Form(size, rows, weights, bound, loss, y, offsets, weigh(penalty, lam), origin)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeGuard, TypeVar
 
 from kernelopt.errors import InputError
 from kernelopt.validation import number
@@ -18,6 +18,24 @@ def is_builtin(part: object) -> bool:
     that a claim was about, so it is checked like any other custom part.
     """
     return type(part).__module__.startswith("kernelopt.")
+
+
+def overrides(part: object) -> list[str]:
+    """What a part's class changes of the built-in class that it extends, beside fields and link."""
+    kinds = type(part).__mro__
+    parent = next(kind for kind in kinds if kind.__module__.startswith("kernelopt."))
+    harmless = {"predict", "_abc_impl", *getattr(parent, "__dataclass_fields__", ())}
+    return [
+        name
+        for name in (() if parent is type(part) else dir(parent))
+        if not (name.startswith("__") or name in harmless)
+        and getattr(type(part), name) != getattr(parent, name)
+    ]
+
+
+def is_plain(part: object, kind: type[P]) -> TypeGuard[P]:
+    """Whether the part is of this built-in kind, or of a subclass with the same mathematics."""
+    return isinstance(part, kind) and (is_builtin(part) or not overrides(part))
 
 
 def set_fields(part: object, **values: Any) -> None:
@@ -63,7 +81,7 @@ class WeightedSum(Generic[P]):
 
 def summands(part: P) -> WeightedSum[P]:
     """Any loss or penalty as a sum."""
-    return part if isinstance(part, WeightedSum) else WeightedSum(((1.0, part),))
+    return part if is_plain(part, WeightedSum) else WeightedSum(((1.0, part),))
 
 
 def collect(kind: type, noun: str, weighted: Iterable[tuple[float, Any]]) -> Any:

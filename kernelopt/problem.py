@@ -12,7 +12,7 @@ from kernelopt.gram import GramSource
 from kernelopt.kernels.base import Kernel, traits
 from kernelopt.losses import HardMargin, Loss
 from kernelopt.losses.offset_models import OffsetModel
-from kernelopt.parts import require_part, set_fields, summands
+from kernelopt.parts import is_plain, require_part, set_fields, summands
 from kernelopt.penalties import NormBall, Penalty, SquaredNorm
 from kernelopt.targets import checked_targets, checked_weights, two_classes
 from kernelopt.validation import choice, number
@@ -183,9 +183,9 @@ def as_covariates(covariates: Any, size: int) -> Array:
 
 def uses_lam(loss: Loss, penalty: Penalty) -> bool:
     """Whether the model depends on lam."""
-    if isinstance(loss, HardMargin) or (isinstance(loss, OffsetModel) and loss._lam is not None):
+    if is_plain(loss, HardMargin) or (isinstance(loss, OffsetModel) and loss._lam is not None):
         return False
-    return not all(isinstance(part, NormBall) for _, part in summands(penalty).terms)
+    return not all(is_plain(part, NormBall) for _, part in summands(penalty).terms)
 
 
 def _penalty_weight(loss: Loss, penalty: Penalty, lam: Any, C: Any, total: float) -> float:

@@ -8,7 +8,7 @@ from kernelopt.errors import InputError
 from kernelopt.losses.base import Loss
 from kernelopt.losses.classification import HardMargin
 from kernelopt.losses.offset_models import OffsetModel
-from kernelopt.parts import WeightedSum, collect
+from kernelopt.parts import WeightedSum, collect, is_plain
 
 
 @dataclass(frozen=True, repr=False)
@@ -17,7 +17,7 @@ class Sum(WeightedSum[Loss], Loss):
 
     def __post_init__(self) -> None:
         for _, loss in self.terms:
-            if isinstance(loss, OffsetModel | HardMargin):
+            if isinstance(loss, OffsetModel) or is_plain(loss, HardMargin):
                 raise InputError(
                     f"{loss!r} is a whole model, and cannot be scaled or added to. Use it alone."
                 )

@@ -10,6 +10,8 @@ import numpy as np
 from kernelopt.arrays import Array
 from kernelopt.errors import InputError
 from kernelopt.lazy import cp
+from kernelopt.numerics.ball import TINY, Ball, U
+from kernelopt.numerics.intervals import known
 
 
 class Loss(ABC):
@@ -94,6 +96,20 @@ class Pieces(NamedTuple):
         curvature = np.where(up, self.curvature_up, self.curvature_down)
         return v * (curvature * v / 2 - np.where(up, self.target_up, self.target_down))
 
+    def enclose_phi(self, v: Ball) -> Ball:
+        """phi over a ball, where a target has been rounded once and a curvature three times.
+
+        With its own three operations, `phi` then errs by 3 U |target v| + 6 U curvature v^2 / 2,
+        which is 3 U |v| times a bound on its slope. The ball adds its radius times that bound.
+        """
+        size = np.abs(v.value)
+        slope = np.maximum(np.abs(self.target_up), np.abs(self.target_down))
+        if not self.is_linear:
+            up = self.curvature_up * (v.value + v.error)
+            slope = slope + np.maximum(up, self.curvature_down * (v.error - v.value))
+        error = slope * size * (3 * U) + slope * v.error + TINY * (size + v.error != 0)
+        return known(self.phi(v.value), error)
+
     def respond(self, p: Array, softness: float = 0.0) -> tuple[Array, Array]:
         """The v that minimises phi(v) + v p + softness v^2 / 2, and -dv/dp.
 
@@ -134,6 +150,8 @@ class ClosedForm(Loss):
     #: Whether it depends on y - p alone, so that large targets can be centred.
     _residual = False
     _formulas: Formulas
+    #: The relative error of `value`. A rounding of its argument x counts as |x l'(x) / l(x)| U.
+    _accuracy = 5 * U
 
     @abstractmethod
     def conjugate(self, s: Array, y: Array) -> Array: ...
@@ -145,16 +163,42 @@ class ClosedForm(Loss):
     def _pieces(self, y: Array) -> Pieces | None:
         return None
 
-    def _floor(self, y: Array) -> Array:
+    def _floor(self, y: Array) -> Ball:
         """The infimum of each row's loss."""
-        return np.zeros(len(y))
+        return Ball(np.zeros(len(y)))
+
+    def _enclose(self, p: Ball, y: Array) -> Ball:
+        """The loss less its floor, over a ball.
+
+        It is monotone on either side of y, or throughout. So its extremes are at the ball's ends,
+        except that the least is 0 if y lies between them.
+        """
+        lower, upper = p.lower, p.upper
+        value, left, right = self.value(p.value, y), self.value(lower, y), self.value(upper, y)
+        least, greatest = np.minimum(left, right), np.maximum(left, right)
+        if self._residual:
+            least = np.where((lower <= y) & (y <= upper), 0.0, least)
+        reach = np.maximum(greatest - value, value - least)
+        return known(value, reach + self._accuracy * greatest + TINY)
+
+    def _enclose_conjugate(self, s: Array, y: Array) -> Ball:
+        """The conjugate plus the floor, short of underflow. A loss with `_pieces` needs none."""
+        raise NotImplementedError
+
+    def _never_least(self, y: Array) -> bool:
+        """Whether some row's loss only approaches its floor."""
+        return False
 
     def _check_targets(self, y: Array) -> None:
         """Raises if the loss is not defined for these targets."""
 
 
 class Piecewise(ClosedForm):
-    """A loss whose conjugate follows from its `Pieces`."""
+    """A loss whose conjugate follows from its `Pieces`.
+
+    Its `value` is at most quadratic in a difference, whose rounding so costs 2 U, and rounds three
+    times more at most. The only subtraction among those, x - x' / 2 with x' <= x, cancels nothing.
+    """
 
     @abstractmethod
     def _pieces(self, y: Array) -> Pieces: ...

@@ -1,6 +1,7 @@
 """From a loss and its targets to a `BoundLoss`, with the tests that a custom loss must pass."""
 
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -10,11 +11,14 @@ from kernelopt.lazy import cp
 from kernelopt.losses.base import ClosedForm, Loss
 from kernelopt.losses.bound import BoundLoss, FormulaLoss
 from kernelopt.losses.by_values import ValueLoss
+from kernelopt.losses.classification import HardMargin
 from kernelopt.losses.custom import CvxpyLoss
-from kernelopt.numerics import expressions
-from kernelopt.numerics.conjugate import RowFunction
+from kernelopt.numerics import expressions, functions
+from kernelopt.numerics.ball import Ball
 from kernelopt.numerics.convexity import concave_triple
-from kernelopt.parts import is_builtin, summands
+from kernelopt.numerics.functions import Convex
+from kernelopt.numerics.intervals import Interval, ends
+from kernelopt.parts import is_builtin, is_plain, summands
 
 _TESTED_ROWS = 64
 #: Two forms of one loss agree if they are this close, relative to their size.
@@ -24,13 +28,13 @@ _AGREEMENT = 1e-6
 class _Evaluation(NamedTuple):
     """One loss as a function, less a constant; and which of its properties are only tested."""
 
-    function: RowFunction
-    constant: Array | float = 0.0
+    function: Convex
+    constant: Ball = Ball(0.0)
     tested: str = ""
 
 
-def has_formulas(loss: Loss) -> bool:
-    return isinstance(loss, ClosedForm) and is_builtin(loss)
+def has_formulas(loss: Loss) -> TypeGuard[ClosedForm]:
+    return (isinstance(loss, ClosedForm) and is_builtin(loss)) or is_plain(loss, HardMargin)
 
 
 def depends_on_residual(loss: Loss) -> bool:
@@ -42,64 +46,90 @@ def depends_on_residual(loss: Loss) -> bool:
 def bind(loss: Loss, y: Array) -> BoundLoss:
     total = summands(loss)
     (weight, first), *others = total.terms
-    bound: BoundLoss
-    if not others and isinstance(first, ClosedForm) and is_builtin(first):
-        bound = FormulaLoss(first, y, weight)
-        bound.constant = total.constant
-        return bound
+    if not others and has_formulas(first):
+        return FormulaLoss(first, y, weight, total.constant)
     parts = [(weight, part, _evaluation(part, y)) for weight, part in total.terms]
-
-    def function(p: Array, rows: Index) -> Array:
-        if len(parts) == 1 and weight == 1:
-            return parts[0][2].function(p, rows)
-        return sum((w * each.function(p, rows) for w, _, each in parts), np.zeros(len(p)))
-
+    function = functions.weighted_sum([(weight, each.function) for weight, _, each in parts])
     bound = ValueLoss(repr(loss), function, y)
     for _, part, each in parts:
+        claims = [f"{each.tested}, as tested on samples"] if each.tested else []
+        claims += [functions.ACCURACY] if each.function.measured else []
         if each.tested:
-            _test(part, each.function, y, bound)
-            bound.assumptions += (f"the loss {part!r} is {each.tested}, as tested on samples",)
-    bound.constant = total.constant + sum(w * each.constant for w, _, each in parts)
-    bound.analyse(margins=loss.task == "classification")
+            _test(part, each, y, bound)
+        if claims:
+            bound.assumptions += (f"the loss {part!r} is {', and is '.join(claims)}",)
+    constant = sum((each.constant * weight for weight, _, each in parts), Ball(total.constant))
+    bound.analyse(margins=loss.task == "classification", constant=constant)
     return bound
 
 
+def require_best_intercept(loss: Loss, bound: BoundLoss) -> None:
+    """Raises if moving every prediction one way lowers the loss for ever, towards a floor."""
+    if bound.floor is None:
+        return
+    down, up = -bound.low, bound.high  # the steepest slopes on the way up, and on the way down
+    for way, gain, harm in (("falls", down, up), ("rises", up, down)):
+        if (harm <= 0).all() and (gain > 0).any() and bound.never_least():
+            raise InputError(
+                f"The loss {loss!r} has no minimum for these targets: it keeps falling as the "
+                f"intercept {way}, as Poisson's does when every count is 0. Check y and the "
+                "sample weights, or pass fit_intercept=False."
+            )
+
+
 def _evaluation(loss: Loss, y: Array) -> _Evaluation:
-    if isinstance(loss, CvxpyLoss):
+    if is_plain(loss, CvxpyLoss):
         return _from_expression(loss, y)
     if isinstance(loss, ClosedForm):
         loss._check_targets(y)
 
     def function(p: Array, rows: Index) -> Array:
-        with np.errstate(all="ignore"):
-            values = np.asarray(loss.value(p, y[rows]), dtype=float) if len(p) else p
+        values = np.asarray(loss.value(p, y[rows]), dtype=float) if len(p) else p
         if values.shape != p.shape:
             raise InputError(
                 f"The loss {loss!r} must be elementwise: it returned shape {values.shape} for "
                 f"{len(p)} predictions. Do not sum or average; kernelopt does that."
             )
-        return np.where(np.isnan(values) | np.isneginf(values), np.inf, values)
+        return values
 
-    return _Evaluation(function, tested="" if has_formulas(loss) else "convex and elementwise")
+    measured = functions.measured(f"the loss {loss!r}", function)
+    if not has_formulas(loss):
+        return _Evaluation(measured, tested="convex and elementwise")
+    floor = loss._floor(y)
+
+    def bounds(p: Array, rows: Index) -> Interval:
+        height = loss._enclose(Ball(p), y[rows])
+        lower, upper = ends(height + floor[rows])
+        # An overflow of these formulas is the loss's own: it is beyond any slope times p.
+        return Interval(np.where(height.value == np.inf, np.inf, lower), upper)
+
+    return _Evaluation(Convex(measured.value, bounds, floor.lower))
 
 
 def _from_expression(loss: CvxpyLoss, y: Array) -> _Evaluation:
     varying, constant = expressions.split_constant(loss.checked_expression(y))
-    if not np.isfinite(constant).all():
+    if not np.isfinite(constant.value).all():
         raise InputError(f"The loss {loss!r} adds a constant that is not finite. Check y.")
+    name, proved = f"the loss {loss!r}", expressions.has_convex_domain(varying)
     if expressions.is_entrywise(varying):
-        return _Evaluation(expressions.evaluator(varying), constant)
+        tested = "" if proved else "convex"
+        return _Evaluation(expressions.as_function(name, varying), constant, tested)
+
+    def rebuilt(rows: Index) -> Any:
+        return expressions.split_constant(loss.checked_expression(y[rows]))[0]
 
     def function(p: Array, rows: Index) -> Array:
-        if len(p) == 0:
-            return p
-        rebuilt = expressions.split_constant(loss.checked_expression(y[rows]))[0]
-        return expressions.evaluator(rebuilt)(p, None)
+        return expressions.evaluator(rebuilt(rows))(p, None) if len(p) else p
 
-    return _Evaluation(function, constant, "elementwise")
+    def restrictions(p: Array, rows: Index) -> tuple[str, ...]:
+        return expressions.restrictions(name, rebuilt(rows))(p, None) if len(p) else ()
+
+    measured = replace(functions.measured(name, function), restrictions=restrictions)
+    return _Evaluation(measured, constant, "elementwise" if proved else "convex and elementwise")
 
 
-def _test(loss: Loss, function: RowFunction, y: Array, bound: ValueLoss) -> None:
+def _test(loss: Loss, evaluation: _Evaluation, y: Array, bound: ValueLoss) -> None:
+    function = evaluation.function.value
     random = np.random.default_rng(0)
     by_target = np.argsort(y.reshape(len(y), -1)[:, 0], kind="stable")
     rows = by_target[np.linspace(0, len(y) - 1, _TESTED_ROWS).astype(np.intp)]
@@ -107,12 +137,14 @@ def _test(loss: Loss, function: RowFunction, y: Array, bound: ValueLoss) -> None
     points = centres + scales * random.normal(size=len(rows)) * np.geomspace(1e-3, 3, len(rows))
     together = function(points, rows)
     alone = np.concatenate([function(points[[i]], rows[[i]]) for i in range(0, len(rows), 4)])
-    if not np.allclose(together[::4], alone, rtol=1e-9, atol=1e-12):
+    with np.errstate(all="ignore"):  # NumPy may round a long array and a short one differently
+        noise = evaluation.function.noise(points[::4], rows[::4], scales[::4])
+    if not np.allclose(together[::4], alone, rtol=1e-9, atol=1e-12 + noise):
         raise InputError(
             f"The loss {loss!r} is not elementwise: a row's value changes with the other rows. "
             "Each row's loss may depend on its own p and y only; put other data in columns of y."
         )
-    if not isinstance(loss, CvxpyLoss):
+    if "convex" in evaluation.tested:
         first_column = np.nan_to_num(y[rows].reshape(len(rows), -1)[:, 0], posinf=0, neginf=0)
         for around in (centres, first_column):
             if (found := concave_triple(function, rows, around, scales)) is not None:
@@ -122,6 +154,7 @@ def _test(loss: Loss, function: RowFunction, y: Array, bound: ValueLoss) -> None
                     f"lies above the chord from p = {a:.6g} to p = {c:.6g}. Only a convex loss "
                     "has a certificate; use a convex surrogate."
                 )
+    if not is_plain(loss, CvxpyLoss):
         _test_claims(loss, y[rows], points, together, centres)
 
 

@@ -10,15 +10,18 @@ import numpy as np
 
 from kernelopt.arrays import Array, Index
 from kernelopt.losses.base import ClosedForm, Pieces
+from kernelopt.numerics.ball import TINY, Ball, U
+from kernelopt.numerics.intervals import known
 
 
 class BoundLoss(ABC):
     """The losses of a problem's terms, without `constant`.
 
     Attributes:
-        low, high: The v for which phi is finite.
+        low, high: Between these, phi is certainly finite.
         floor: Each term's infimum, or None if some term has none.
         constant: What was taken out of each term's loss.
+        base: `constant` plus `floor`, if there is one: the level from which heights are measured.
         pieces: phi as data, if it is piecewise linear-quadratic.
         smooth: Whether `derivatives` is exact and the loss has no kink.
         unit: The size of a typical difference between predictions.
@@ -29,6 +32,7 @@ class BoundLoss(ABC):
     high: Array
     floor: Array | None
     constant: Array | float = 0.0
+    base: Ball
     pieces: Pieces | None = None
     smooth: bool = False
     unit: float = 1.0
@@ -40,6 +44,22 @@ class BoundLoss(ABC):
     @abstractmethod
     def phi(self, v: Array, near: Array) -> Array:
         """At least phi(v), for low <= v <= high; tight, and quick if -v is a slope at `near`."""
+
+    @abstractmethod
+    def enclose(self, p: Ball) -> Ball:
+        """The exact height of the loss above `base`, at every point of the ball."""
+
+    @abstractmethod
+    def enclose_phi(self, v: Ball, near: Array) -> Ball:
+        """Its upper end is at least the whole loss's phi plus `base`, for v in [low, high]."""
+
+    def caveats(self, p: Array) -> tuple[str, ...]:
+        """Limits on the domain that the user did not write, if these predictions are near one."""
+        return ()
+
+    @abstractmethod
+    def never_least(self) -> bool:
+        """Whether some term only approaches its floor. Ask only if all fall in one direction."""
 
     @abstractmethod
     def derivatives(self, p: Array) -> tuple[Array, Array]:
@@ -67,23 +87,33 @@ def spread(values: Array) -> float:
     return float(np.std(values)) or float(np.abs(values).max(initial=0)) or 1.0
 
 
+def _inward(weight: float, limits: Array) -> Array:
+    """weight * limits, rounded towards 0 unless a factor is a power of two, and so exact."""
+    products = weight * limits
+    if np.frexp(weight)[0] == 0.5:
+        return products
+    exact = (np.abs(np.frexp(limits)[0]) == 0.5) | np.isinf(limits)
+    return np.where(exact, products, np.nextafter(products, 0))
+
+
 class FormulaLoss(BoundLoss):
     """A multiple of a built-in loss, from its closed forms."""
 
-    def __init__(self, loss: ClosedForm, y: Array, weight: float = 1.0) -> None:
+    def __init__(
+        self, loss: ClosedForm, y: Array, weight: float = 1.0, constant: float = 0.0
+    ) -> None:
         loss._check_targets(y)
-        self.loss, self.y, self.weight = loss, y, weight
-        self.floor = weight * loss._floor(y)
+        self.loss, self.y, self.weight, self.constant = loss, y, weight, constant
+        floor = self._weighted(loss._floor(y))
+        self.floor, self.base = floor.value, floor + constant if constant else floor
         pieces = loss._pieces(y)
         if pieces is None:
             least, greatest = (np.broadcast_to(s, len(y)) for s in loss.conjugate_domain(y))
-            self.low, self.high, self.smooth = -weight * greatest, -weight * least, True
+            self.low, self.high = _inward(weight, -greatest), _inward(weight, -least)
+            self.smooth = True
             return
-        self.low, self.high, self.smooth = (
-            weight * pieces.low,
-            weight * pieces.high,
-            pieces.is_smooth,
-        )
+        self.low, self.high = _inward(weight, pieces.low), _inward(weight, pieces.high)
+        self.smooth = pieces.is_smooth
         curvatures = pieces.curvature_up / weight, pieces.curvature_down / weight
         self.pieces = Pieces(self.low, self.high, pieces.target_up, pieces.target_down, *curvatures)
         self.unit = 1.0 if loss.task == "classification" else spread(pieces.target_up)
@@ -97,6 +127,37 @@ class FormulaLoss(BoundLoss):
             return self.pieces.phi(v)
         s = np.clip(-v / self.weight, *self.loss.conjugate_domain(self.y))
         return self.weight * self.loss.conjugate(s, self.y)
+
+    def enclose(self, p: Ball) -> Ball:
+        return self._weighted(self.loss._enclose(p, self.y))
+
+    def enclose_phi(self, v: Ball, near: Array) -> Ball:
+        if self.pieces is not None:
+            return self.pieces.enclose_phi(v)
+        # The conjugate is convex, so it is greatest at an end of the ball or of its domain.
+        moved = (v.value != 0) | (v.error != 0)
+        s = -v
+        if self.weight != 1:
+            error = (v.error + U * np.abs(v.value)) / self.weight + TINY * moved
+            s = Ball(-v.value / self.weight, error)
+        domain = self.loss.conjugate_domain(self.y)
+        left, right = (
+            self.loss._enclose_conjugate(np.clip(end, *domain), self.y)
+            for end in (s.lower, s.upper)
+        )
+        error = np.maximum(left.error, right.error) + TINY * moved
+        return self._weighted(known(np.maximum(left.value, right.value), error))
+
+    def _weighted(self, ball: Ball) -> Ball:
+        """The weight times a ball. An exact zero stays exact."""
+        if self.weight == 1:
+            return ball
+        value = self.weight * ball.value
+        underflow = TINY * ((ball.value != 0) | (ball.error != 0))
+        return known(value, self.weight * ball.error + U * np.abs(value) + underflow)
+
+    def never_least(self) -> bool:
+        return self.loss._never_least(self.y)
 
     def pull_at(self, p: Array, terms: Index) -> Array:
         if self.pieces is not None:

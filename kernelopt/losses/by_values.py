@@ -1,32 +1,39 @@
 """A convex loss that is known by its values alone."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from kernelopt.arrays import EPS, Array, Index
 from kernelopt.errors import InputError
 from kernelopt.losses.bound import BoundLoss, spread
-from kernelopt.numerics.conjugate import DISTANT, RowFunction, conjugate_bound, slope_range
+from kernelopt.numerics.ball import Ball, U
+from kernelopt.numerics.conjugate import DISTANT, conjugate_bound, domain_edge, slope_range
+from kernelopt.numerics.functions import Convex
+from kernelopt.numerics.intervals import Interval, exactly, known
 
 #: Half-widths of difference quotients, in units: for slopes and kinks, and for curvature.
 _NARROW, _WIDE = 2.0**-25, (2.0**-13, 2.0**-7)
 #: A loss has no floor if, very far out, it still falls by this share of what it fell before.
 _STILL_FALLING = 1e-3
+#: An edge of the domain may bind if it is within this share of the predictions' range.
+_NEAR_EDGE = 1e-2
 
 
 class ValueLoss(BoundLoss):
     """Finds the domain, the floor, slopes and a bound on the conjugate by evaluation."""
 
-    def __init__(self, name: str, function: RowFunction, y: Array) -> None:
-        self.function = function
+    def __init__(self, name: str, convex: Convex, y: Array) -> None:
+        self.convex, self.function = convex, convex.value
         self.rows = np.arange(len(y))
         self.columns = columns = np.where(np.isfinite(y), y, 0).reshape(len(y), -1)
         self.scale = 1 + np.abs(columns).max(axis=1)
         self.inside = self._inside(name, columns)
 
-    def analyse(self, *, margins: bool) -> None:
+    def analyse(self, *, margins: bool, constant: Ball | None = None) -> None:
         """Finds what needs convexity, so call it after that has been tested."""
-        least, greatest = slope_range(self.function, self.inside, self.scale)
-        lowest = conjugate_bound(self.function, np.zeros(len(self.rows)), self.inside, self.scale)
+        least, greatest = slope_range(self.convex, self.inside, self.scale)
+        lowest = conjugate_bound(self.convex, np.zeros(len(self.rows)), self.inside, self.scale)
         floor, attained = -lowest.attained, np.abs(lowest.point) < self.scale * DISTANT**0.5
         # The floor is the least value seen. It is believed unless the fall goes on far out.
         midway = self.value(
@@ -34,8 +41,14 @@ class ValueLoss(BoundLoss):
         )
         falling = ~attained & (midway - floor > _STILL_FALLING * (self.value(self.inside) - midway))
         self.floor = None if falling.any() else floor
-        self.low = np.where(falling, -greatest, np.minimum(-greatest, 0))
-        self.high = np.where(falling, -least, np.maximum(-least, 0))
+        self.constant, self.base = (constant or Ball(0.0)).value, constant or Ball(0.0)
+        self.base = self.base + (np.zeros(len(floor)) if self.floor is None else floor)
+        # The slope 0 joins the range only where the floor is proved, and not just seen.
+        self.convex = replace(self.convex, least=np.maximum(self.convex.least, -lowest.bound))
+        proved = ~falling & (self.convex.least > -np.inf)
+        self.low = np.where(proved, np.minimum(-greatest, 0), -greatest)
+        self.high = np.where(proved, np.maximum(-least, 0), -least)
+        self._least_at = lowest.point
         # Only a minimum with a rise on both sides says where predictions will lie.
         pinned = attained & (self.low < 0) & (self.high > 0)
         self.lowest = np.where(pinned, lowest.point, self.inside)
@@ -70,8 +83,57 @@ class ValueLoss(BoundLoss):
         return self.function(p, self.rows)
 
     def phi(self, v: Array, near: Array) -> Array:
+        return self._conjugate(v, exactly(-v), near)[0]
+
+    def _conjugate(self, v: Array, slopes: Interval, near: Array) -> tuple[Array, Array]:
+        """A bound on the conjugate over the slopes, and its value at -v as computed."""
         start = np.where(self.value(near) <= self.value(self.inside), near, self.inside)
-        return conjugate_bound(self.function, -v, start, self.scale).bound
+        return conjugate_bound(self.convex, -v, start, self.scale, slopes)[:2]
+
+    def enclose(self, p: Ball) -> Ball:
+        """By convexity the greatest value is at an end. The least is on a chord from one end
+        through the middle, continued to the other."""
+        noise = self.convex.noise(p.value, self.rows, self.scale)
+        left, right = p.lower, p.upper
+        found = self.convex.within(
+            np.concatenate([left, p.value, right]), np.tile(self.rows, 3), np.tile(noise, 3)
+        )
+        lower, upper = (end.reshape(3, -1) for end in found)
+        greatest = np.maximum(upper[0], upper[2])
+        arms = np.array([p.value - left, right - p.value])
+        ratio = np.where(arms.any(axis=0), arms.max(axis=0) / arms.min(axis=0), 0)
+        value, floor = self.value(p.value), 0.0 if self.floor is None else self.floor
+        below = np.abs(value - lower[1]) + ratio * np.abs(greatest - lower[1])
+        height = value - floor
+        return known(height, np.maximum(greatest - value, below) + U * np.abs(height))
+
+    def enclose_phi(self, v: Ball, near: Array) -> Ball:
+        least, middle, greatest = (
+            np.clip(each, self.low, self.high) for each in (v.lower, v.value, v.upper)
+        )
+        bound, value = self._conjugate(middle, Interval(-greatest, -least), near)
+        height = value + (0.0 if self.floor is None else self.floor)
+        return known(height, np.abs(bound - value) + U * np.abs(height))
+
+    def caveats(self, p: Array) -> tuple[str, ...]:
+        step = _NEAR_EDGE * (self.unit + np.abs(p - self.lowest))
+        points, rows = np.concatenate([p - step, p + step]), np.tile(self.rows, 2)
+        outside = self.function(points, rows) == np.inf
+        return self.convex.restrictions(points[outside], rows[outside]) if outside.any() else ()
+
+    def never_least(self) -> bool:
+        """A loss such as exp(p) meets its floor by rounding alone, and is all but there long
+        before. One that really meets it, as a power of degree 10 or less, is not."""
+        floor = self.value(self._least_at)
+        height = self.value(self.inside) - floor
+
+        def on_floor(p: Array, rows: Index) -> Array:
+            return np.where(self.function(p, rows) <= floor, 0.0, np.inf)
+
+        met = domain_edge(on_floor, self._least_at, self.inside, self.rows)[0]
+        before = self.value(met + (self.inside - met) / 16) - floor
+        noise = EPS * np.abs(floor)
+        return bool((before + noise < 2.0**-44 * height).any())
 
     def _step(self, p: Array, share: float) -> Array:
         """A power of two, so that p plus or minus it is exact or nearly so."""

@@ -8,6 +8,7 @@ import numpy as np
 from kernelopt.arrays import Array
 from kernelopt.lazy import cp, special
 from kernelopt.losses.base import ClosedForm, Formulas, Pieces, Piecewise, one_sided
+from kernelopt.numerics.ball import FUNCTION_ERROR, Ball, U
 from kernelopt.parts import set_fields
 from kernelopt.validation import number
 
@@ -71,7 +72,7 @@ class SmoothedHinge(_Margin, Piecewise):
     def value(self, p: Array, y: Array) -> Array:
         x = np.maximum(1 - y * p, 0)
         curved = np.minimum(x, self.gamma)
-        return curved * (x - curved / 2) / self.gamma
+        return curved / self.gamma * (x - curved / 2)
 
     def expression(self, p: Any, y: Array) -> Any:
         return cp.huber(cp.pos(1 - cp.multiply(y, p)), self.gamma) / (2 * self.gamma)
@@ -102,6 +103,7 @@ class Logistic(_Margin):
     """log(1 + exp(-y p)): logistic regression, where p is the log-odds of the larger label."""
 
     _formulas = Formulas(r"\log(1 + \exp(-y p))", r"y v \log(y v) + (1 - y v) \log(1 - y v)", _UNIT)
+    _accuracy = 2 * FUNCTION_ERROR + U  # max(-m, 0) + log1p(exp(-|m|))
 
     def value(self, p: Array, y: Array) -> Array:
         return np.logaddexp(0, -y * p)
@@ -112,6 +114,11 @@ class Logistic(_Margin):
     def conjugate(self, s: Array, y: Array) -> Array:
         q = -y * s
         return special.xlogy(q, q) + special.xlog1py(1 - q, -q)
+
+    def _enclose_conjugate(self, s: Array, y: Array) -> Ball:
+        """Both terms are negative, and each takes a logarithm and at most three roundings."""
+        value = self.conjugate(s, y)
+        return Ball(value, (FUNCTION_ERROR + 3 * U) * np.abs(value))
 
     def conjugate_expression(self, s: Any, y: Array) -> Any:
         q = -cp.multiply(y, s)
@@ -128,6 +135,7 @@ class Exponential(_Margin):
 
     _limit = np.inf
     _formulas = Formulas(r"\exp(-y p)", r"y v \log(y v) - y v", _POSITIVE)
+    _accuracy = FUNCTION_ERROR
 
     def value(self, p: Array, y: Array) -> Array:
         return np.exp(-y * p)
@@ -138,6 +146,11 @@ class Exponential(_Margin):
     def conjugate(self, s: Array, y: Array) -> Array:
         q = -y * s
         return special.xlogy(q, q) - q
+
+    def _enclose_conjugate(self, s: Array, y: Array) -> Ball:
+        """A logarithm and two roundings, of terms no larger than |value| + q."""
+        value = self.conjugate(s, y)
+        return Ball(value, (FUNCTION_ERROR + 2 * U) * (np.abs(value) + np.abs(s)))
 
     def conjugate_expression(self, s: Any, y: Array) -> Any:
         q = -cp.multiply(y, s)
@@ -169,6 +182,11 @@ class DWD(_Margin):
     def _knee(self) -> float:
         return self.k / (self.k + 1)
 
+    @property
+    def _accuracy(self) -> float:  # type: ignore[override]
+        """Rounding the knee and the ratio moves log l by 3 U k; a power and three steps follow."""
+        return float(np.expm1(3 * U * self.k + FUNCTION_ERROR + 3 * U))
+
     def value(self, p: Array, y: Array) -> Array:
         beyond = np.maximum(y * p, self._knee)
         return beyond - y * p + (self._knee / beyond) ** self.k / (self.k + 1)
@@ -180,6 +198,11 @@ class DWD(_Margin):
 
     def conjugate(self, s: Array, y: Array) -> Array:
         return -(np.abs(s) ** self._knee)
+
+    def _enclose_conjugate(self, s: Array, y: Array) -> Ball:
+        """The exponent is rounded twice, which moves the power x by 2 U |x log x|."""
+        power = -self.conjugate(s, y)
+        return Ball(-power, FUNCTION_ERROR * power + 2 * U * np.abs(special.xlogy(power, power)))
 
     def conjugate_expression(self, s: Any, y: Array) -> Any:
         return -cp.power(-cp.multiply(y, s), self._knee)

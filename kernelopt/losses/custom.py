@@ -41,7 +41,7 @@ class CvxpyLoss(_FromUser):
         return expressions.evaluator(self.checked_expression(y))(p, None)
 
     def expression(self, p: Any, y: Array) -> Any:
-        return self.function(p, y)
+        return expressions.as_written(self.function(p, y))
 
     def checked_expression(self, y: Array) -> Any:
         variable = cp.Variable(len(y), name="p")

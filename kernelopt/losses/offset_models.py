@@ -15,7 +15,7 @@ from kernelopt.arrays import EPS, Array, Index
 from kernelopt.errors import InputError
 from kernelopt.lazy import cp
 from kernelopt.losses.base import Formulas, Loss, Pieces, Piecewise, one_sided
-from kernelopt.parts import set_fields
+from kernelopt.parts import overrides, set_fields
 from kernelopt.validation import number
 
 
@@ -67,6 +67,15 @@ class OffsetModel(Loss):
 
     @abstractmethod
     def _terms(self, y: Array, weights: Array, diagonal: Callable[[], Array]) -> Terms: ...
+
+    def _check_plain(self) -> None:
+        """Raises for a subclass whose changes the model's terms would ignore."""
+        if changed := overrides(self):
+            raise InputError(
+                f"{type(self).__name__} overrides `{changed[0]}`, but a nu model is solved from "
+                "its own formulas, so that would be ignored. Subclass losses.Loss instead, with a "
+                f"fixed {self._offset_name}."
+            )
 
     def _check_weights(self, y: Array, weights: Array, fit_intercept: bool) -> None:
         """Raises if the model has no solution for these normalised weights."""

@@ -1,5 +1,6 @@
 """Losses for real targets, most of them functions of the residual e = y - p."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,8 @@ from kernelopt.arrays import Array
 from kernelopt.errors import InputError
 from kernelopt.lazy import cp, special
 from kernelopt.losses.base import ClosedForm, Formulas, Pieces, Piecewise
+from kernelopt.numerics.ball import FUNCTION_ERROR, TINY, Ball, U
+from kernelopt.numerics.intervals import known
 from kernelopt.parts import set_fields
 from kernelopt.validation import number
 
@@ -68,6 +71,11 @@ class _Insensitive(_Residual):
 
     def __post_init__(self) -> None:
         set_fields(self, epsilon=number("epsilon", self.epsilon, at_least=0))
+
+    def _enclose(self, p: Ball, y: Array) -> Ball:
+        """Epsilon can cancel y - p, so the rounding of that difference is charged to p."""
+        moved = U * (np.abs(y - p.value) + p.error)
+        return super()._enclose(Ball(p.value, p.error + moved), y)
 
 
 @dataclass(frozen=True)
@@ -149,7 +157,10 @@ class Pinball(_Asymmetric):
         return cp.maximum(self.tau * (y - p), (self.tau - 1) * (y - p))
 
     def _pieces(self, y: Array) -> Pieces:
-        return _around(y, (self.tau - 1, self.tau))
+        low = self.tau - 1
+        if low + 1 < self.tau:  # this sum is exact, so `low` was rounded out of the domain
+            low = math.nextafter(low, 0)
+        return _around(y, (low, self.tau))
 
 
 @dataclass(frozen=True)
@@ -179,6 +190,7 @@ class LogCosh(ClosedForm):
     _formulas = Formulas(
         r"\log \cosh(y - p)", r"-v y + ((1 + v) \log(1 + v) + (1 - v) \log(1 - v)) / 2", _UNIT
     )
+    _accuracy = 3 * FUNCTION_ERROR + 6 * U  # sinh twice over, log1p, and y - p twice over
 
     def value(self, p: Array, y: Array) -> Array:
         error = np.abs(y - p)
@@ -189,7 +201,15 @@ class LogCosh(ClosedForm):
         return cp.logistic(2 * (y - p)) - (y - p) - np.log(2)
 
     def conjugate(self, s: Array, y: Array) -> Array:
-        return s * y + (special.xlog1py(1 + s, s) + special.xlog1py(1 - s, -s)) / 2
+        small = np.clip(s, -0.5, 0.5)  # where the second form cancels
+        near = small * np.arctanh(small) + np.log1p(-small * small) / 2
+        far = (special.xlog1py(1 + s, s) + special.xlog1py(1 - s, -s)) / 2
+        return s * y + np.where(s == small, near, far)
+
+    def _enclose_conjugate(self, s: Array, y: Array) -> Ball:
+        """Each form's terms come to 2 s^2 at most, with one function and four roundings each."""
+        error = (FUNCTION_ERROR + 4 * U) * 2 * s * s + 2 * U * np.abs(s * y)
+        return Ball(self.conjugate(s, y), error)
 
     def conjugate_domain(self, y: Array) -> tuple[float, float]:
         return -1.0, 1.0
@@ -230,8 +250,42 @@ class Poisson(ClosedForm):
         mean = np.exp(p)
         return mean - y, mean
 
-    def _floor(self, y: Array) -> Array:
-        return y - special.xlogy(y, y)
+    def _floor(self, y: Array) -> Ball:
+        product = special.xlogy(y, y)
+        return y - known(product, (FUNCTION_ERROR + U) * np.abs(product) + TINY * (y > 0))
+
+    def _enclose(self, p: Ball, y: Array) -> Ball:
+        """Half the deviance: y (expm1(d) - d) with d = p - log y, and exp(p) where y = 0.
+
+        Over a ball of radius r its slope y expm1(d) grows by at most y exp(d) expm1(r). The
+        evaluation errs by one function and two roundings, and the error of d widens the ball.
+        """
+        counted = y > 0
+        size = np.where(counted, y, 1.0)
+        logarithm = np.log(size)
+        d = p.value - logarithm
+        radius = p.error + FUNCTION_ERROR * np.abs(logarithm) + U * np.abs(d) * counted
+        mean = np.exp(d)
+        slope = np.where(counted, np.expm1(d), mean)
+        height = slope - d * counted
+        spread = radius * (np.abs(slope) + (mean + TINY) * np.expm1(radius))
+        error = spread + FUNCTION_ERROR * np.abs(slope) + 2 * U * np.abs(height) + TINY
+        return known(size * height, size * error + TINY)
+
+    def _enclose_conjugate(self, s: Array, y: Array) -> Ball:
+        """(y + s) log1p(s / y) + s log y - s, in which nothing of the size of y cancels.
+
+        Each term takes a logarithm and four roundings at most; that of s / y costs 2 U |s|.
+        """
+        counted = y > 0
+        size = np.where(counted, y, 1.0)
+        first = special.xlog1py(y + s, np.where(counted, s / size, 0.0))
+        second = special.xlogy(s, np.where(counted, y, s))
+        sizes = np.abs(first) + np.abs(second) + np.abs(s)
+        return Ball(first + second - s, (FUNCTION_ERROR + 4 * U) * sizes + TINY * y * (s != 0))
+
+    def _never_least(self, y: Array) -> bool:
+        return bool((y == 0).any())
 
     def _check_targets(self, y: Array) -> None:
         if (y < 0).any():

@@ -3,13 +3,17 @@
 import numpy as np
 
 from kernelopt.arrays import Array, Index
-from kernelopt.numerics.conjugate import RowFunction
+from kernelopt.numerics.functions import RowFunction
 
 #: Distances from the centre, in units of the scale: even steps nearby, and every magnitude.
 _REACH = np.union1d(np.linspace(0.02, 4, 200), np.geomspace(1e-6, 1e4, 100))
 _GRID = np.r_[-_REACH[::-1], 0, _REACH]
 #: A value may lie this far above a chord, relative to the values, through careless rounding.
 _ROUNDING = 1e-11
+#: Values that are all multiples of a step this small, for their size, have lost digits.
+_FINE_STEP = 2.0**-12
+#: A triple is tried again at these shifts, in units of its shorter arm.
+_SHIFTS = np.sin(np.arange(1.0, 41.0)) / 4
 
 
 def concave_triple(
@@ -18,20 +22,41 @@ def concave_triple(
     """A row and points a < b < c where the value at b lies above the chord, if one is found."""
     points = centres[:, None] + scales[:, None] * _GRID
     values = function(points.ravel(), np.repeat(rows, len(_GRID))).reshape(points.shape)
-    nearby = np.where(np.isfinite(values), np.abs(values), 0)[:, np.abs(_GRID) <= 1]
-    typical = np.median(nearby, axis=1, keepdims=True)
+    sizes = np.where(np.isfinite(values), np.abs(values), 0)
+    typical = np.median(sizes[:, np.abs(_GRID) <= 1], axis=1)
+    largest = sizes.max(axis=1)
     for stride in (64, 8, 1):
-        left, middle, right = (
-            slice(None, -2 * stride),
-            slice(stride, -stride),
-            slice(2 * stride, None),
-        )
-        share = (points[:, middle] - points[:, left]) / (points[:, right] - points[:, left])
-        with np.errstate(invalid="ignore", over="ignore"):
-            chord = (1 - share) * values[:, left] + share * values[:, right]
-            size = np.abs(values[:, left]) + np.abs(values[:, right]) + typical
-            above = values[:, middle] > chord + _ROUNDING * size
-        if above.any():
-            i, j = np.argwhere(above)[0]
-            return int(rows[i]), points[i, j], points[i, j + stride], points[i, j + 2 * stride]
+        thirds = slice(None, -2 * stride), slice(stride, -stride), slice(2 * stride, None)
+        triples, found = (np.array([a[:, third] for third in thirds]) for a in (points, values))
+        i, j = np.nonzero(_above_chord(triples, found, typical[:, None], largest[:, None]))
+        if len(i) == 0:
+            continue
+        # Rounding is erratic, and a bend is still there when the triple is moved a little.
+        triples = triples[:, i, j]
+        moved = triples[:, :, None] + np.diff(triples, axis=0).min(axis=0)[:, None] * _SHIFTS
+        at = np.broadcast_to(rows[i, None], moved.shape)
+        found = function(moved.ravel(), at.ravel()).reshape(moved.shape)
+        real = _above_chord(moved, found, typical[i, None], largest[i, None]).all(axis=1)
+        if real.any():
+            first = np.argmax(real)
+            a, b, c = triples[:, first]
+            return int(rows[i[first]]), a, b, c
     return None
+
+
+def _above_chord(points: Array, values: Array, typical: Array, largest: Array) -> Array:
+    """Whether each middle value is above the chord by more than rounding explains."""
+    left, middle, right = values
+    with np.errstate(all="ignore"):
+        share = (points[1] - points[0]) / (points[2] - points[0])
+        excess = middle - ((1 - share) * left + share * right)
+        step = _last_place(values).min(axis=0)
+        lost = np.where(step <= _FINE_STEP * largest, 4 * step, 0)
+        return excess > _ROUNDING * (np.abs(left) + np.abs(right) + typical) + lost
+
+
+def _last_place(values: Array) -> Array:
+    """The greatest power of two that divides each value: large after cancellation or float32."""
+    fraction, exponent = np.frexp(np.where(np.isfinite(values), values, 0))
+    digits = np.ldexp(fraction, 53).astype(np.int64)
+    return np.where(digits == 0, np.inf, np.ldexp((digits & -digits).astype(float), exponent - 53))

@@ -1,24 +1,42 @@
-"""A penalty with its weight: h = lam * penalty, as solvers and the certificate use it."""
+"""A penalty with its weight: h = lam * penalty, as solvers and the certificate use it.
+
+lam may come from C and a sum of weights, so every bound here holds for any lam within 8 U of it.
+"""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from kernelopt.arrays import EPS, Array, Index
+from kernelopt.arrays import Array, Index
 from kernelopt.errors import InputError
-from kernelopt.numerics.conjugate import DISTANT, conjugate_bound, slope_range
-from kernelopt.numerics.convexity import concave_triple
-from kernelopt.parts import is_builtin, summands
+from kernelopt.numerics.ball import FUNCTION_ERROR, TINY, Ball, U
+from kernelopt.numerics.conjugate import DISTANT, conjugate_bound, domain_edge, slope_range
+from kernelopt.numerics.functions import Convex, weighted_sum
+from kernelopt.numerics.intervals import Interval, known
+from kernelopt.parts import is_plain, summands
 from kernelopt.penalties.base import Penalty, RadialPenalty
+from kernelopt.penalties.binding import evaluation, exponent, power
 from kernelopt.penalties.coefficients import CoefficientPenalty
-from kernelopt.penalties.custom import CvxpyPenalty
-from kernelopt.penalties.radial import NormBall, PowerLaw
+from kernelopt.penalties.radial import NormBall
+from kernelopt.validation import number
 
 _ONE_ROW = np.zeros(1, np.intp)
 #: Relative half-width of the difference quotient for a custom penalty's slope.
 _STEP = 2.0**-24
+#: The relative error of lam times a weight that may itself be rounded.
+_WEIGHT_ERROR = 10 * U
+#: An edge of the domain may bind if it is within this share of the norm.
+_NEAR_EDGE = 1e-2
+
+
+def _total(terms: Array) -> float:
+    """The sum of terms that are not negative, with one rounding."""
+    try:
+        return math.fsum(terms[terms != 0].tolist())
+    except OverflowError:
+        return math.inf
 
 
 @dataclass(frozen=True)
@@ -28,6 +46,7 @@ class CoefficientCost:
     l1: float
     l2: float
     constant = 0.0
+    base = Ball(0.0)
     assumptions = ()
     ridge = None
 
@@ -38,8 +57,12 @@ class CoefficientCost:
 
     @property
     def limit(self) -> float:
-        """The steepest slope in any coefficient, beyond which the conjugate is infinite."""
-        return math.inf if self.l2 else self.l1
+        """At most the steepest slope in a coefficient, beyond which the conjugate is infinite."""
+        return math.inf if self.l2 else self._least_l1
+
+    @property
+    def _least_l1(self) -> float:
+        return self.l1 * (1 - _WEIGHT_ERROR - 2 * U)
 
     def value(self, coef: Array) -> float:
         return self.l1 * float(np.abs(coef).sum()) + self.l2 * float(coef @ coef)
@@ -49,70 +72,105 @@ class CoefficientCost:
         excess = np.maximum(pulls - self.l1, 0)
         return float(excess @ excess) / (4 * self.l2) if self.l2 else 0.0
 
+    def enclose(self, coef: Array) -> Ball:
+        """Each term (l1 + l2 |a|) |a| takes three roundings, and their sum one."""
+        sizes = np.abs(coef[coef != 0])
+        value = _total((self.l1 + self.l2 * sizes) * sizes)
+        return known(value, (_WEIGHT_ERROR + 4 * U) * value + TINY * len(sizes))
+
+    def enclose_conjugate(self, pulls: Ball) -> Ball:
+        """Its upper end is at least h*, which rises with the pulls and falls with l1 and l2."""
+        if not self.l2:
+            return Ball(0.0)
+        excess = np.maximum(pulls.upper - self._least_l1, 0)
+        greatest = _total(excess / (4 * self.l2) * excess)  # five roundings in all
+        value = np.fmin(self.conjugate(pulls.value), greatest)
+        underflow = TINY * np.count_nonzero(excess)
+        return known(value, greatest - value + (_WEIGHT_ERROR + 5 * U) * greatest + underflow)
+
+    def caveats(self, r: float) -> tuple[str, ...]:
+        return ()
+
 
 class RadialCost:
     """h(r) = linear r + the sum of the weighted `curved` parts, for r <= radius; h(0) = 0.
 
     Attributes:
         constant: What was taken out to make h(0) = 0.
-        limit: The steepest slope, beyond which the conjugate is infinite.
+        base: The same, with its rounding.
+        limit: At most the steepest slope, beyond which the conjugate is infinite.
         ridge: The weight of r^2 if h is just that, and otherwise None.
     """
 
     def __init__(self, penalty: RadialPenalty, lam: float) -> None:
+        total = summands(penalty)
         self.linear, self.radius = 0.0, math.inf
         self.ridge: float | None = None
         self.curved: list[tuple[float, RadialPenalty]] = []
-        self.constant = lam * summands(penalty).constant
         self.assumptions: tuple[str, ...] = ()
-        self._functions: list[Callable[[Array], Array]] = []
-        for weight, part in summands(penalty).terms:
-            if isinstance(part, NormBall) and is_builtin(part):
+        self._terms: list[tuple[float, Convex]] = []
+        #: The relative error of `linear`, of `ridge` and of each part's weight.
+        self._doubt = _WEIGHT_ERROR + (len(total.terms) - 1) * U
+        constant = Ball(total.constant)
+        for weight, part in total.terms:
+            if is_plain(part, NormBall):
                 self.radius = min(self.radius, part.radius)
-            elif _exponent(part) == 1:
+            elif exponent(part) == 1:
                 self.linear += lam * weight
+                self._terms.append((lam * weight, power(1.0)))
+            elif exponent(part):
+                self.curved.append((lam * weight, part))
+                self._terms.append((lam * weight, power(exponent(part))))
             else:
-                self._add_curved(lam * weight, part)
-        self._powers = [(weight, _exponent(part)) for weight, part in self.curved]
+                custom = evaluation(part)
+                self.curved.append((lam * weight, part))
+                self._terms.append((lam * weight, custom.function))
+                self.assumptions += custom.assumptions
+                constant += custom.constant * weight
+        if constant.value or constant.error:
+            constant *= Ball(lam, _WEIGHT_ERROR * lam)
+        self.base = Ball(float(constant.value), float(constant.error))
+        self.constant: float = self.base.value
+        self._powers = [(weight, exponent(part)) for weight, part in self.curved]
         self._closed = all(p for _, p in self._powers)
-        self.limit = math.inf if self.curved else self.linear
+        self._ball = self.radius
+        self.limit = math.inf
         if not self._closed:
-            self.limit = float(slope_range(self._even, np.zeros(1), np.ones(1))[1][0])
-            self.radius = min(self.radius, self._edge())
-        if self.radius < math.inf:
-            self.limit = math.inf
-        elif {p for _, p in self._powers} == {2} and not self.linear:
+            self._find_ends()
+        elif self.radius == math.inf and not self.curved:
+            self.limit = self._least_linear
+        elif self.radius == math.inf and {p for _, p in self._powers} == {2} and not self.linear:
             self.ridge = sum(weight for weight, _ in self.curved)
 
-    def _add_curved(self, weight: float, part: RadialPenalty) -> None:
-        function, constant = part.evaluator() if isinstance(part, CvxpyPenalty) else (part.value, 0)
-        if not _exponent(part):
-            function = _tested(part, function)
-        if not is_builtin(part):
-            self.assumptions += (f"the penalty {part!r} is convex, as tested on samples",)
-        at_zero = float(function(np.zeros(1))[0])
-        self.constant += weight * (constant + at_zero)
-        self.curved.append((weight, part))
-        self._functions.append(lambda r: weight * (function(r) - at_zero))
+    @property
+    def _least_linear(self) -> float:
+        return self.linear * (1 - self._doubt - 2 * U)
 
-    def _even(self, r: Array, rows: Index) -> Array:
-        """h(|r|), which is convex on the whole line."""
-        r = np.abs(r)
-        with np.errstate(over="ignore"):
-            total = sum((function(r) for function in self._functions), self.linear * r)
-        return np.where(r <= self.radius, total, np.inf)
+    @cached_property
+    def _even(self) -> Convex:
+        """h(|r|), which is convex on the whole line. Only the exact `_ball` is imposed on it."""
+        inner = weighted_sum(self._terms, self._doubt)
 
-    def _edge(self) -> float:
-        """Where a custom penalty's domain ends."""
-        inside, outside = 0.0, DISTANT
-        if self.value(outside) < math.inf:
-            return math.inf
-        while outside - inside > EPS * outside and outside > 1 / DISTANT:
-            middle = (inside + outside) / 2
-            inside, outside = (
-                (middle, outside) if self.value(middle) < math.inf else (inside, middle)
-            )
-        return inside
+        def value(r: Array, rows: Index) -> Array:
+            return np.where(np.abs(r) <= self._ball, inner.value(np.abs(r), rows), np.inf)
+
+        def bounds(r: Array, rows: Index) -> Interval:
+            inside = np.abs(r) <= self._ball
+            lower, upper = inner.bounds(np.abs(r), rows)
+            return Interval(np.where(inside, lower, np.inf), np.where(inside, upper, np.inf))
+
+        def restrictions(r: Array, rows: Index) -> tuple[str, ...]:
+            return inner.restrictions(np.minimum(np.abs(r), self._ball), rows)
+
+        return replace(inner, value=value, bounds=bounds, restrictions=restrictions)
+
+    def _find_ends(self) -> None:
+        """A custom penalty's steepest slope, and where its domain ends."""
+        zero, far = np.zeros(1), np.array([DISTANT])
+        if self.value(DISTANT) == math.inf:
+            self.radius = float(domain_edge(self._even.value, zero, far, _ONE_ROW)[0][0])
+        if self.radius < self._ball or self._ball == math.inf:
+            self.limit = max(float(slope_range(self._even, zero, np.ones(1))[1][0]), 0.0)
 
     @property
     def may_vanish(self) -> bool:
@@ -122,7 +180,7 @@ class RadialCost:
     def value(self, r: float) -> float:
         if self.ridge is not None:
             return self.ridge * r * r
-        return float(self._even(np.array([r]), _ONE_ROW)[0])
+        return float(self._even.value(np.array([r]), _ONE_ROW)[0])
 
     def slope(self, r: float) -> float:
         """h'(r), leaving the ball aside."""
@@ -135,55 +193,65 @@ class RadialCost:
 
     def conjugate(self, z: float, near: float) -> float:
         """At least h*(z), for z <= limit; `near` is a guess at the maximising r."""
-        excess = max(z - self.linear, 0.0)
-        if self.ridge is not None:
-            return z * z / (4 * self.ridge)
-        if not self.curved:
-            return self.radius * excess if self.radius < math.inf else 0.0
-        if self._closed and len(self.curved) == 1 and self.radius == math.inf:
-            weight, part = self.curved[0]
-            with np.errstate(over="ignore"):
-                return weight * np.asarray(part.conjugate(np.array([excess / weight]))).item()
-        start = np.array([near if self.value(near) < math.inf else 0.0])
-        return float(conjugate_bound(self._even, np.array([z]), start, np.ones(1)).bound[0])
-
-
-def _exponent(part: RadialPenalty) -> float:
-    """The p of a built-in r ** p, and 0 for any other penalty."""
-    return part._exponent if isinstance(part, PowerLaw) and is_builtin(part) else 0.0
-
-
-def _tested(part: RadialPenalty, value: Callable[[Array], Array]) -> Callable[[Array], Array]:
-    """A custom penalty's values, once it has been seen to be convex and non-decreasing."""
-
-    def function(r: Array) -> Array:
         with np.errstate(all="ignore"):
-            values = np.broadcast_to(np.asarray(value(r), dtype=float), r.shape)
-        return np.where(np.isnan(values), np.inf, values)
+            return float(self._conjugate(z, near).upper)
 
-    radii = np.r_[0, np.geomspace(1e-12, 1e6, 73)]
-    values = function(radii)
-    if not np.isfinite(values[0]) or values.min() < values[0] - 4 * EPS * abs(values[0]):
-        lowest = np.argmin(values)
-        raise InputError(
-            f"The penalty {part!r} is decreasing: it is {values[0]:.6g} at r = 0 and "
-            f"{values[lowest]:.6g} at r = {radii[lowest]:.3g}. A penalty must be finite at 0 and "
-            "non-decreasing in the norm, or the optimum is no combination of kernels."
-        )
-    if not isinstance(part, CvxpyPenalty):
-        rows, scales = np.zeros(3, np.intp), np.array([0.01, 1.0, 100.0])
-        found = concave_triple(lambda r, _: function(np.abs(r)), rows, np.zeros(3), scales)
-        if found is not None:
-            raise InputError(
-                f"The penalty {part!r} is not convex: its value at r = {abs(found[2]):.6g} lies "
-                "above a chord. Only a convex function of the norm has a certificate."
-            )
-    return function
+    def enclose(self, square: Ball) -> Ball:
+        """h(sqrt(s)), for every s of the ball that lies between 0 and radius^2. It rises with s."""
+        if self.ridge is not None:
+            value = self.ridge * max(square.value, 0.0)
+            return known(value, self.ridge * square.error + (self._doubt + U) * value + TINY)
+        roots = np.sqrt(np.maximum([square.lower, square.value, square.upper], 0.0))
+        radii = np.minimum(roots * [1 - 2 * U, 1, 1 + 4 * U], self.radius)
+        rows = np.zeros(3, np.intp)
+        found = self._even.within(radii, rows, self._even.noise(radii, rows, np.ones(3)))
+        lower, upper = (np.broadcast_to(end, 3) for end in found)
+        return Interval(lower[0], upper[2]).around(self.value(radii[1]))
+
+    def enclose_conjugate(self, square: Ball, near: float) -> Ball:
+        """Its upper end is at least h*(sqrt(s)), for every s of the ball up to limit^2."""
+        if self.ridge is not None:
+            value = max(square.value, 0.0) / (4 * self.ridge)
+            return known(value, square.error / (4 * self.ridge) + (self._doubt + U) * value + TINY)
+        z = np.sqrt(max(square.upper, 0.0)) * (1 + 4 * U)
+        return self._conjugate(min(z, self.limit), near)
+
+    def _conjugate(self, z: float, near: float) -> Ball:
+        """The conjugate rises with z and falls with each weight. A linear term shifts it."""
+        excess = max(z - self._least_linear, 0.0)
+        if not self.curved:
+            value = self.radius * excess if self.radius < math.inf else 0.0
+            return known(value, 2 * U * value + TINY * (excess > 0))
+        if self._closed and len(self.curved) == 1 and self.radius == math.inf:
+            # w (p - 1) (excess / (w p))^q with q = p / (p - 1). The base is rounded up, and the
+            # two roundings of q move the power x by 2 U |x log x|.
+            weight, p = self._powers[0]
+            base = np.float64(excess) / weight / p * (1 + self._doubt + 6 * U)
+            raised, factor = base ** (p / (p - 1)), weight * (p - 1)
+            share = FUNCTION_ERROR + self._doubt + (3 + 2 * abs(np.log(raised + TINY))) * U
+            return known(factor * raised, factor * (share * raised + TINY) + TINY)
+        start = np.array([near if self.value(near) < math.inf else 0.0])
+        found = conjugate_bound(self._even, np.array([z]), start, np.ones(1))
+        return known(found.attained[0], abs(found.bound[0] - found.attained[0]))
+
+    def caveats(self, r: float) -> tuple[str, ...]:
+        """Limits on the domain that the user did not write, if this norm is near one."""
+        if self._closed or self.value(beyond := r * (1 + _NEAR_EDGE) + _STEP) < math.inf:
+            return ()
+        return self._even.restrictions(np.array([beyond]), _ONE_ROW)
 
 
 def weigh(penalty: Penalty, lam: float) -> RadialCost | CoefficientCost:
     if isinstance(penalty, CoefficientPenalty):
-        return CoefficientCost(lam * penalty.l1_ratio, lam * (1 - penalty.l1_ratio))
+        for method in ("value", "expression", "conjugate"):
+            if hasattr(penalty, method):
+                raise InputError(
+                    f"{type(penalty).__name__} defines `{method}`, but a penalty on the "
+                    "coefficients is solved from `l1_ratio` alone, so that would be ignored. Use "
+                    "ElasticNet(l1_ratio) and lam, or subclass penalties.RadialPenalty."
+                )
+        ratio = number("l1_ratio", penalty.l1_ratio, at_least=0, at_most=1)
+        return CoefficientCost(lam * ratio, lam * (1 - ratio))
     if not isinstance(penalty, RadialPenalty):
         raise InputError(f"{penalty!r} defines no penalty. Subclass penalties.RadialPenalty.")
     return RadialCost(penalty, lam)

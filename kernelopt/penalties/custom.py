@@ -10,6 +10,8 @@ from kernelopt.arrays import Array
 from kernelopt.errors import InputError
 from kernelopt.lazy import cp
 from kernelopt.numerics import expressions
+from kernelopt.numerics.ball import Ball
+from kernelopt.numerics.functions import Convex, measured
 from kernelopt.parts import function_name
 from kernelopt.penalties.base import RadialPenalty
 
@@ -27,25 +29,32 @@ class CvxpyPenalty(RadialPenalty):
 
     def value(self, r: Array) -> Array:
         function, constant = self.evaluator()
-        return function(np.asarray(r, dtype=float)) + constant
+        radii = np.asarray(r, dtype=float)
+        values = function.value(radii.ravel(), np.zeros(radii.size, np.intp))
+        return values.reshape(radii.shape) + constant.value
 
     def expression(self, r: Any) -> Any:
-        return self.function(r)
+        return expressions.as_written(self.function(r))
 
-    def evaluator(self) -> tuple[Callable[[Array], Array], float]:
-        """g, less its added constant, as a NumPy function; and that constant."""
+    def checked_expression(self) -> Any:
         variable = cp.Variable(name="r", nonneg=True)
-        whole = expressions.build(f"The penalty {self!r}", self.function, variable)
-        varying, constant = expressions.split_constant(whole)
-        evaluate = expressions.evaluator(varying)
+        return expressions.build(f"The penalty {self!r}", self.function, variable)
+
+    def evaluator(self) -> tuple[Convex, Ball]:
+        """g, less its added constant, as a NumPy function; and that constant."""
+        varying, constant = expressions.split_constant(self.checked_expression())
+        name = f"the penalty {self!r}"
         if expressions.is_entrywise(varying):
-            return lambda r: evaluate(r, None), float(constant)
-        return np.vectorize(lambda r: evaluate(np.array(r), None), otypes=[float]), float(constant)
+            return expressions.as_function(name, varying), constant
+        evaluate = expressions.evaluator(varying)
+        each = np.vectorize(lambda r: evaluate(np.array(r), None), otypes=[float])
+        return measured(name, lambda r, rows: each(r)), constant
 
 
 def from_cvxpy(g: Callable[[Any], Any]) -> RadialPenalty:
     """A penalty from `g(r)`, a convex, non-decreasing cvxpy expression of the norm r = |f|.
 
-    The problem's `lam` multiplies it. No conjugate is needed.
+    It gets the norm, not its square: ridge is `r**2`. The problem's `lam` multiplies it.
+    No conjugate is needed.
     """
     return CvxpyPenalty(g)

@@ -12,6 +12,7 @@ from kernelopt.errors import KerneloptError
 from kernelopt.lazy import cp
 from kernelopt.numerics import expressions
 from kernelopt.numerics.conjugate import conjugate_bound
+from kernelopt.numerics.functions import measured
 
 #: Values may differ by this share of their size: by rounding, and through a cvxpy solver.
 _CLOSE, _SOLVER_CLOSE = 1e-7, 1e-5
@@ -110,7 +111,8 @@ class Function:
                     f"Fenchel-Young fails: the conjugate at {slope:g} is {claimed:.9g}, below "
                     f"{least:.9g}, which is {slope:g} * {x:g} minus the value at {x:g}"
                 )
-            found = conjugate_bound(self._on_rows, np.array([slope]), np.array([x]), np.ones(1))
+            function = measured(self.label, self._on_rows)
+            found = conjugate_bound(function, np.array([slope]), np.array([x]), np.ones(1))
             if claimed > found.bound[0] and differ(claimed, found.bound[0], 1e-6):
                 self.fail(
                     f"the conjugate at {slope:g} is {claimed:.9g}, "
@@ -152,7 +154,9 @@ class Function:
             program = cp.Problem(cp.Minimize(cp.sum(expression)), [variable == x])
             value, share = program.solve(solver="CLARABEL"), _SOLVER_CLOSE
         else:
-            value = expressions.evaluator(expression)(np.full(variable.shape, x), None).item()
+            value = expressions.evaluator(expressions.as_written(expression))(
+                np.full(variable.shape, x), None
+            ).item()
         if differ(value, expected, share):
             self.fail(
                 f"`{name}` gives {value:.9g} at {x:g}, but the NumPy form gives {expected:.9g}"

@@ -8,6 +8,7 @@ from kernelopt import losses
 from kernelopt.backends.newton.envelopes import _ByValues, _Piecewise
 from kernelopt.losses.binding import bind
 from kernelopt.numerics.conjugate import conjugate_bound
+from kernelopt.numerics.functions import measured
 from kernelopt.numerics.roots import find_minima, find_root
 
 FINITE = [each for each in LOSSES if not isinstance(each, losses.HardMargin | losses.NuInsensitive)]
@@ -54,7 +55,9 @@ def test_a_supremum_on_the_edge_of_the_domain_or_at_infinity():
     def ramp(p, rows):
         return np.where(p >= 1, 2 * p, np.inf)
 
-    found = conjugate_bound(ramp, np.array([0.5, 3.0]), np.array([7.0, 7.0]), np.ones(2))
+    found = conjugate_bound(
+        measured("ramp", ramp), np.array([0.5, 3.0]), np.array([7.0, 7.0]), np.ones(2)
+    )
     assert -1.5 <= found.bound[0] < -1.5 + 1e-12
     assert found.bound[1] == np.inf
 

@@ -15,7 +15,7 @@ from kernelopt.lazy import cp, linalg
 from kernelopt.losses.base import Loss
 from kernelopt.losses.custom import CvxpyLoss
 from kernelopt.numerics.cholesky import pivoted_cholesky
-from kernelopt.numerics.expressions import split_constant
+from kernelopt.numerics.expressions import as_written, split_constant
 from kernelopt.parts import summands
 from kernelopt.penalties.bound import CoefficientCost, RadialCost
 from kernelopt.validation import size_text
@@ -98,7 +98,7 @@ def _loss_expression(form: Form, p: Any) -> Any:
     """The terms' losses without `form.loss.constant`, whose size would only blunt a solver."""
     terms = []
     for weight, part in summands(form.source).terms:
-        expression = part.expression(p, form.targets)
+        expression = as_written(part.expression(p, form.targets))
         if isinstance(part, CvxpyLoss):
             expression = split_constant(expression)[0]
         terms.append(expression if weight == 1 else weight * expression)
@@ -108,7 +108,8 @@ def _loss_expression(form: Form, p: Any) -> Any:
 def _curved(cost: RadialCost, r: Any) -> Any:
     """The part of h(r) beyond its linear term, which is zero at r = 0."""
     terms = [
-        w * (part.expression(r) - float(part.value(np.zeros(1))[0])) for w, part in cost.curved
+        w * (as_written(part.expression(r)) - float(part.value(np.zeros(1))[0]))
+        for w, part in cost.curved
     ]
     return sum(terms[1:], terms[0]) if terms else 0
 
