@@ -1,6 +1,7 @@
 """A convex loss that is known by its values alone."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -65,9 +66,9 @@ class ValueLoss(BoundLoss):
         ]
         trials[len(bases) : len(bases)] = [ones, -ones]
         inside, rows = np.zeros(len(y)), self.rows
-        for trial in trials:
+        for room, trial in product((4 * _WIDE[0], 4096 * EPS), trials):
             point = trial[rows]
-            step = 4 * _WIDE[0] * (np.abs(point) + (point == 0))
+            step = room * (np.abs(point) + (point == 0))
             found = np.isfinite(
                 self.function(point - step, rows) + self.function(point + step, rows)
             )

@@ -23,7 +23,7 @@ OVERFLOW = (
 )
 #: Noise is measured on these uneven points, at these shares of the argument's scale.
 _STENCIL = np.array([-2.93, -2.11, -0.97, 0.0, 1.07, 1.91, 3.03])
-_SPACINGS = (2.0**-42, 2.0**-31, 2.0**-20, 2.0**-9)
+_SPACINGS = (2.0**-42, 2.0**-33, 2.0**-27, 2.0**-19, 2.0**-9)
 #: The bound on the noise, as a multiple of the most that was seen.
 _NOISE_FACTOR = 8
 

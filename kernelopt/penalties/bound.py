@@ -193,11 +193,15 @@ class RadialCost:
 
     def conjugate(self, z: float, near: float) -> float:
         """At least h*(z), for z <= limit; `near` is a guess at the maximising r."""
+        if self.ridge is not None:
+            return z * z / (4 * self.ridge)
         with np.errstate(all="ignore"):
             return float(self._conjugate(z, near).upper)
 
     def enclose(self, square: Ball) -> Ball:
         """h(sqrt(s)), for every s of the ball that lies between 0 and radius^2. It rises with s."""
+        if self._closed and square.value == square.error == 0:
+            return Ball(0.0)
         if self.ridge is not None:
             value = self.ridge * max(square.value, 0.0)
             return known(value, self.ridge * square.error + (self._doubt + U) * value + TINY)
@@ -210,6 +214,8 @@ class RadialCost:
 
     def enclose_conjugate(self, square: Ball, near: float) -> Ball:
         """Its upper end is at least h*(sqrt(s)), for every s of the ball up to limit^2."""
+        if self._closed and square.value == square.error == 0:
+            return Ball(0.0)
         if self.ridge is not None:
             value = max(square.value, 0.0) / (4 * self.ridge)
             return known(value, square.error / (4 * self.ridge) + (self._doubt + U) * value + TINY)
@@ -219,9 +225,11 @@ class RadialCost:
     def _conjugate(self, z: float, near: float) -> Ball:
         """The conjugate rises with z and falls with each weight. A linear term shifts it."""
         excess = max(z - self._least_linear, 0.0)
+        if self._closed and excess == 0:
+            return Ball(0.0)
         if not self.curved:
             value = self.radius * excess if self.radius < math.inf else 0.0
-            return known(value, 2 * U * value + TINY * (excess > 0))
+            return known(value, 2 * U * value + TINY)
         if self._closed and len(self.curved) == 1 and self.radius == math.inf:
             # w (p - 1) (excess / (w p))^q with q = p / (p - 1). The base is rounded up, and the
             # two roundings of q move the power x by 2 U |x log x|.
