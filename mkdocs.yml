@@ -27,6 +27,7 @@ nav:
       - Extending: extending.md
   - Reference:
       - Mathematics: mathematics.md
+      - What a certificate proves: proof.md
       - Performance: performance.md
       - API: api.md
       - Architecture: architecture.md

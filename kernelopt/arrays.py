@@ -47,6 +47,11 @@ def squared_norms(X: Rows) -> Array:
     return np.einsum("ij,ij->i", X, X)
 
 
+def most_entries(X: Rows) -> int:
+    """The most entries that a row of a dense or CSR matrix holds."""
+    return int(np.diff(X.indptr).max(initial=0)) if is_sparse(X) else int(X.shape[1])
+
+
 def column_names(X: object) -> tuple[str, ...] | None:
     """A data frame's column names, if it has any and all are text."""
     names = tuple(getattr(X, "columns", ()))

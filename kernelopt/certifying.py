@@ -10,9 +10,10 @@ import numpy as np
 
 from kernelopt.arrays import Array, as_floats, as_vector
 from kernelopt.backends import BACKENDS, preference
+from kernelopt.backends.improve import judge_as_given
+from kernelopt.backends.offsets import best_offsets
 from kernelopt.backends.run import Run, Stop
 from kernelopt.certificate import Certificate, Judge, Verdict
-from kernelopt.certificate.offsets import best_offsets
 from kernelopt.certificate.primal import PrimalPoint
 from kernelopt.errors import InputError
 from kernelopt.form import Form
@@ -71,16 +72,16 @@ def certify(
         judge = Judge(form, problem._source, problem._source.gram(resources), tol)
         free = form.internal(b.item(), free)
         if offsets is None and names:
-            free = best_offsets(form, judge.times(coef), free, keep_intercept=True)
-        primal = judge.evaluate(coef, free, improve=False)
+            with np.errstate(all="ignore"):
+                free = best_offsets(form, judge.times(coef), free, keep_intercept=True)
         if u is not None:
-            return judge.bound(primal, u).certificate
+            return judge_as_given(judge, coef, free, u).certificate
         verdicts: list[Verdict] = []
-        for guess in _dual_guesses(judge, primal):
-            verdicts.append(judge.bound(primal, guess))
+        for guess in _dual_guesses(judge, judge.evaluate(coef, free)):
+            verdicts.append(judge_as_given(judge, coef, free, guess))
             if verdicts[-1].certificate.certified:
                 return verdicts[-1].certificate
-        return min(verdicts, key=lambda verdict: -verdict.dual.objective).certificate
+        return max(verdicts, key=lambda verdict: verdict.certificate.lower_bound).certificate
 
 
 def _dual_guesses(judge: Judge, primal: PrimalPoint) -> Iterator[Array]:

@@ -6,8 +6,10 @@
 The sums run over *terms*. A row has one term, none if its weight is zero, and two in nu-SVR.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +18,9 @@ from kernelopt.arrays import Array, Index
 from kernelopt.losses.base import Loss
 from kernelopt.losses.binding import bind, depends_on_residual, require_best_intercept
 from kernelopt.losses.bound import BoundLoss
-from kernelopt.losses.offset_models import OffsetModel, OneSided
+from kernelopt.losses.offset_models import EnclosingBall, OffsetModel, OneSided
+from kernelopt.numerics.ball import TINY, Ball, U
+from kernelopt.numerics.doubled import dot, exact_sum
 from kernelopt.offsets import Offsets
 from kernelopt.penalties.base import Penalty
 from kernelopt.penalties.bound import CoefficientCost, RadialCost, weigh
@@ -42,6 +46,8 @@ class Form:
         size: The number of rows.
         rows: The row of each term.
         source: The loss whose `expression` describes the terms, for the `targets`.
+        counts: The exact weights are these over the exact sum of `divisors`; `weights` are rounded.
+        on_diagonal: Whether each target stands for k(x, x) / 2 at its row, which it only rounds.
         origin: What was subtracted from the targets, and so from the intercept.
     """
 
@@ -54,6 +60,49 @@ class Form:
     offsets: Offsets
     cost: RadialCost | CoefficientCost
     origin: float
+    counts: Array
+    divisors: Array
+    on_diagonal: bool
+
+    @cached_property
+    def total(self) -> Fraction:
+        return exact_sum(self.divisors)
+
+    @cached_property
+    def inverse_total(self) -> Ball:
+        inverse = float(1 / self.total)
+        return Ball(np.float64(inverse), U * inverse)
+
+    def mean(self, terms: Ball) -> Ball:
+        """sum_t w_t terms_t, with the exact weights."""
+        total = dot(self.counts, np.broadcast_to(terms.value, len(self.counts)))
+        spread = Ball(0.0, np.sum(self.counts * terms.error))
+        return (total + spread) * self.inverse_total
+
+    def counted(self, v: Ball) -> Ball:
+        """The dual point w v for each row, times `total`. A power of two multiplies exactly."""
+        terms = self.counts * v.value
+        roundings = 2 * (len(self.rows) > len(self.used_rows)) + (not self._has_binary_counts)
+        error = self.counts * v.error + roundings * U * np.abs(terms)
+        error[(np.abs(terms) < TINY) & (v.value != 0)] += TINY
+        return Ball(self.per_row(terms), self.per_row(error))
+
+    @cached_property
+    def _has_binary_counts(self) -> bool:
+        return bool((np.frexp(self.counts)[0] == 0.5).all())
+
+    @cached_property
+    def neutral(self) -> Array | None:
+        """A v that is exactly feasible and that the kernel cannot see, if one is known.
+
+        In nu-SVR the two terms of each row cancel, and together they pay for the tube.
+        """
+        prices, v = self.offsets.prices, np.zeros(len(self.rows))
+        if len(self.rows) > len(self.used_rows):
+            v = prices @ self.offsets.columns / 2
+        elif prices.any():
+            return None
+        return v if ((self.loss.low <= v) & (v <= self.loss.high)).all() else None
 
     @cached_property
     def used_rows(self) -> Index:
@@ -102,14 +151,17 @@ def reduce(
     penalty: Penalty,
     lam: float,
     y: Array,
-    weights: Array,
+    sample_weight: Array,
     fit_intercept: bool,
     covariates: Array | None,
     diagonal: Callable[[], Array],
 ) -> Form:
-    """The standard form, from validated parts, encoded targets and normalised weights."""
-    size, rows = len(weights), np.flatnonzero(weights)
-    y, weights, origin = y[rows], weights[rows], 0.0
+    """The standard form, from validated parts, encoded targets and weights."""
+    total = total_weight(sample_weight)
+    size, rows = len(sample_weight), np.flatnonzero(sample_weight / total)
+    y, weights, origin = y[rows], sample_weight[rows] / total, 0.0
+    counts = divisors = np.ldexp(sample_weight[rows], -math.frexp(total)[1])
+    on_diagonal = isinstance(loss, EnclosingBall)
     if fit_intercept and depends_on_residual(loss) and abs(y[0]) > _FAR_FROM_ZERO * np.ptp(y):
         origin = float(np.median(y))
         y = y - origin
@@ -121,6 +173,9 @@ def reduce(
         loss._check_weights(y, weights, fit_intercept)
         terms = loss._terms(y, weights, lambda: diagonal()[rows])
         free.append((loss._offset_name, terms.column, terms.price, terms.least_offset))
+        counts = counts[terms.places]
+        if not np.array_equal(terms.weights, weights[terms.places]):  # the model has set its own
+            counts, divisors = terms.weights, np.ones(1)
         rows, weights = rows[terms.places], terms.weights
         loss, y = OneSided(), np.column_stack([terms.signs, terms.targets])
     if covariates is not None:
@@ -134,4 +189,13 @@ def reduce(
     bound = bind(loss, y)
     if fit_intercept:
         require_best_intercept(loss, bound)
-    return Form(size, rows, weights, bound, loss, y, offsets, weigh(penalty, lam), origin)
+    parts = bound, loss, y, offsets, weigh(penalty, lam)
+    return Form(size, rows, weights, *parts, origin, counts, divisors, on_diagonal)
+
+
+def total_weight(sample_weight: Array) -> float:
+    """Their sum, to its last digit. Whole numbers add up exactly."""
+    total = float(sample_weight.sum())
+    if total < 2**53 and (sample_weight == np.rint(sample_weight)).all():
+        return total
+    return math.fsum(sample_weight.tolist())

@@ -15,5 +15,6 @@ class _Module:
 
 
 cp: Any = _Module("cvxpy")
+exact: Any = _Module("kernelopt.compiled.exact")
 linalg: Any = _Module("scipy.linalg")
 special: Any = _Module("scipy.special")

@@ -7,7 +7,7 @@ import numpy as np
 from kernelopt import describe
 from kernelopt.arrays import Array, Rows, as_floats, column_names, frozen
 from kernelopt.errors import InputError
-from kernelopt.form import Form, reduce
+from kernelopt.form import Form, reduce, total_weight
 from kernelopt.gram import GramSource
 from kernelopt.kernels.base import Kernel, traits
 from kernelopt.losses import HardMargin, Loss
@@ -101,13 +101,13 @@ class Problem:
             sample_weight = frozen(checked_weights(sample_weight, size), sample_weight)
         if covariates is not None:
             covariates = frozen(as_covariates(covariates, size), covariates)
-        total = float(size if sample_weight is None else sample_weight.sum())
-        weights = np.full(size, 1 / size) if sample_weight is None else sample_weight / total
+        weights = np.ones(size) if sample_weight is None else sample_weight
+        total = total_weight(weights)
         classes, novelty = None, loss.task == "novelty"
         y = None if novelty else frozen(checked_targets(y, loss, size), y)
         targets = np.zeros(size) if y is None else y
         if loss.task == "classification":
-            classes = frozen(two_classes(targets, weights > 0, loss))
+            classes = frozen(two_classes(targets, weights / total > 0, loss))
             targets = np.where(targets == classes[1], 1.0, -1.0)
         weight = _penalty_weight(loss, penalty, lam, C, total)
         form = reduce(

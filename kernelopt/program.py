@@ -10,8 +10,9 @@ import numpy as np
 from kernelopt.arrays import frozen, is_sparse
 from kernelopt.backends.conic import programs
 from kernelopt.backends.conic.tidy import variants
+from kernelopt.backends.improve import judge_as_given
 from kernelopt.backends.run import Run
-from kernelopt.certificate import Judge, Verdict
+from kernelopt.certificate import Judge
 from kernelopt.errors import InputError
 from kernelopt.form import Candidate
 from kernelopt.lazy import cp
@@ -99,7 +100,7 @@ class Program:
 
     def _as_given(self, judge: Judge, answered: bool) -> Solution:
         started, answer = time.perf_counter(), self._changed_answer(answered)
-        verdict = _judge_as_given(judge, answer)
+        verdict = judge_as_given(judge, answer.coef, answer.offsets, answer.dual)
         certificate = verdict.certificate
         certificate = replace(certificate, assumptions=(*certificate.assumptions, _CHANGED))
         status, message = Status.OPTIMAL, ""
@@ -148,10 +149,6 @@ class Program:
     def __repr__(self) -> str:
         shapes = ", ".join(f"{name}{list(v.shape) or ''}" for name, v in self.variables.items())
         return f"Program({self._name}, variables: {shapes})"
-
-
-def _judge_as_given(judge: Judge, answer: Candidate) -> Verdict:
-    return judge.bound(judge.evaluate(answer.coef, answer.offsets, improve=False), answer.dual)
 
 
 def _structure(problem: Any) -> list[Any]:

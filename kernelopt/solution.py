@@ -17,6 +17,9 @@ from kernelopt.model import Expansion, Model
 from kernelopt.problem import Problem
 from kernelopt.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
 
+#: In units of the machine epsilon, for kernels whose distances are expanded into inner products.
+_NOISE = 2048
+
 
 class Status(StrEnum):
     """How a solve ended. It is "optimal" exactly when the certificate says so."""
@@ -174,7 +177,7 @@ def assemble(problem: Problem, verdict: Verdict, **account: Any) -> Solution:
     rows = problem.X[support[:0] if traits(kernel).pairwise else support]
     expansion = Expansion(kernel, rows, support, coef[support], problem._columns)
     covariates = 0 if problem.covariates is None else problem.covariates.shape[1]
-    threshold = _inlier_threshold(verdict) if problem.loss.task == "novelty" else 0.0
+    threshold = _inlier_threshold(problem, verdict) if problem.loss.task == "novelty" else 0.0
     model = make_model(
         expansion, problem.loss, problem.classes, intercept, offsets, covariates, threshold,
         _own(problem),
@@ -204,7 +207,7 @@ def make_model(
     return Model(expansion, intercept, weights, classes, link=loss.predict)
 
 
-def _inlier_threshold(verdict: Verdict) -> float:
+def _inlier_threshold(problem: Problem, verdict: Verdict) -> float:
     """Just below zero, so that rows on the boundary are inliers however the solver left them.
 
     A term whose multiplier is below its bound is on or inside the boundary at the optimum.
@@ -213,7 +216,19 @@ def _inlier_threshold(verdict: Verdict) -> float:
     depth = np.max(primal.losses[verdict.dual.v < 1 - 1e-6], initial=0)
     if not verdict.certificate.certified:
         depth = 0.0
-    return -float(depth + 8 * primal.noise.max() + 8 * EPS * np.abs(primal.offsets).max()) - 1e-300
+    return -float(depth + prediction_noise(problem, verdict)) - 1e-300
+
+
+def prediction_noise(problem: Problem, verdict: Verdict) -> float:
+    """Well above what rounding does to a decision value on the training rows."""
+    primal, source = verdict.primal, problem._source
+    if traits(source.fitted).explicit or traits(source.fitted).feature_map:
+        return 64 * EPS * float(np.abs(primal.fitted).max() + np.abs(primal.offsets).max()) + (
+            8 * float(primal.product.error.max())
+        )
+    lengths = np.sqrt(np.abs(source.diagonal))
+    size = lengths.max() * np.linalg.norm(primal.coef * lengths)
+    return EPS * float(_NOISE * size + 8 * np.abs(primal.offsets).max())
 
 
 def _own(problem: Problem) -> float | None:

@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 
 from kernelopt.backends import BACKENDS, conic, preference
+from kernelopt.backends.centring import Centred
+from kernelopt.backends.diagnosis import diagnosis
+from kernelopt.backends.repair import feasible_dual
 from kernelopt.backends.run import Run, Stop
 from kernelopt.certificate import Judge
-from kernelopt.certificate.repair import feasible_dual
 from kernelopt.errors import InputError, NotCertifiedWarning, TooLargeError
 from kernelopt.form import Candidate
 from kernelopt.parts import require_part
@@ -139,33 +141,44 @@ def starting_point(problem: Problem, solution: Solution) -> Candidate:
 
 def carry_out(problem: Problem, run: Run, backend: str = "auto") -> Solution:
     """Runs backends in turn until one is certified. It does not warn."""
-    names = _usable(run, backend)
-    run.backend, reasons = next(names), []
     try:
-        run.judge.check_kernel()
-        _check_bounded(run)
-        if run.form.cost.may_vanish:
-            run.offer_zero()
-        for name, successor in itertools.pairwise(itertools.chain([run.backend], names, [""])):
-            if run.certified:
-                break
-            run.backend, run.has_successor = name, bool(successor)
-            threads = (
-                single_threaded_blas if name not in ("primal", "dual") else contextlib.nullcontext
-            )
-            with threads():
-                reasons.append(f"{name}: {BACKENDS[name].solve(run)}")
-            run.latest = None
-            if run.certified:
-                break
-            run.offer_zero()
+        return conclude(problem, run, Status.STALLED, _solve_centred(problem, run, backend))
     except Stop as stop:
         return conclude(problem, run, stop.status, str(stop))
     except KeyboardInterrupt:
         raise Interrupted(problem, run) from None
-    return conclude(
-        problem, run, Status.STALLED, "" if run.certified else _diagnosis(run, backend, reasons)
+
+
+def _solve_centred(problem: Problem, run: Run, backend: str) -> str:
+    """`_solve`, on centred features where those are far from zero."""
+    centred = None if run.certified or run.gram.features is None else Centred.of(problem, run)
+    if centred is None:
+        return _solve(run, backend)
+    run.latest = centred.candidate
+    return _solve(centred.run, backend) or (
+        "The problem was solved on centred features, but they lie so far from zero that float64 "
+        "cannot hold the model's offset to tol without rounding. Subtract the mean of each column."
     )
+
+
+def _solve(run: Run, backend: str) -> str:
+    """Runs backends in turn, and returns why the best point is not certified, if it is not."""
+    names = _usable(run, backend)
+    run.backend, reasons = next(names), []
+    run.judge.check_kernel()
+    _check_bounded(run)
+    if run.form.cost.may_vanish:
+        run.offer_zero()
+    for name, successor in itertools.pairwise(itertools.chain([run.backend], names, [""])):
+        if run.certified or run.at_rounding_floor:
+            break
+        run.backend, run.has_successor = name, bool(successor)
+        with contextlib.nullcontext() if name in ("primal", "dual") else single_threaded_blas():
+            reasons.append(f"{name}: {BACKENDS[name].solve(run)}")
+        if not run.certified:
+            run.offer_zero()
+    run.wind_up()
+    return "" if run.certified else diagnosis(run, backend, reasons)
 
 
 def _usable(run: Run, backend: str) -> Iterator[str]:
@@ -197,28 +210,9 @@ def _check_bounded(run: Run) -> None:
         )
 
 
-def _diagnosis(run: Run, backend: str, reasons: list[str]) -> str:
-    assert run.best is not None
-    certificate, largest = run.best.certificate, float(run.gram.diagonal.max())
-    text = f"The solve stalled ({'; '.join(reasons)})."
-    if run.form.loss.hard and certificate.primal_objective == np.inf:
-        return f"{text} The classes may be not separable: use losses.Hinge() with a large C."
-    if certificate.rounding >= 0.1 * certificate.gap or largest > 1e8:
-        text += (
-            f" Kernel values reach {largest:.2g}, and float64 rounding limits what can be proved."
-        )
-    others = "" if backend == "auto" else ", try backend='auto'"
-    return f"{text} Scale the features{others}, or use a smaller C (a larger lam) or a larger tol."
-
-
 def conclude(problem: Problem, run: Run, status: Status, message: str) -> Solution:
     """The best point of the run, with `status` unless that point turns out to be certified."""
-    if not run.certified:
-        for candidate in (run.latest() if run.latest else None, run.start):
-            if candidate is not None and (run.best is None or status != Status.STALLED):
-                run.offer(candidate)
-                break
-        run.offer_zero()
+    run.wind_up()
     assert run.best is not None
     if run.certified:
         status, message = Status.OPTIMAL, ""

@@ -8,15 +8,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernelopt.arrays import Array
+from kernelopt.backends.improve import bound, improved, sharper
 from kernelopt.certificate import Judge, Verdict
 from kernelopt.certificate.primal import PrimalPoint
 from kernelopt.form import Candidate
+from kernelopt.numerics.ball import Ball
 from kernelopt.progress import Progress
 from kernelopt.solution import Status, Step
 
 #: A hard margin below this share of the inputs' length in feature space counts as none.
 _LEAST_MARGIN = 1e-6
 _FEW_ROWS = 1000
+#: Rounding up to this share of the allowed gap is cheaper to meet by more steps than by a precise
+#: pass over the kernel.
+_SMALL_DOUBT = 0.25
 
 
 class Stop(Exception):
@@ -49,7 +54,8 @@ class Run:
         self.latest: Callable[[], Candidate] | None = None
         self.best: Verdict | None = None
         self.history: list[Step] = []
-        self._tried_zero = False
+        self._tried_zero = self._interruptible = False
+        judge.pause = self._pause
 
     @property
     def certified(self) -> bool:
@@ -70,13 +76,60 @@ class Run:
 
     def offer(self, candidate: Candidate) -> Verdict:
         """Judges a candidate, and keeps whichever of its two sides beats the best so far."""
-        verdict = self.judge(candidate)
+        verdict = self.assess(candidate)
         self._keep(verdict)
         return verdict
 
+    def assess(self, candidate: Candidate) -> Verdict:
+        """Improves and judges a candidate; in double-double, if rounding stands in the way."""
+        primal = improved(self.judge, candidate.coef, candidate.offsets)
+        verdict = bound(self.judge, primal, candidate.dual)
+        if verdict.undecided and verdict.doubt > _SMALL_DOUBT * verdict.allowed:
+            return self._climb(verdict, candidate)
+        return verdict
+
+    def _climb(self, verdict: Verdict, candidate: Candidate) -> Verdict:
+        if verdict.primal.precise or self.time_left <= 0:
+            return verdict
+        self._interruptible = True
+        try:
+            primal = improved(self.judge, candidate.coef, candidate.offsets, precise=True)
+            return sharper(verdict, bound(self.judge, primal, candidate.dual))
+        except Stop:  # the time is up, which the backend's next report will find too
+            return verdict
+        finally:
+            self._interruptible = False
+
+    def _pause(self) -> None:
+        if self._interruptible:
+            self.check_time()
+
     def offer_dual(self, primal: PrimalPoint, dual: Array) -> None:
         """Tries another dual point against a model that has been judged."""
-        self._keep(self.judge.bound(primal, dual))
+        verdict = bound(self.judge, primal, dual)
+        if verdict.undecided and verdict.doubt > _SMALL_DOUBT * verdict.allowed:
+            verdict = self._climb(verdict, Candidate(primal.coef, primal.offsets, dual))
+        self._keep(verdict)
+
+    def wind_up(self) -> None:
+        """Judges whatever may still beat the best: the backend's point, the start, and f = 0."""
+        latest, self.latest = self.latest, None
+        for candidate in (latest() if latest and not self.certified else None, self.start):
+            if candidate is not None and not self.certified:
+                self.offer(candidate)
+        self.start = None
+        if not self.certified:
+            self.offer_zero()
+        if self.best is not None and self.best.undecided:
+            self._keep(self._climb(self.best, self._best_candidate()))
+
+    @property
+    def at_rounding_floor(self) -> bool:
+        """Whether double-double leaves more doubt than `tol` allows, and the gap is within it."""
+        best = self.best
+        if best is None or self.certified or not (best.primal.precise and best.undecided):
+            return False
+        return best.allowed < best.doubt < math.inf
 
     def offer_zero(self) -> None:
         """Tries f = 0 with the best offsets, against u = 0 and against the loss's slopes there."""
@@ -91,8 +144,8 @@ class Run:
     def _keep(self, new: Verdict) -> None:
         old = self.best
         if old is not None:
-            primal = min(new.primal, old.primal, key=lambda point: point.objective)
-            dual = max(new.dual, old.dual, key=lambda point: point.objective - point.error)
+            primal = min(new.primal, old.primal, key=lambda point: _likely(point.height))
+            dual = min(new.dual, old.dual, key=lambda point: _likely(-point.height))
             if old.certificate.certified:
                 return
             if new.certificate.certified:  # an exact f = 0 is better than a nearly zero one
@@ -132,7 +185,7 @@ class Run:
         feasible = self.best is not None and self.best.primal.objective < math.inf
         if self.form.loss.hard and not feasible and total > 0:
             reach = math.sqrt(self.gram.diagonal[self.form.rows].max())
-            margin = math.sqrt(verdict.dual.square) / total
+            margin = math.sqrt(max(verdict.dual.square.upper, 0)) / total
             radius = getattr(self.form.cost, "radius", None)
             if radius is not None and (margin <= _LEAST_MARGIN * reach or margin * radius < 1):
                 raise not_separable(
@@ -144,8 +197,17 @@ class Run:
         """The best point so far, unless the given start has not been improved on."""
         if self.best is None or not self.best.primal.coef.any():
             return self.start
+        return self._best_candidate()
+
+    def _best_candidate(self) -> Candidate:
+        assert self.best is not None
         primal, dual = self.best.primal, self.best.dual
-        return Candidate(primal.coef, primal.offsets, self.form.weights * dual.v)
+        return Candidate(primal.coef.copy(), primal.offsets, self.form.weights * dual.v)
+
+
+def _likely(height: Ball) -> float:
+    """Worst-case errors are far above the real ones, so they only settle near ties."""
+    return float(height.value + (0.01 * height.error if height.error < math.inf else 0.0))
 
 
 def not_separable(evidence: str) -> Stop:

@@ -58,7 +58,7 @@ def _radius(ball: Problem, tol: float = 1e-6) -> float:
         ball = Problem(features - features.mean(axis=0), kernel=Linear(), loss=ball.loss)
     certificate = solve(ball, tol=tol).certificate
     # The optimum is R^2 / 2, and the primal objective is above it.
-    return math.sqrt(max(2 * (certificate.primal_objective + certificate.rounding), 0))
+    return math.sqrt(max(2 * certificate.upper_bound, 0))
 
 
 def checked_source(kernel: Kernel, X: Any) -> GramSource:

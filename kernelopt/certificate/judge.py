@@ -1,7 +1,9 @@
-"""Compares a primal point with a dual point, and decides what that proves."""
+"""Compares a model with a dual point, and decides what that proves. It changes neither."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -9,37 +11,60 @@ from kernelopt.arrays import EPS, Array
 from kernelopt.certificate import dual as duals
 from kernelopt.certificate import primal as primals
 from kernelopt.certificate.dual import DualPoint
+from kernelopt.certificate.features import FeatureProducts, has_precise_entries
 from kernelopt.certificate.primal import PrimalPoint
-from kernelopt.certificate.products import Product
+from kernelopt.certificate.products import FastProducts, PreciseProducts, Product, Products
 from kernelopt.certificate.report import KKT, Certificate
 from kernelopt.errors import KerneloptError
-from kernelopt.form import Candidate, Form
+from kernelopt.form import Form
 from kernelopt.gram import Gram, GramSource
+from kernelopt.gram.features import FeatureGram
 from kernelopt.gram.psd import Evidence, refute
+from kernelopt.kernels.base import traits
+from kernelopt.losses.by_values import ValueLoss
+from kernelopt.numerics.ball import SAFE, Ball
 from kernelopt.penalties.bound import RadialCost
 
-#: Rounding in a sum of losses, relative to the sizes of its terms.
-_SUM_ROUNDING = 8 * EPS
-#: Where the optimum may be a perfect fit, this share of the trivial model's loss counts as zero.
-_PERFECT_FIT = 1024 * EPS
-#: The error that reusing a product may add to a prediction, as a share of `tol`, in its units.
-_LEEWAY = 1e-3
-#: A gap this many times further below zero than rounding explains is an error.
-_CLEARLY = 1e3
+#: An optimum of zero has no relative gap. Bounds this close to zero count as one, and less in
+#: proportion if the problem's own scale is below 1.
+_ZERO = 1024 * EPS
+#: What underflow alone adds to bounds that would otherwise be exactly zero.
+_UNDERFLOW = 1e-280
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """Both sides and their certificate.
+
+    Attributes:
+        allowed: The gap that `tol` allows.
+    """
+
     primal: PrimalPoint
     dual: DualPoint
     certificate: Certificate
+    allowed: float
+
+    @property
+    def doubt(self) -> float:
+        """How much of the distance between the bounds may be due to rounding."""
+        return math.inf if self.primal.undecided else self.certificate.rounding + self.dual.doubt
+
+    @property
+    def undecided(self) -> bool:
+        """Whether it is not certified, but might be in exact arithmetic."""
+        within = self.primal.undecided or self.certificate.gap - self.doubt <= self.allowed
+        return within and not self.certificate.certified and self.certificate.psd != "unchecked"
 
 
 class Judge:
-    """Evaluates candidates for one problem with its own float64 kernel products.
+    """Bounds one problem's objectives: in float64, or on request `precise`ly in double-double.
 
     It checks the kernel before its first verdict. `evidence` stands in for that check only where
     the caller has made it already, on the same matrix or a larger one that contains it.
+
+    Attributes:
+        pause: Is called between the blocks of a precise pass, and may raise.
     """
 
     def __init__(
@@ -51,8 +76,11 @@ class Judge:
         evidence: Evidence | None = None,
     ) -> None:
         self.form, self.source, self.gram, self.tol = form, source, gram, tol
+        self.pause: Callable[[], None] = _go_on
         self._evidence = evidence
-        self._last = Product.zero(form.size)
+        self._products: dict[bool, Products] = {}
+        self._last: dict[bool, Product] = {}
+        self._shifts: dict[bool, Ball] = {}
 
     def check_kernel(self) -> Evidence:
         """Raises unless the kernel is valid for this problem."""
@@ -68,125 +96,167 @@ class Judge:
     def follow(self, earlier: "Judge | None") -> "Judge":
         """Takes over the last product of a judge of the same model at another lam."""
         if earlier is not None and earlier.gram is self.gram:
-            self._last = earlier._last
+            self._last = dict(earlier._last)
         return self
 
-    def times(self, coef: Array) -> Array:
+    @cached_property
+    def _always_precise(self) -> bool:
+        """Bounds that are known beforehand need a PSD kernel, and the code that defines it."""
+        known = traits(self.source.fitted)
+        if known.psd or self.evidence.psd == "unchecked":
+            return False
+        return self.evidence.psd == "unneeded" or known.profile is not None
+
+    def products(self, precise: bool) -> Products:
+        if precise not in self._products:
+            source, gram = self.source, self.gram
+            if isinstance(gram, FeatureGram) and not (precise and has_precise_entries(source)):
+                self._products[precise] = FeatureProducts(
+                    source, gram, self.pause if precise else None
+                )
+            elif precise:
+                self._products[precise] = PreciseProducts(source, gram, self.pause)
+            else:
+                self._products[precise] = FastProducts(source, gram)
+        return self._products[precise]
+
+    def product(self, coef: Array, precise: bool = False) -> Product:
         """K @ coef, from the last call's where that is cheaper."""
-        form = self.form
-        plain = form.cost.ridge is not None and not form.loss.hard
-        leeway = plain * _LEEWAY * self.tol * form.loss.unit
-        self._last = self._last.at(coef, self.gram, leeway)
-        return self._last.fitted
+        precise = precise or self._always_precise
+        last = self._last.get(precise)
+        if last is None or not np.array_equal(coef, last.coef):
+            with np.errstate(all="ignore"):
+                last = self._last[precise] = self.products(precise).multiply(Ball(coef), last)
+        return last
 
-    def __call__(self, candidate: Candidate) -> Verdict:
-        return self.bound(self.evaluate(candidate.coef, candidate.offsets), candidate.dual)
+    def times(self, coef: Array) -> Array:
+        """The most accurate K @ coef that is at hand, for solvers to read."""
+        precise = True in self._last and np.array_equal(coef, self._last[True].coef)
+        return self.product(coef, precise).values.high
 
-    def evaluate(self, coef: Array, offsets: Array, *, improve: bool = True) -> PrimalPoint:
-        """With `improve`, the model may be rescaled to feasibility and given better offsets."""
-        evaluate = primals.improve if improve else primals.evaluate
+    def _shift(self, precise: bool) -> Ball | None:
+        """The exact targets less the rounded ones, where they come from the kernel."""
+        if self.form.on_diagonal and precise not in self._shifts:
+            self._shifts[precise] = (
+                self.products(precise).diagonal_remainder()[self.form.rows] * 0.5
+            )
+        return self._shifts.get(precise)
+
+    def evaluate(self, coef: Array, offsets: Array, precise: bool = False) -> PrimalPoint:
+        """The model exactly as it is given."""
+        precise, psd = precise or self._always_precise, self.evidence.psd
+        product = self.product(coef, precise)
         with np.errstate(all="ignore"):  # a wild candidate gets an infinite gap
-            if improve and isinstance(self.form.cost, RadialCost):
-                coef = self.gram.compact(coef)
-            fitted = self.times(coef)
-            if self.evidence.psd == "sampled":
-                refute(self.source.fitted, self.source.rows, self.gram, coef, fitted)
-            point = evaluate(self.form, self.gram, coef, fitted, offsets)
-        return replace(point, noise=point.noise + self._last.error) if self._last.error else point
+            if psd == "sampled":
+                refute(self.source.fitted, self.source.rows, self.gram, coef, product.values.high)
+            shift, everywhere = self._shift(precise), psd == "construction"
+            return primals.evaluate(
+                self.form, product, offsets, shift, precise=precise, psd=everywhere
+            )
 
-    def bound(self, primal: PrimalPoint, dual: Array) -> Verdict:
-        """The verdict on an evaluated model, by another dual point."""
+    def bound(self, primal: PrimalPoint, v: Array, given: Array) -> Verdict:
+        """The verdict on a model by a nearly feasible v, which stands for the `given` u."""
+        products, shift = self.products(primal.precise), self._shift(primal.precise)
         with np.errstate(all="ignore"):
-            return self.compare(primal, duals.evaluate(self.form, self.gram, dual, primal))
+            dual = duals.evaluate(self.form, products, primal, v, given, shift)
+        return self.compare(primal, dual)
 
     def compare(self, primal: PrimalPoint, dual: DualPoint) -> Verdict:
-        form = self.form
-        gap, relative, rounding, certified = math.inf, math.inf, 0.0, False
         with np.errstate(all="ignore"):
-            u = form.weights * dual.v
-            term_gaps = form.weights * (primal.losses + dual.phi) + u * primal.predictions
-            stationarity = primal.penalty + dual.conjugate - float(u @ primal.fitted[form.rows])
-            if math.isfinite(primal.objective - dual.objective):
-                gap = primal.objective - dual.objective
-                relative, rounding, certified = self._decide(primal, dual, u, gap)
-        term_gaps = np.where(np.isnan(term_gaps), np.inf, np.maximum(term_gaps, 0))
-        ridge = form.cost.ridge
-        certificate = Certificate(
-            primal_objective=primal.objective + form.constant,
-            dual_objective=dual.objective + form.constant,
-            gap=gap,
-            relative_gap=relative,
-            certified=certified and self.evidence.psd != "unchecked",
-            tol=self.tol,
-            rounding=rounding,
-            kkt=KKT(max(0.0, stationarity), primal.violation, dual.moved, float(term_gaps.sum())),
-            psd=self.evidence.psd,
-            assumptions=self.evidence.assumptions + form.loss.assumptions + form.cost.assumptions,
-            distance_bound=None if ridge is None else math.sqrt((abs(gap) + rounding) / ridge),
-            row_gaps=form.per_row(term_gaps),
-        )
-        return Verdict(primal, dual, certificate)
+            return self._compare(primal, dual)
 
-    def _decide(
-        self, primal: PrimalPoint, dual: DualPoint, u: Array, gap: float
-    ) -> tuple[float, float, bool]:
-        """The relative gap, its rounding error in the gap's units, and whether it is in `tol`."""
-        form, weights = self.form, self.form.weights
-        alone = float(np.abs(u) @ primal.noise[form.rows]) + dual.error
-        alone += primal.penalty_error
-        rounding = self._rounding(primal, dual, u)
-        rounding += dual.unshared if dual.partner is primal else alone
-        sizes = float(weights @ (np.abs(primal.losses) + np.abs(dual.phi)))
-        sizes += (
-            primal.penalty
-            + dual.conjugate
-            + float(np.abs(form.offsets.prices * primal.offsets).sum())
+    def _compare(self, primal: PrimalPoint, dual: DualPoint) -> Verdict:
+        form, evidence, u = self.form, self.evidence, self.form.weights * dual.v
+        assumptions = evidence.assumptions + form.loss.assumptions + form.cost.assumptions
+        assumptions += self.products(primal.precise).assumptions + primal.assumptions
+        term_gaps = form.weights * (primal.losses + dual.phi) + u * primal.predictions
+        stationarity = primal.penalty + dual.conjugate - float(u @ primal.fitted[form.rows])
+        upper, lower = float(primal.height.upper), float(dual.height.lower)
+        gap, scale = primal.objective - dual.objective, self._scale(primal, dual)
+        if evidence.psd == "unchecked":
+            lower = -math.inf
+        elif lower > upper:
+            self._require_cause(lower - upper, float(term_gaps.sum()), scale)
+        # The proof: upper >= P(model) >= optimum >= lower, and scale.lower is at most the scale.
+        width = abs(upper - lower)
+        certified = SAFE * width <= self.tol * scale.lower and width < math.inf
+        relative = gap / scale.value if 0 < scale.value < math.inf else math.inf if gap else 0.0
+        if not certified and max(abs(upper), width) <= _ZERO:
+            slack = self._zero_slack if primal.penalty == 0 or form.offsets.prices.any() else 0.0
+            if certified := max(abs(upper), width) <= slack:
+                assumptions += (f"the optimum is zero, to within {slack:.0e}",)
+                relative = 0.0
+        term_gaps = np.where(np.isnan(term_gaps), np.inf, np.maximum(term_gaps, 0))
+        ridge, base = form.cost.ridge, self._base
+        certificate = Certificate(
+            primal_objective=primal.objective + float(base.value),
+            dual_objective=dual.objective + float(base.value),
+            gap=gap,
+            relative_gap=float(relative),
+            certified=bool(certified),
+            tol=self.tol,
+            rounding=float(primal.height.error + dual.height.error) if gap < math.inf else 0.0,
+            kkt=KKT(max(0.0, stationarity), primal.violation, dual.moved, float(term_gaps.sum())),
+            psd=evidence.psd,
+            assumptions=assumptions,
+            distance_bound=None if ridge is None else SAFE * math.sqrt(width / ridge),
+            row_gaps=form.per_row(term_gaps),
+            lower_bound=float((base + min(lower, upper)).lower),
+            upper_bound=float((base + upper).upper),
         )
-        slack = _SUM_ROUNDING * sizes + self._perfect_fit_slack(primal, u)
-        if form.loss.floor is None or form.offsets.prices.any():
-            scale = max(abs(primal.objective), abs(dual.objective))
-        else:
-            scale = float(weights @ np.maximum(primal.losses - form.loss.floor, 0)) + primal.penalty
-        impossible = gap < -_CLEARLY * (slack + rounding + alone) - 1e-9 * scale
-        if impossible and self.evidence.psd != "unchecked":
+        return Verdict(primal, dual, certificate, self.tol * float(scale.value))
+
+    @cached_property
+    def _base(self) -> Ball:
+        """What the heights leave out."""
+        return self.form.mean(self.form.loss.base) + self.form.cost.base
+
+    def _scale(self, primal: PrimalPoint, dual: DualPoint) -> Ball:
+        """What the gap is relative to: the model's height, if the objective has a floor."""
+        form = self.form
+        if form.loss.floor is not None and not form.offsets.prices.any():
+            return primal.height
+        scale = max(abs(primal.height), abs(dual.height), key=lambda ball: ball.value)
+        if form.loss.floor is None:
+            # A constant inside the user's function must not enlarge it. This one has none.
+            change = abs(primal.height - self._loss_inside) + form.loss.unit * form.mean(
+                Ball(abs(dual.v))
+            )
+            scale = min(scale, change, key=lambda ball: ball.value)
+        return scale
+
+    @cached_property
+    def _loss_inside(self) -> Ball:
+        loss = self.form.loss
+        assert isinstance(loss, ValueLoss)  # every built-in loss has a floor
+        return self.form.mean(loss.enclose(Ball(loss.inside)))
+
+    @cached_property
+    def _zero_slack(self) -> float:
+        """It depends on the problem alone, and shrinks with its scale, but never grows.
+
+        The scale is the loss of predicting zero. A nu model has none, and takes the squared
+        distances between the rows in feature space, or their lengths if they are all the same.
+        """
+        form, rows = self.form, self.form.used_rows
+        scale = float(form.mean(form.loss.enclose(Ball(np.zeros(len(form.rows))))).lower)
+        if form.offsets.prices.any() and not scale > _UNDERFLOW:
+            squares = self.gram.diagonal[rows]
+            distances = squares + squares[0] - 2 * self.gram.strip(rows).block(rows[:1])[0]
+            scale = float(distances.max()) or float(squares[0])
+        return _ZERO * (min(max(scale, 0.0), 1.0) if scale > -math.inf else 1.0) + _UNDERFLOW
+
+    def _require_cause(self, excess: float, complementarity: float, scale: Ball) -> None:
+        """Bounds can cross only if an assumption fails, as a kernel's may within its tolerance."""
+        if self.evidence.psd in ("checked", "sampled") and complementarity > -excess / 2:
+            return
+        if excess > 1e-9 * scale.value:
             raise KerneloptError(
-                f"The duality gap is negative ({gap:.3g}), which is impossible for a convex "
+                f"The duality gap is negative ({-excess:.3g}), which is impossible for a convex "
                 "problem, so nothing is certified. Check that a custom loss, penalty or kernel is "
                 "convex or PSD and gives the same values every time; see kernelopt.testing."
             )
-        if abs(gap) + rounding <= slack and not abs(gap) + rounding <= self.tol * scale:
-            return 0.0, rounding, True
-        relative = gap / scale if scale > 0 else math.inf if gap else 0.0
-        return relative, rounding, abs(gap) + rounding <= self.tol * max(scale - alone, 0)
 
-    def _rounding(self, primal: PrimalPoint, dual: DualPoint, u: Array) -> float:
-        """How far the gap may move with the errors in f, which matter only where a loss bends."""
-        form, p = self.form, primal.predictions
-        noise = primal.noise[form.rows]
-        constraint = float(
-            np.abs(form.offsets.residual(u)) @ np.abs(form.offsets.in_basis(primal.offsets))
-        )
-        if form.loss.hard:
-            return constraint + float(np.abs(u) @ noise)
-        if not noise.any():
-            return constraint
-        moves = [form.loss.value(p + e) - primal.losses + dual.v * e for e in (noise, -noise)]
-        worst = np.maximum(*(np.where(np.isfinite(move), move, 0) for move in moves))
-        return constraint + float(form.weights @ np.maximum(worst, 0))
 
-    def _perfect_fit_slack(self, primal: PrimalPoint, u: Array) -> float:
-        """What counts as zero when the objective itself may be zero at the optimum."""
-        form, cost = self.form, self.form.cost
-        if primal.penalty > 0 or form.loss.floor is None:
-            return 0.0
-        heights = []
-        for offsets in (primal.offsets, 0 * primal.offsets):  # wild offsets must not enlarge it
-            trivial = form.loss.value(form.predictions(np.zeros(form.size), offsets))
-            above = np.where(np.isfinite(trivial), trivial - form.loss.floor, 0)
-            heights.append(float(form.weights @ above))
-        slack = _PERFECT_FIT * max(min(heights), 0)
-        # A nu model's u can be neither zero nor large, and where f = 0 its u'Ku is all noise.
-        if form.offsets.prices.any() and cost.ridge is not None:
-            rows = form.per_row(u)
-            slack += float(np.abs(rows) @ Gram.rounding(self.gram, rows)) / cost.ridge
-        return slack
+def _go_on() -> None:
+    """The pause of a judge that has no clock."""

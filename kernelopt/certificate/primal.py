@@ -1,113 +1,136 @@
-"""The primal objective at a candidate, in float64 with the original kernel."""
+"""The objective of a model, exactly as it is given: an upper bound on the optimum.
+
+Objectives are *heights* here: each loss less its floor and its constant, and the penalty less its
+value at zero. What was taken out is added only to the bounds that are reported.
+"""
 
 import math
 from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
 
-from kernelopt.arrays import EPS, Array
-from kernelopt.certificate.offsets import best_offsets
+from kernelopt.arrays import Array
+from kernelopt.certificate.products import Product
 from kernelopt.form import Form
-from kernelopt.gram import Gram
-from kernelopt.penalties.bound import CoefficientCost, RadialCost
+from kernelopt.numerics.ball import SAFE, Ball, U
+from kernelopt.numerics.doubled import Doubled, dot, weighted_rows
+from kernelopt.penalties.bound import CoefficientCost
 
-#: The most, relatively, by which a constraint may be broken and the blame put on rounding.
-_FORGIVEN = 1e-9
+#: A constraint that is computed to hold with equality is believed if the error is below this share
+#: of its terms. Only double-double gets there, and in practice only where the equality is exact.
+_TIE = 1e-20
+_TIED = f"a constraint is met with equality, as far as {-math.log10(_TIE):.0f} digits show"
 
 
 @dataclass(frozen=True, eq=False)
 class PrimalPoint:
-    """A model and what it costs. Constants of the loss and the penalty are left out.
+    """A model and what it costs.
 
     Attributes:
-        fitted: f = K a, for each row.
-        noise: The estimated rounding error of `fitted`.
         predictions: p, for each term.
-        square: a'Ka.
-        penalty_error: How far the rounding of `square` may have moved `penalty`.
+        losses: Each term's height.
+        height: Holds the exact objective. It is infinite unless every constraint is proved.
         violation: By how much it breaks a constraint.
+        undecided: Whether only rounding keeps a constraint from being proved.
+        precise: Whether it was evaluated in double-double.
     """
 
-    coef: Array
+    product: Product
     offsets: Array
-    fitted: Array
-    noise: Array
     predictions: Array
     losses: Array
-    square: float
     penalty: float
-    penalty_error: float
-    objective: float
+    height: Ball
     violation: float
+    undecided: bool
+    precise: bool
+    assumptions: tuple[str, ...]
+
+    @property
+    def coef(self) -> Array:
+        return self.product.coef
+
+    @property
+    def fitted(self) -> Array:
+        return self.product.values.high
+
+    @property
+    def square(self) -> float:
+        return float(self.product.square.value)
+
+    @property
+    def objective(self) -> float:
+        return float(self.height.value)
 
 
-def _holds(excess: Array | float, error: Array | float) -> Array:
-    """Whether a relative `excess` is nil. Small errors excuse it, and large ones count against."""
-    return np.asarray(excess + error <= 2 * np.minimum(error, _FORGIVEN) + 8 * EPS)
+def predictions(form: Form, product: Product, offsets: Array, shift: Ball | None) -> Ball:
+    """p = A f + B c - shift by a compensated sum, as large offsets may cancel f or each other.
+
+    A loss whose exact target is `shift` above its rounded one sees p that much lower.
+    """
+    fitted, error = product.values.map(lambda part: part[form.rows]), product.error[form.rows]
+    addends, factors = [fitted.high, fitted.low, *form.offsets.columns], [1.0, 1.0, *offsets]
+    if shift is not None:
+        addends, factors, error = [*addends, shift.value], [*factors, -1.0], error + shift.error
+    if form.origin:  # the model that users get has the intercept b, and its own is b - origin
+        back = form.internal(*form.published(offsets))[0]
+        error = error + (abs(back - offsets[0]) + U * abs(back))
+    p, own = weighted_rows(
+        Doubled(np.array(factors)), np.zeros(len(factors)),
+        lambda span: np.array(addends[span]), len(form.rows), 4,
+    )  # fmt: skip
+    return p.ball(SAFE * (error + own))
 
 
-def evaluate(form: Form, gram: Gram, coef: Array, fitted: Array, offsets: Array) -> PrimalPoint:
-    """The point exactly as given. A constraint counts as met if only rounding breaks it."""
-    noise, p, cost = gram.rounding(coef), form.predictions(fitted, offsets), form.cost
-    (square, spread), penalty_error = gram.squared_norm(coef, fitted), 0.0
-    losses = form.loss.value(p)
-    violation = float(np.max(form.offsets.least - offsets, initial=0))
+def evaluate(
+    form: Form, product: Product, offsets: Array, shift: Ball | None, *, precise: bool, psd: bool
+) -> PrimalPoint:
+    """`psd` says whether the kernel is known to be so on the rows of no weight too."""
+    p, cost, coef = predictions(form, product, offsets, shift), form.cost, product.coef
+    # Each constraint is a ball that must not exceed zero, with the size of its terms.
+    limits = [(Ball(form.offsets.least - offsets), 0.0)]
     if form.loss.hard:
-        shortfall = 1 - form.targets * p
-        losses = np.where(_holds(shortfall, noise[form.rows]), 0.0, np.inf)
-        violation = max(violation, float(shortfall.max()))
-    elif not np.isfinite(losses).all():
-        violation = math.inf
-    if isinstance(cost, CoefficientCost):
-        penalty = cost.value(coef)
-        if (stray := np.abs(np.delete(coef, form.used_rows)).max(initial=0)) > 0:
-            penalty, violation = math.inf, max(violation, float(stray))
+        assert form.loss.pieces is not None
+        low, high, target_up, target_down = form.loss.pieces[:4]
+        below = np.where(high > 0, target_up - p.value, -np.inf)
+        above = np.where(low < 0, p.value - target_down, -np.inf)
+        limits.append((Ball(np.maximum(below, above), p.error), np.abs(p.value)))
+        losses = Ball(np.where(limits[-1][0].value > 0, np.inf, 0.0))
     else:
-        norm = math.sqrt(max(square, 0))
-        violation = max(violation, norm - cost.radius)
-        size = cost.radius**2
-        inside = size == math.inf or _holds(square / size - 1, spread / size)
-        penalty = cost.value(min(norm, cost.radius)) if inside else math.inf
-        outer = min(math.sqrt(max(square, 0) + spread), cost.radius)
-        penalty_error = cost.value(outer) - penalty
-    objective = float(form.weights @ losses + form.offsets.prices @ offsets) + penalty
-    if math.isnan(objective) or (offsets < form.offsets.least).any():
-        objective = math.inf
+        losses = form.loss.enclose(p)
+    if len(form.used_rows) < form.size and (isinstance(cost, CoefficientCost) or not psd):
+        limits.append((Ball(np.abs(np.delete(coef, form.used_rows))), 0.0))
+    violation = max(float(np.max(limit.value, initial=0)) for limit, _ in limits)
+    assumptions = form.loss.caveats(p.value)
+    if isinstance(cost, CoefficientCost):
+        penalty = cost.enclose(coef)
+    else:
+        penalty, norm = cost.enclose(product.square), math.sqrt(max(product.square.value, 0))
+        assumptions += cost.caveats(norm)
+        if cost.radius < math.inf:
+            limits.append((_beyond(product.square, cost.radius), product.square.value))
+            violation = max(violation, norm - cost.radius)
+    # A difference of floats has the right sign, and SAFE covers the rounding of its size.
+    proved = [limit.value + SAFE * limit.error <= 0 for limit, _ in limits]
+    tied = [(limit.value == 0) & (limit.error < _TIE * size) for limit, size in limits]
+    feasible = all(np.all(sure | equal) for sure, equal in zip(proved, tied, strict=True))
+    undecided = not feasible and all(np.all(limit.value <= limit.error) for limit, _ in limits)
+    if feasible and not all(map(np.all, proved)):
+        assumptions += (_TIED,)
+    height = form.mean(losses) + dot(form.offsets.prices, offsets) + penalty
+    if not (form.loss.hard or np.isfinite(losses.value).all()):
+        violation = math.inf
+    if not (feasible and np.isfinite(height.value)):
+        height = Ball(math.inf)
     return PrimalPoint(
-        coef,
-        offsets,
-        fitted,
-        noise,
-        p,
-        losses,
-        square,
-        penalty,
-        penalty_error,
-        objective,
-        violation,
-    )
+        product, np.array(offsets), p.value, losses.value, float(penalty.value), height, violation,
+        undecided, precise, assumptions,
+    )  # fmt: skip
 
 
-def improve(form: Form, gram: Gram, coef: Array, fitted: Array, offsets: Array) -> PrimalPoint:
-    """The point scaled to meet its constraints, with the best offsets."""
-    cost, scale = form.cost, 1.0
-    if isinstance(cost, RadialCost) and cost.radius < math.inf and not form.loss.hard:
-        # Scaling rounds every coefficient, which the general estimate covers for any kernel.
-        square, spread = gram.squared_norm(coef, fitted)
-        square += 2 * max(spread, float(np.abs(coef) @ Gram.rounding(gram, coef)))
-        if square > cost.radius**2:
-            scale = cost.radius / math.sqrt(square) * (1 - 4 * EPS)
-    offsets = best_offsets(form, scale * fitted, offsets)
-    if form.loss.hard:
-        margins = form.targets * form.predictions(fitted, offsets)
-        noise = np.maximum(Gram.rounding(gram, coef), gram.rounding(coef))
-        least = np.min(margins - 2 * noise[form.rows])
-        if least > 0:
-            scale = (1 + 4 * EPS) / least
-            offsets = scale * offsets
-    if scale != 1:
-        coef = scale * coef
-        fitted = scale * fitted if gram.space is None else gram.times(coef)
-    if form.origin:  # judge the intercept that will be returned, which is rounded
-        offsets = form.internal(*form.published(offsets))
-    return evaluate(form, gram, coef, fitted, offsets)
+def _beyond(square: Ball, radius: float) -> Ball:
+    """square - radius^2, with no rounding but that of the result."""
+    if not (np.isfinite(square.value) and radius < 1e150):
+        return Ball(square.value - radius * radius, square.error + U * radius * radius)
+    return Ball(float(Fraction(square.value) - Fraction(radius) ** 2), square.error)

@@ -32,14 +32,21 @@ class KKT:
 
 @dataclass(frozen=True, repr=False)
 class Certificate:
-    """A proof that the optimum lies between `dual_objective` and `primal_objective`.
+    """A proof that `lower_bound` <= the optimum <= the model's objective <= `upper_bound`.
+
+    The two bounds hold in exact arithmetic, given the `assumptions`. A certificate that release
+    0.1.0 stored has infinite ones, until `verify` computes it again.
 
     Attributes:
-        gap: Their difference, which bounds how far the candidate's objective is from optimal.
+        lower_bound: The dual objective, less whatever rounding could have added to it.
+        upper_bound: The primal objective, plus whatever rounding could have taken from it.
+        primal_objective: The model's objective, as computed.
+        dual_objective: The objective of a feasible dual point, as computed.
+        gap: The difference of those two.
         relative_gap: The gap over the primal objective's height above its least conceivable value.
-        certified: Whether the relative gap is at most `tol`, with `rounding` counted against it.
+        certified: Whether the bounds differ by at most `tol` times that height.
         tol: The relative gap that was asked for.
-        rounding: An estimate of how much float64 rounding in the kernel may move the gap.
+        rounding: What the worst case of rounding adds to the gap.
         kkt: The residuals of the optimality conditions.
         psd: How the kernel is known to be PSD: "construction", "checked", "sampled" or "unneeded".
         assumptions: Whatever the proof rests on that is unproved or changed.
@@ -76,6 +83,8 @@ class Certificate:
             ("gap", f"{self.gap:.2e}"),
             ("relative gap", f"{self.relative_gap:.2e} ({verdict} at tol {self.tol:g})"),
         ]
+        if math.isfinite(self.lower_bound) or math.isfinite(self.upper_bound):
+            rows.append(("proved bounds", f"{self.lower_bound!r} to {self.upper_bound!r}"))
         if not self.certified and self.relative_gap <= self.tol:
             rows.append(("rounding", f"{self.rounding:.2e}"))
         rows += [(name.replace("_", " "), f"{value:.2e}") for name, value in vars(self.kkt).items()]

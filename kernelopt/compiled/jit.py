@@ -12,6 +12,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 # Sums may be reordered, so that loops vectorise. Infinities and NaN keep their meaning, which
 # numba's blanket `fastmath=True` would take away.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+_IN_ORDER = _OPTIONS | {"fastmath": False}
+_INLINE = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
 def _cache_key() -> str:
@@ -44,7 +46,7 @@ def compiled(function: F) -> F:
 
 def compiled_in_order(function: F) -> F:
     """Like `compiled`, but every floating-point operation is done exactly as written."""
-    return _cached(function, _OPTIONS | {"fastmath": False})
+    return _cached(function, _IN_ORDER)
 
 
 def inlined(function: F) -> F:
@@ -52,5 +54,9 @@ def inlined(function: F) -> F:
 
     Counting references to its arguments would take atomic operations in every hot loop.
     """
-    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(F, numba.njit(_nrt=False, **options, **_OPTIONS)(function))
+    return cast(F, numba.njit(**_INLINE, **_OPTIONS)(function))
+
+
+def inlined_in_order(function: F) -> F:
+    """Like `inlined`, but every floating-point operation is done exactly as written."""
+    return cast(F, numba.njit(**_INLINE, **_IN_ORDER)(function))

@@ -50,10 +50,10 @@ def carry_out_and_polish(problem: Problem, run: Run, backend: str) -> Solution:
         newton.tighten()
         for _ in range(3):  # each takes at least one step, and each step squares the error
             newton.advance(run.tol)
-        verdict = run.judge(newton.candidate())
+        verdict = run.assess(newton.candidate())
     elif run.form.loss.pieces is not None:
         polish_by_smo(smo := SMO(run, ridge, run.current_start()))
-        verdict = run.judge(smo.candidate())
+        verdict = run.assess(smo.candidate())
     else:
         return solution
     if verdict.certificate.certified:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from kernelopt.arrays import EPS, Array, Index, Rows
+from kernelopt.arrays import Array, Index, Rows
 from kernelopt.numerics.cholesky import low_rank_factor
 from kernelopt.resources import Resources
 
@@ -47,6 +47,9 @@ class Gram(ABC):
         space: Products with such an F, whether or not it is in memory.
         diagonal: k(x, x). For a large approximated kernel it is an upper bound.
         remote: Whether products are computed on a cluster.
+        roundings: In float64, entry (i, j) errs by at most U roundings_j sqrt(K_ii K_jj), beyond
+            what the kernel's own `block` does. See `numerics.ball`.
+        depth: The most roundings that a term goes through while `times` sums it.
     """
 
     cost: float
@@ -56,8 +59,8 @@ class Gram(ABC):
     remote: bool = False
     features: Rows | None = None
     space: "FeatureSpace | None" = None
-    #: How many times the machine epsilon an entry may be off, relative to the diagonal.
-    _entry_error: float = 4.0
+    roundings: Array | float = 0.0
+    depth: int
 
     def __init__(self, diagonal: Array, resources: Resources) -> None:
         self.diagonal = diagonal
@@ -112,19 +115,6 @@ class Gram(ABC):
         support = np.flatnonzero(weights)
         return float(weights[support] @ self.strip(support).product(support, weights[support]))
 
-    def squared_norm(self, weights: Array, product: Array | None = None) -> tuple[float, float]:
-        """`quadratic_form` and an estimate of its error; `product` is K @ weights, if known."""
-        square = self.quadratic_form(weights) if product is None else float(weights @ product)
-        return square, float(np.abs(weights) @ self.rounding(weights))
-
     def compact(self, weights: Array) -> Array:
         """Weights that give the same function, on fewer rows if that is easily had."""
         return weights
-
-    def rounding(self, weights: Array) -> Array:
-        """An estimate of the rounding error in each entry of `times(weights)`.
-
-        |K_ij| <= sqrt(K_ii K_jj), and the errors of separate terms add like a random walk.
-        """
-        lengths = np.sqrt(np.abs(self.diagonal))
-        return self._entry_error * EPS * float(np.linalg.norm(weights * lengths)) * lengths

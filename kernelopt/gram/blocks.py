@@ -21,6 +21,19 @@ _TEMPORARIES = 4
 #: In multiply-adds: an entry from NumPy code, and an entry read from memory.
 _NUMPY_COST = 400.0
 _READ_COST = 60.0
+#: Terms that BLAS sums at once, in an order that is not known.
+_RUN = 1 << 10
+
+
+def _block_entries(resources: Resources, threadsafe: bool) -> int:
+    affordable = resources.memory // (8 * _TEMPORARIES * resources.threads)
+    largest = _BLOCK_ENTRIES if threadsafe else _CUSTOM_BLOCK_ENTRIES
+    return max(_LEAST_ENTRIES, min(largest, affordable))
+
+
+def _depth(size: int, resources: Resources, threadsafe: bool) -> int:
+    """Against all rows, a block has from sqrt(entries) to `_RUN` columns; then blocks are added."""
+    return _RUN + size // int(_block_entries(resources, threadsafe) ** 0.5)
 
 
 class _BlockStrip(Strip):
@@ -28,10 +41,7 @@ class _BlockStrip(Strip):
 
     def __init__(self, gram: Gram, size: int, *, threadsafe: bool = True) -> None:
         self.gram, self.size, self.threadsafe = gram, size, threadsafe
-        resources = gram.resources
-        affordable = resources.memory // (8 * _TEMPORARIES * resources.threads)
-        largest = _BLOCK_ENTRIES if threadsafe else _CUSTOM_BLOCK_ENTRIES
-        self.entries = max(_LEAST_ENTRIES, min(largest, affordable))
+        self.entries = _block_entries(gram.resources, threadsafe)
 
     @abstractmethod
     def _block(self, part: slice, columns: Index) -> Array:
@@ -76,6 +86,10 @@ class BlockGram(Gram):
         self.kernel, self.X = kernel, X
         self.cost = _NUMPY_COST + (X.shape[1] if isinstance(X, np.ndarray) and X.ndim == 2 else 0)
 
+    @property
+    def depth(self) -> int:  # type: ignore[override]
+        return _depth(self.size, self.resources, traits(self.kernel).threadsafe)
+
     def strip(self, rows: Index, *, single: bool = False) -> Strip:
         return KernelStrip(self, self.X, rows)
 
@@ -100,12 +114,20 @@ class StoredGram(Gram):
     cost = _READ_COST
     stored = True
 
-    def __init__(self, matrix: Array, resources: Resources, *, held: int = 0) -> None:
+    def __init__(
+        self, matrix: Array, resources: Resources, *, held: int = 0, roundings: Array | float = 0.0
+    ) -> None:
         super().__init__(np.diagonal(matrix).copy(), resources)
         self.matrix, self.held = matrix, held
+        self.roundings = float(np.max(roundings))  # either side may have been the column
+
+    @property
+    def depth(self) -> int:  # type: ignore[override]
+        return _depth(self.size, self.resources, True)
 
     def among(self, rows: Index, resources: Resources) -> Gram:
-        return StoredGram(self.matrix[np.ix_(rows, rows)], resources, held=8 * len(rows) ** 2)
+        matrix = self.matrix[np.ix_(rows, rows)]
+        return StoredGram(matrix, resources, held=matrix.nbytes, roundings=self.roundings)
 
     def strip(self, rows: Index, *, single: bool = False) -> Strip:
         return _StoredStrip(self, self.matrix, rows)
@@ -127,6 +149,9 @@ class _StoredStrip(_BlockStrip):
         if self.size * len(columns) < self.matrix.size / 16:
             return super().product(columns, weights)
         spread = np.bincount(columns, weights, self.matrix.shape[1])
+        runs = [slice(start, start + _RUN) for start in range(0, len(spread), _RUN)]
         parts = self.gram.resources.split(len(self.matrix), 8.0 * self.matrix.size)
-        products = self.gram.resources.map(lambda part: self.matrix[part] @ spread, parts)
+        products = self.gram.resources.map(
+            lambda part: sum(self.matrix[part, run] @ spread[run] for run in runs), parts
+        )
         return np.concatenate(products)[self.rows]

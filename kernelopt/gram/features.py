@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from kernelopt.arrays import EPS, Array, Index, Rows, dense, is_sparse
+from kernelopt.arrays import Array, Index, Rows, dense, is_sparse
 from kernelopt.gram.base import Strip
 from kernelopt.gram.blocks import BlockGram, KernelStrip
 from kernelopt.gram.tables import StoredTable, Table
@@ -17,9 +17,6 @@ from kernelopt.resources import Resources
 
 #: Products may be in float32 while their error, magnified by the basis, stays below this.
 _SINGLE_ERROR = 1e-3
-#: The error of w is bounded crudely if that comes to less than this share of w.
-_NEGLIGIBLE = 1e-11
-_PROBES = 2
 _BLOCK_ENTRIES = 1 << 22
 
 
@@ -106,15 +103,6 @@ def _square(block: Array, resources: Resources) -> Array:
     return sum(others, first)
 
 
-@dataclass(frozen=True)
-class _Sum:
-    """w = F'a, with the errors of the table's sum and of the change of basis."""
-
-    w: Array
-    raw_error: Array
-    error: Array | float
-
-
 class FeatureGram(BlockGram):
     """Blocks come from the kernel; products and norms go through w = F'a."""
 
@@ -129,7 +117,7 @@ class FeatureGram(BlockGram):
             self.features = X
         else:
             self.cost += 3 * space.width
-        self._recent: list[tuple[Index, Array, _Sum]] = []
+        self._recent: list[tuple[Index, Array, Array]] = []
 
     def using(self, resources: Resources) -> "FeatureGram":
         gram = super().using(resources)
@@ -145,57 +133,28 @@ class FeatureGram(BlockGram):
         return _FeatureStrip(self, encoded, np.arange(encoded.shape[0]), space)
 
     def weight_vector(self, columns: Index, weights: Array) -> Array:
-        """F[columns]' weights."""
-        return self._sum(columns, weights).w
-
-    def _sum(self, columns: Index, weights: Array) -> _Sum:
-        """A certificate asks for the same sum several times, so the last few are kept."""
-        for earlier_columns, earlier, found in self._recent:
+        """F[columns]' weights. The same sum is asked for several times, so a few are kept."""
+        for earlier_columns, earlier, w in self._recent:
             if np.array_equal(earlier, weights) and np.array_equal(earlier_columns, columns):
-                return found
-        basis = self.space.basis
-        raw, raw_error = self.space.table.careful_gather(weights, columns)
-        error = EPS * np.abs(raw) @ np.abs(basis) if isinstance(basis, np.ndarray) else 0.0
-        found = _Sum(np.dot(raw, basis), raw_error, error)
-        self._recent = [(columns.copy(), weights.copy(), found), *self._recent[:2]]
-        return found
+                return w
+        raw = self.space.table.careful_gather(weights, columns, np.zeros(len(columns)))[0]
+        w = np.dot(raw, self.space.basis)
+        self._recent = [(columns.copy(), weights.copy(), w), *self._recent[:2]]
+        return w
 
-    def _sum_of_all(self, weights: Array) -> _Sum:
+    def _weight_vector_of_all(self, weights: Array) -> Array:
         support = np.flatnonzero(weights)
-        return self._sum(support, weights[support])
+        return self.weight_vector(support, weights[support])
 
     def quadratic_form(self, weights: Array) -> float:
-        w = self._sum_of_all(weights).w
+        w = self._weight_vector_of_all(weights)
         return float(w @ w)
-
-    def squared_norm(self, weights: Array, product: Array | None = None) -> tuple[float, float]:
-        found = self._sum_of_all(weights)
-        w, space = found.w, self.space
-        first = np.linalg.norm(space.raw(w) * found.raw_error) + np.linalg.norm(w * found.error)
-        second = np.sum(np.dot(found.raw_error**2, np.square(space.basis)))
-        return float(w @ w), float(2 * first + second + EPS * (w @ w))
-
-    def rounding(self, weights: Array) -> Array:
-        space, found = self.space, self._sum_of_all(weights)
-        noise = space.table.noise(np.dot(np.abs(space.basis), np.abs(found.w)))
-        if self.features is not None:  # w is exact but for its last digit, or its shards'
-            return noise + (space.table.noise(found.raw_error / EPS) if self.remote else 0)
-        errors = np.sqrt(np.dot(found.raw_error**2, np.square(space.basis))) + found.error
-        if (size := np.linalg.norm(errors)) <= _NEGLIGIBLE * np.linalg.norm(found.w):
-            return noise + size * np.sqrt(self.diagonal)
-        # The errors are largest where the features are smallest, so their effect is tried out.
-        random, rows, worst = np.random.default_rng(0), np.arange(self.size), 0 * noise
-        for _ in range(_PROBES):
-            probe = np.dot(found.raw_error * random.normal(size=space.table.width), space.basis)
-            probe += found.error * random.normal(size=space.width)
-            worst = np.maximum(worst, np.abs(space.apply(probe, rows)))
-        return noise + worst
 
     def compact(self, weights: Array) -> Array:
         landmarks = self.space.landmarks
         if landmarks is None or not np.delete(weights, landmarks).any():
             return weights
-        return self.space.on_landmarks(self._sum_of_all(weights).w)
+        return self.space.on_landmarks(self._weight_vector_of_all(weights))
 
 
 class _FeatureStrip(KernelStrip):

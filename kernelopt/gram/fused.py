@@ -21,6 +21,8 @@ _EXPANSION_LIMIT = 200.0
 _SPARSE_DENSITY = 0.25
 #: Multiply-adds that applying the shape costs, in effect.
 _SHAPE_COST = 14
+#: The error of applying a shape, in units of U.
+_SHAPE_ROUNDINGS = 24
 #: Bytes of panels or centres packed at a time.
 _PACK_BYTES = 1 << 24
 #: The diagonal's range within which float32 neither overflows nor underflows.
@@ -46,6 +48,9 @@ class _Plan:
 class FusedGram(Gram):
     """Evaluates the kernel tile by tile in compiled code, on every thread."""
 
+    roundings: Array
+    depth = tiles.TILE + 4
+
     def __init__(self, profile: Profile, X: Array, diagonal: Array, resources: Resources) -> None:
         super().__init__(diagonal, resources)
         self.X, self.profile = read_only_view(X), profile
@@ -54,20 +59,36 @@ class FusedGram(Gram):
         self._origin = np.zeros(X.shape[1])
         self._centre = sample.mean(axis=0) if len(X) else self._origin
         self._sparse = density < _SPARSE_DENSITY and profile.pairing != "cityblock"
-        self._reach = 0.0
+        squares = np.zeros(1)
         if profile.pairing == "sqeuclidean":
-            self._reach = self._largest_square(self._origin) if self._sparse else math.inf
-            if self._reach > _EXPANSION_LIMIT:
-                self._sparse, self._reach = False, self._largest_square(self._centre)
+            squares = self._squares(self._origin) if self._sparse else np.full(1, math.inf)
+            if squares.max(initial=0) > _EXPANSION_LIMIT:
+                self._sparse, squares = False, self._squares(self._centre)
+        self._reach = squares.max(initial=0)
         self.plans = {single: self._plan(single) for single in (False, True)}
         self.cost = _SHAPE_COST + X.shape[1] * (2 * density if self._sparse else 1)
         self.has_single = _SINGLE_RANGE[0] < diagonal.max(initial=0) < _SINGLE_RANGE[1]
-        expanded = self.plans[False].norm_weight
-        self._entry_error = 4 + (self._reach if expanded else profile.power)
+        self.roundings = np.broadcast_to(self._roundings(squares), self.size)
 
-    def _largest_square(self, centre: Array) -> float:
-        """The greatest gamma |x - centre|^2."""
-        return self.profile.gamma * tiles.largest_square(self.X, centre)
+    def _squares(self, centre: Array) -> Array:
+        """gamma |x - centre|^2 for each row."""
+        return self.profile.gamma * tiles.squared_distances(self.X, centre)
+
+    def _roundings(self, squares: Array) -> Array | float:
+        """`Gram.roundings` against any row x, for each of its own rows z, in d columns.
+
+        A power is of a sum that errs by (d + 4) U times the lengths. By differences, t errs by a
+        relative (d + 4) U, and no shape has t |shape'(t)| above 1. When it is expanded, with
+        m^2 and n^2 the `squares` of x and z, the two norms, the sum and the rounded shift make
+        t err by at most (2 d + 6) U (m + n)^2. As m <= n + sqrt(t), (m + n)^2 <= 8 n^2 + 2 t; and
+        no smooth shape has a slope above `power`. The series of `compiled.simd` add the rest.
+        """
+        width, power = self.X.shape[1], self.profile.power
+        if self.profile.shape == Shape.POWER:
+            return power * (width + 6)
+        if self.plans[False].norm_weight:
+            return (2 * width + 6) * (8 * power * squares + 2) + _SHAPE_ROUNDINGS + 4 * power
+        return width + 4 + _SHAPE_ROUNDINGS + 4 * power
 
     def _plan(self, single: bool) -> _Plan:
         profile, dtype = self.profile, np.dtype(np.float32 if single else np.float64)
@@ -96,7 +117,7 @@ class FusedGram(Gram):
         """The plans hold for any of the rows, so they are kept."""
         gram = self.using(resources)
         gram.X, gram.diagonal = read_only_view(self.X.take(rows, axis=0)), self.diagonal[rows]
-        gram.size, gram.held = len(rows), gram.X.nbytes
+        gram.size, gram.held, gram.roundings = len(rows), gram.X.nbytes, self.roundings[rows]
         return gram
 
     def strip(self, rows: Index, *, single: bool = False) -> Strip:
@@ -181,7 +202,7 @@ class _FusedStrip(Strip):
         self._for_tiles(columns, task)
 
     def product(self, columns: Index, weights: Array) -> Array:
-        out = np.zeros((self.count, self.lanes))
+        out = np.zeros((self.count, 2, self.lanes))
         # Weights near 1 stay within float32's range; a power of two scales them exactly.
         unit = 2.0 ** (math.frexp(np.abs(weights).max(initial=0))[1] - 1)
         scaled = (weights / unit).astype(self.dtype)
@@ -190,5 +211,4 @@ class _FusedStrip(Strip):
             tiles.add_product(panels, centres, scaled[batch], self.plan.recipe, tile, out[part])
 
         self._for_tiles(columns, task)
-        out *= unit
-        return out.ravel()[: self.size]
+        return unit * (out[:, 0] + out[:, 1]).ravel()[: self.size]

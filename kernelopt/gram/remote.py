@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import EPS, Array, Index, Rows
+from kernelopt.arrays import Array, Index, Rows
 from kernelopt.gram.base import Gram, Strip
 from kernelopt.gram.features import FeatureGram
 from kernelopt.gram.shards import Parcel, Shards
 from kernelopt.gram.tables import Table
+from kernelopt.numerics.doubled import Doubled, weighted_rows
 from kernelopt.resources import Resources
 
 #: Products over this many rows or fewer, unless they are all, are not worth a round trip.
@@ -33,8 +34,8 @@ def _assemble(shares: list[tuple[Index, Any]], parts: list[Array]) -> Array:
 
 def _call_table(resources: Resources, shard: Parcel, call: Parcel, _: None) -> Any:
     table, (method, vector, rows, *options) = shard.made(resources), call.content
-    if method == "noise":
-        return table.noise(vector)
+    if method == "magnitude":
+        return table.magnitude(vector)
     rows = np.arange(table.size) if rows is None else rows.astype(np.intp)
     return getattr(table, method)(vector, rows, *options)
 
@@ -42,18 +43,22 @@ def _call_table(resources: Resources, shard: Parcel, call: Parcel, _: None) -> A
 class _RemoteTable(Table):
     def __init__(self, local: Table) -> None:
         self.local, self.shards = local, Shards(local.resources, local.size, local.maker)
-        for name in ("size", "width", "cost", "resources", "has_single", "anchor_lengths"):
+        for name in (
+            "size",
+            "width",
+            "cost",
+            "resources",
+            "has_single",
+            "lengths",
+            "anchor_lengths",
+        ):
             setattr(self, name, getattr(local, name, None))
+        self.roundings = local.roundings
 
     def _by_rows(self, method: str, vector: Array, rows: Index, *options: bool) -> Array:
         shares = self.shards.share_out(rows)
         calls = [(method, vector, own, *options) for _, own in shares]
         return _assemble(shares, self.shards.map(_call_table, calls))
-
-    def _sums(self, method: str, weights: Array, rows: Index, *options: bool) -> list[Any]:
-        shares = self.shards.share_out(rows)
-        calls = [(method, weights[places], own, *options) for places, own in shares]
-        return self.shards.map(_call_table, calls)
 
     def apply(self, vector: Array, rows: Index, single: bool = False) -> Array:
         if _is_small(rows, self.size):
@@ -63,16 +68,22 @@ class _RemoteTable(Table):
     def gather(self, weights: Array, rows: Index, single: bool = False) -> Array:
         if _is_small(rows, self.size):
             return self.local.gather(weights, rows, single)
-        return np.sum(self._sums("gather", weights, rows, single), axis=0)
+        shares = self.shards.share_out(rows)
+        calls = [("gather", weights[places], own, single) for places, own in shares]
+        return np.sum(self.shards.map(_call_table, calls), axis=0)
 
-    def careful_gather(self, weights: Array, rows: Index) -> tuple[Array, Array]:
+    def careful_gather(self, weights: Array, rows: Index, slack: Array) -> Array:
         if _is_small(rows, self.size):
-            return self.local.careful_gather(weights, rows)
-        totals, errors = np.stack(self._sums("careful_gather", weights, rows), axis=1)
-        return totals.sum(axis=0), errors.sum(axis=0) + EPS / 2 * np.abs(totals).sum(axis=0)
+            return self.local.careful_gather(weights, rows, slack)
+        shares = self.shards.share_out(rows)
+        calls = [("careful_gather", weights[places], own, slack[places]) for places, own in shares]
+        high, low, errors = np.stack(self.shards.map(_call_table, calls), axis=1)
+        parts, ones = np.concatenate([high, low]), np.ones(2 * len(high))
+        total, error = weighted_rows(Doubled(ones), 0 * ones, parts.__getitem__, self.width, 64)
+        return np.array([total.high, total.low, error + errors.sum(axis=0)])
 
-    def noise(self, vector: Array) -> Array:
-        return self._by_rows("noise", vector, np.arange(self.size))
+    def magnitude(self, vector: Array) -> Array:
+        return self._by_rows("magnitude", vector, np.arange(self.size))
 
     def take(self, rows: Index) -> Rows:
         return self.local.take(rows)
@@ -104,7 +115,8 @@ class _RemoteGram(Gram):
         super().__init__(local.diagonal, local.resources)
         self.local, self.encoded, self.maker = local, encoded, maker
         self.cost, self.held, self.has_single = local.cost, local.held, local.has_single
-        self._entry_error = 4 * local._entry_error  # each worker centres the rows in its own way
+        # A worker's share of the rows may be short, and so be paired with all columns at once.
+        self.roundings, self.depth = local.roundings, local.depth if self.has_single else self.size
         self.shards = Shards(self.resources, self.size, encoded.__getitem__)
         self._sent: tuple[Index, Parcel | None] = np.zeros(0, np.intp), None
 
@@ -118,6 +130,8 @@ class _RemoteGram(Gram):
         return _RemoteStrip(self, shards, np.arange(local.size), local)
 
     def _parcel(self, rows: Index) -> Parcel:
+        if (among := self.local.among(rows, Resources())) is not None:  # it rounds as `local` does
+            return Parcel(among.using)
         return Parcel(functools.partial(self.maker, self.encoded[rows], self.diagonal[rows]))
 
     def centres(self, columns: Index, weights: Array) -> tuple[Any, Any, Array]:

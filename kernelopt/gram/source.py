@@ -11,6 +11,7 @@ from kernelopt.gram.blocks import BlockGram, StoredGram
 from kernelopt.gram.features import FeatureGram, FeatureSpace
 from kernelopt.gram.psd import Evidence, examine
 from kernelopt.gram.tables import StoredTable, similarity_table
+from kernelopt.kernels.accuracy import Accuracy, accuracy
 from kernelopt.kernels.base import Kernel, checked_diagonal, traits
 from kernelopt.resources import Resources
 
@@ -96,6 +97,18 @@ class GramSource:
     def diagonal(self) -> Array:
         return checked_diagonal(self.fitted, self.encoded)
 
+    @cached_property
+    def diagonal_of_blocks(self) -> Array:
+        """The diagonal by `block` alone, which is all that is believed of a user's kernel."""
+        with np.errstate(all="ignore"):
+            return Kernel.diagonal(self.fitted, self.encoded).astype(float)
+
+    @cached_property
+    def accuracy(self) -> Accuracy:
+        """For a kernel that is PSD by construction."""
+        with np.errstate(all="ignore"):
+            return accuracy(self.fitted, self.rows, encoded=self.encoded)
+
     def gram(self, resources: Resources) -> Gram:
         size, mapping = self.rows.shape[0], traits(self.fitted).feature_map
         if mapping is not None:
@@ -109,7 +122,8 @@ class GramSource:
         if small and not (gram.stored or gram.remote or traits(self.fitted).psd):
             if self._matrix is None:
                 self._matrix = gram.square(np.arange(size)).T
-            return StoredGram(self._matrix, resources, held=self._matrix.nbytes)
+            held = self._matrix.nbytes
+            return StoredGram(self._matrix, resources, held=held, roundings=gram.roundings)
         return gram
 
     def evidence(self, gram: Gram, *, needs_psd: bool, used: Index | None = None) -> Evidence:

@@ -8,8 +8,11 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from kernelopt.arrays import EPS, Array, Index, Rows, is_sparse
+from kernelopt.arrays import Array, Index, Rows, is_sparse, most_entries
 from kernelopt.kernels.base import FeatureMap, checked_block, checked_diagonal, traits
+from kernelopt.lazy import exact
+from kernelopt.numerics.ball import TINY, U
+from kernelopt.numerics.doubled import compensated_error, normalised
 from kernelopt.resources import Resources
 
 T = TypeVar("T")
@@ -17,8 +20,8 @@ T = TypeVar("T")
 #: In multiply-adds: reading a dense entry, a sparse one, and computing one in NumPy.
 _DENSE_COST, _SPARSE_COST, _NUMPY_COST = 20.0, 40.0, 400.0
 _BLOCK_ENTRIES = 1 << 20
-#: float32 is allowed while the error of an entry stays below this many times its epsilon.
-_SINGLE_ERROR = 500
+#: float32 is allowed while a wave's argument is typically below this.
+_SINGLE_PHASE = 500
 
 
 class Table(ABC):
@@ -27,15 +30,18 @@ class Table(ABC):
     Attributes:
         cost: Roughly the multiply-adds that a pass takes for each row.
         held: Bytes of the memory budget that it has taken.
+        roundings: In float64, `apply` errs by at most U magnitude(roundings |vector|).
     """
 
     size: int
     width: int
     cost: float
     resources: Resources
+    roundings: Array | float
     held: int = 0
     has_single: bool = False
-    #: For a table of kernel values, sqrt(k(z, z)) for the anchor z of each column.
+    #: For a table of kernel values, sqrt(k(x, x)) for each row and for the anchor of each column.
+    lengths: Array
     anchor_lengths: Array
 
     def using(self, resources: Resources) -> Self:
@@ -53,12 +59,15 @@ class Table(ABC):
         """weights @ R[rows]."""
 
     @abstractmethod
-    def careful_gather(self, weights: Array, rows: Index) -> tuple[Array, Array]:
-        """`gather` as accurately as it can be had, and an estimate of each entry's error."""
+    def careful_gather(self, weights: Array, rows: Index, slack: Array) -> Array:
+        """`gather` as accurately as it can be had: high parts, low parts and bounds on the errors.
+
+        The bounds hold for any weights within `slack` of these.
+        """
 
     @abstractmethod
-    def noise(self, vector: Array) -> Array:
-        """An estimate of the rounding error of `apply`, for every row."""
+    def magnitude(self, vector: Array) -> Array:
+        """At least |R| @ vector, for a vector that is not negative."""
 
     @abstractmethod
     def take(self, rows: Index) -> Rows:
@@ -90,6 +99,7 @@ class StoredTable(Table):
         self.size, self.width = X.shape
         entries = _SPARSE_COST * X.nnz if is_sparse(X) else _DENSE_COST * X.size
         self.cost = entries / max(1, self.size)
+        self.roundings = most_entries(X)
 
     @cached_property
     def flat(self) -> Any:
@@ -118,23 +128,21 @@ class StoredTable(Table):
         first, *others = self._in_parts(rows, add)
         return sum(others, first)
 
-    def careful_gather(self, weights: Array, rows: Index) -> tuple[Array, Array]:
+    def careful_gather(self, weights: Array, rows: Index, slack: Array) -> Array:
         """On unscaled data the terms cancel almost entirely, so their sum is compensated."""
-        from kernelopt.gram.sums import add_rows_exactly
-
-        total, lost = np.zeros((2, self.width))
+        sums, slack = np.zeros((3, self.width)), slack + compensated_error(len(rows)) * abs(weights)
         for part in self.resources.split(len(rows), 4 * self.cost * len(rows)):
-            some = np.array(rows[part], np.intp), np.array(weights[part])
-            add_rows_exactly(self.flat, *some, total, lost)
-        total += lost
-        return total, EPS / 2 * np.abs(total)
+            some = np.array(rows[part], np.intp), np.array(weights[part]), slack[part]
+            exact.add_rows(self.flat, *some, sums)
+        total = normalised(sums[0], sums[1])
+        return np.array([total.high, total.low, sums[2] + TINY * len(rows)])
 
-    def noise(self, vector: Array) -> Array:
+    def magnitude(self, vector: Array) -> Array:
         from kernelopt.gram.sums import absolute_dots
 
         sizes = np.empty(self.size)
         absolute_dots(self.flat, np.array(vector), sizes)
-        return EPS * sizes
+        return sizes
 
     def take(self, rows: Index) -> Rows:
         return self.X[rows]
@@ -160,10 +168,15 @@ def _on_columns(X: Rows, columns: Index) -> Rows:
 
 
 class _SimilarityTable(Table):
-    """R = kernel(inputs, anchors), the raw form of a `FeatureMap`."""
+    """R = kernel(inputs, anchors), the raw form of a `FeatureMap`.
 
-    #: How many times the machine epsilon an entry may be off, relative to its two lengths.
-    entry_error: float = 4.0
+    Errors are bounded as for a `Gram`, since no entry exceeds the product of its two lengths.
+
+    Attributes:
+        row_roundings: The same for `gather` as `roundings` is for `apply`.
+    """
+
+    row_roundings: Array | float
 
     def __init__(self, mapping: FeatureMap, X: Rows, resources: Resources) -> None:
         self.mapping, self.X, self.resources = mapping, X, resources
@@ -171,16 +184,14 @@ class _SimilarityTable(Table):
         self.lengths, self.anchor_lengths = (
             np.sqrt(np.abs(checked_diagonal(mapping.kernel, rows))) for rows in (X, mapping.anchors)
         )
-        self.entry_error += mapping.phase_error(X)
 
-    def careful_gather(self, weights: Array, rows: Index) -> tuple[Array, Array]:
-        sizes = np.abs(weights) * self.lengths[rows]
-        # Each entry's error adds like a random walk; the partial sums may not cancel until the end.
-        error = self.entry_error * np.linalg.norm(sizes) + sizes.sum() / 2
-        return self.gather(weights, rows), EPS * error * self.anchor_lengths
+    def careful_gather(self, weights: Array, rows: Index, slack: Array) -> Array:
+        roundings = np.broadcast_to(self.row_roundings, self.size)[rows]
+        error = (U * roundings * np.abs(weights) + slack) @ self.lengths[rows] * self.anchor_lengths
+        return np.array([self.gather(weights, rows), np.zeros(self.width), error])
 
-    def noise(self, vector: Array) -> Array:
-        return self.entry_error * EPS * np.linalg.norm(vector * self.anchor_lengths) * self.lengths
+    def magnitude(self, vector: Array) -> Array:
+        return vector @ self.anchor_lengths * self.lengths
 
     def like(self, encoded: Rows, resources: Resources) -> Table:
         return similarity_table(self.mapping, encoded, resources)
@@ -194,12 +205,15 @@ class _TiledTable(_SimilarityTable):
     """Compiled code makes an entry about as fast as memory could deliver it, so none is kept."""
 
     def __init__(self, mapping: FeatureMap, inputs: Any, anchors: Any) -> None:
-        self.entry_error = max(inputs._entry_error, anchors._entry_error)
         super().__init__(mapping, inputs.X, inputs.resources)
         self.inputs, self.anchors, self.held = inputs, anchors, inputs.held
         self.cost = self.width * inputs.cost
         largest = max(self.lengths.max(initial=0), self.anchor_lengths.max())
-        self.has_single = self.entry_error < _SINGLE_ERROR and 1e-6 < largest < 1e6
+        phase, width = mapping.largest_phase(inputs.X), inputs.X.shape[1]
+        self.has_single = phase / width**0.5 < _SINGLE_PHASE and 1e-6 < largest < 1e6
+        # A wave's argument is a sum of as many products as there are columns, and its phase.
+        self.roundings = anchors.roundings + (anchors.depth + (width + 2) * phase)
+        self.row_roundings = inputs.roundings + (inputs.depth + (width + 2) * phase)
 
     def using(self, resources: Resources) -> Self:
         table = super().using(resources)
@@ -230,6 +244,8 @@ class _StreamedTable(_SimilarityTable):
             _DENSE_COST if self.kept * self.step >= self.size else _NUMPY_COST
         )
         self._blocks: dict[int, Array] = {}
+        self.roundings = self.width + 1
+        self.row_roundings = min(self.size, self.step + self.size // self.step) + 1
 
     def _compute(self, rows: Index | slice) -> Array:
         return checked_block(self.mapping.kernel, self.X[rows], self.mapping.anchors)

@@ -14,6 +14,7 @@ import numpy as np
 
 from kernelopt.arrays import Array
 from kernelopt.compiled import compiled, inlined
+from kernelopt.compiled.exact import two_sum
 from kernelopt.compiled.simd import (
     absolute,
     cos_turns,
@@ -49,15 +50,15 @@ Centres = tuple[Array, Array, Array]
 
 
 @compiled
-def largest_square(X: Array, centre: Array) -> float:
-    """The greatest squared distance of a row from `centre`."""
-    largest = 0.0
+def squared_distances(X: Array, centre: Array) -> Array:
+    """Of each row from `centre`."""
+    squares = np.empty(len(X))
     for i in range(len(X)):
         total = 0.0
         for k in range(len(centre)):
             total += (X[i, k] - centre[k]) ** 2
-        largest = max(largest, total)
-    return largest
+        squares[i] = total
+    return squares
 
 
 @compiled
@@ -209,7 +210,10 @@ def _batch_size(values: Array) -> int:
 def add_product(
     panels: Array, centres: Centres, weights: Array, recipe: Recipe, tile: Array, out: Array
 ) -> None:
-    """out[panel, lane] += sum over centres of kernel * weight, summed across tiles in float64."""
+    """Adds the sum over centres of kernel * weight to out[panel, 0, lane] + out[panel, 1, lane].
+
+    The tiles' sums are joined by a compensated sum, so the error does not grow with their number.
+    """
     batch = _batch_size(centres[0])
     for start in range(0, len(weights), batch):
         for p in range(len(panels)):
@@ -221,7 +225,8 @@ def add_product(
                     total = fma(load(tile, i), weights[np.uintp(first + i)], total)
                 store(tile, 0, total)
                 for lane in range(tile.shape[1]):
-                    out[p, lane] += tile[0, lane]
+                    out[p, 0, lane], lost = two_sum(out[p, 0, lane], np.float64(tile[0, lane]))
+                    out[p, 1, lane] += lost
 
 
 @compiled

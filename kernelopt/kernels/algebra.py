@@ -26,7 +26,7 @@ from kernelopt.parts import set_fields
 from kernelopt.validation import integer, number
 
 #: A smaller k(x, x) has lost digits to underflow, and counts as zero.
-_TINY = float(np.finfo(np.float64).tiny) / EPS
+TINY = float(np.finfo(np.float64).tiny) / EPS
 
 
 @dataclass(frozen=True, repr=False)
@@ -223,7 +223,7 @@ class Normalized(Wrapper):
                 f"{self.kernel!r} cannot be normalised: k(x, x) is {squares[row]:.3g} for row "
                 f"{row}, so it is not PSD. Normalise kernels.Repaired(kernel) instead."
             )
-        factors = (squares > _TINY) / np.sqrt(np.maximum(squares, _TINY))
+        factors = (squares > TINY) / np.sqrt(np.maximum(squares, TINY))
         explicit = self._traits().explicit
         return scaled_rows(encoded, factors) if explicit else Bundle(encoded, factors)
 

@@ -80,13 +80,13 @@ class FeatureMap:
     def diagonal_bound(self, X: Rows) -> Array:
         return self.gain * checked_diagonal(self.kernel, X)
 
-    def phase_error(self, X: Rows) -> float:
-        """How much a periodic kernel magnifies the rounding of its argument."""
+    def largest_phase(self, X: Rows) -> float:
+        """For waves, a bound on the terms of their argument, in radians; otherwise 0."""
         profile = traits(self.kernel).profile
         if profile is None or profile.shape != Shape.COSINE:
             return 0.0
         squares = (squared_norms(rows).max(initial=0) for rows in (X, self.anchors))
-        return 2 * math.pi * math.sqrt(math.prod(squares) / X.shape[1])
+        return 2 * math.pi * (math.sqrt(math.prod(squares)) + abs(profile.offset))
 
     def landmarks_among(self, X: Rows) -> Index | None:
         """`places`, unless these are other rows than it was fitted to."""

@@ -9,7 +9,7 @@ from kernelopt.errors import InputError
 from kernelopt.validation import choice
 
 #: |x|^2 + |z|^2 - 2 x'z has lost digits to cancellation when it is this small beside its terms.
-_CANCELLED = 1e-3
+CANCELLED = 1e-3
 _DENSE_ENTRIES = 1 << 21
 #: How many multiply-adds BLAS does in the time that a sparse product takes for one.
 _BLAS_ADVANTAGE = 100
@@ -78,7 +78,7 @@ def distances(X: Rows, Z: Rows, pairing: str) -> Array:
     squares = inner_products(X, Z)
     squares *= -2
     squares += sizes
-    rows, columns = np.nonzero(squares < _CANCELLED * sizes)
+    rows, columns = np.nonzero(squares < CANCELLED * sizes)
     step = max(1, _DENSE_ENTRIES // (1 + X.nnz // max(1, X.shape[0])))
     for start in range(0, len(rows), step):
         i, j = rows[start : start + step], columns[start : start + step]

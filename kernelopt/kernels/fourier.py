@@ -14,7 +14,7 @@ from kernelopt.kernels.rows import require_memory
 from kernelopt.kernels.vector import Stationary
 
 #: In turns. With this phase the waves of w and -w span the same as the cosine and sine of w.
-_PHASE = -1 / 8
+PHASE = -1 / 8
 _MATERN_FREEDOM = {Shape.MATERN_1: 1, Shape.MATERN_3: 3, Shape.MATERN_5: 5}
 
 
@@ -70,14 +70,14 @@ def _frequencies(profile: Profile, shape: tuple[int, int], random: np.random.Gen
     return np.sqrt(profile.gamma * variances) * random.normal(size=shape)
 
 
-class _Wave(Stationary):
+class Wave(Stationary):
     """An input against a frequency. It is no kernel between inputs; its `diagonal` is its peak."""
 
     def block(self, X: Rows, Z: Rows) -> Array:
-        return np.cos(2 * math.pi * (inner_products(X, Z) + _PHASE))
+        return np.cos(2 * math.pi * (inner_products(X, Z) + PHASE))
 
     def _traits(self) -> Traits:
-        return Traits(profile=Profile(Shape.COSINE, "dot", 1.0, _PHASE))
+        return Traits(profile=Profile(Shape.COSINE, "dot", 1.0, PHASE))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,7 +87,7 @@ class Waves(Approximated):
     frequencies: Array
 
     def _make_map(self) -> FeatureMap:
-        return FeatureMap(_Wave(), self.frequencies, math.sqrt(2 / len(self.frequencies)))
+        return FeatureMap(Wave(), self.frequencies, math.sqrt(2 / len(self.frequencies)))
 
     def diagonal(self, X: Rows) -> Array:
         return np.ones(X.shape[0])

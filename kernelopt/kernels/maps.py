@@ -17,7 +17,7 @@ from kernelopt.parts import function_name, set_fields
 from kernelopt.validation import integer, number
 
 
-class _Transformed(Wrapper):
+class Transformed(Wrapper):
     """kernel(t(x), t(z))."""
 
     def _transform(self, X: Rows) -> Any:
@@ -50,7 +50,7 @@ def _listed(values: Any) -> list[Any]:
 
 
 @dataclass(frozen=True)
-class Columns(_Transformed):
+class Columns(Transformed):
     """A kernel on some of the columns only.
 
     Args:
@@ -86,7 +86,7 @@ class Columns(_Transformed):
 
 
 @dataclass(frozen=True)
-class LengthScales(_Transformed):
+class LengthScales(Transformed):
     """kernel(x / scales, z / scales), with one positive length scale for each feature."""
 
     scales: tuple[float, ...]
@@ -109,7 +109,7 @@ class LengthScales(_Transformed):
 
 
 @dataclass(frozen=True, repr=False)
-class Mapped(_Transformed):
+class Mapped(Transformed):
     """kernel(function(x), function(z)).
 
     Args:

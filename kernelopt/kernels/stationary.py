@@ -46,19 +46,23 @@ class Matern(_WithLengthScale):
         set_fields(self, nu=number("nu", self.nu, above=0, at_most=_LARGEST_NU))
 
     @property
+    def _has_closed_form(self) -> bool:
+        return self.nu in _MATERN_SHAPES
+
+    @property
     def _gamma(self) -> float:
         return 2 * self.nu / self.length_scale**2
 
     def block(self, X: Rows, Z: Rows) -> Array:
         s = np.minimum(np.sqrt(self._gamma * distances(X, Z, "sqeuclidean")), _FAR)
-        if self.nu in _MATERN_SHAPES:
+        if self._has_closed_form:
             return (1 + s * (self.nu > 1) * (1 + s * (self.nu > 2) / 3)) * np.exp(-s)
         powers = s**self.nu
         factor = 2 ** (1 - self.nu) / math.gamma(self.nu)
         return np.where(powers < _NEAR, 1.0, factor * (powers * special.kv(self.nu, s)))
 
     def _traits(self) -> Traits:
-        if self.nu not in _MATERN_SHAPES:
+        if not self._has_closed_form:
             return Traits(psd=True)
         profile = Profile(_MATERN_SHAPES[self.nu], "sqeuclidean", self._gamma)
         return Traits(psd=True, profile=profile)

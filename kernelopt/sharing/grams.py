@@ -1,5 +1,6 @@
 """Kernel values that many fits have in common."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -56,6 +57,15 @@ class Distances:
         return values
 
 
+def _expansion_roundings(width: int, profile: Profile) -> Array | float:
+    """`Gram.roundings` of a matrix from `Distances`.
+
+    An expanded square errs by (2 d + 6) U (|x| + |z|)^2, which is at most twice that of the sizes,
+    and it is kept only if it is `_CANCELLED` of them. Then t exp(-t) <= 1 / e.
+    """
+    return (2 * width + 6) * max(2 / _CANCELLED * math.exp(-1), profile.power)
+
+
 def _same(X: Rows, Z: Rows) -> bool:
     if X is Z or X.shape != Z.shape or is_sparse(X) != is_sparse(Z):
         return X is Z
@@ -108,10 +118,11 @@ class SharedGram:
                 if kept is not None and room and profile is not None and profile.shape in _SHAPES:
                     matrix = kept.kernel_matrix(profile, source.encoded, resources)
                     require_finite(source.fitted, matrix)
+                    roundings = _expansion_roundings(source.encoded.shape[1], profile)
                 else:
-                    matrix = gram.square(np.arange(gram.size)).T
+                    matrix, roundings = gram.square(np.arange(gram.size)).T, gram.roundings
             held = matrix.nbytes + (0 if kept is None else kept.matrix.nbytes)
-            self._whole = StoredGram(matrix, resources, held=held)
+            self._whole = StoredGram(matrix, resources, held=held, roundings=roundings)
         self.held = self._whole.held
         self.threadsafe = self._whole.stored or known.threadsafe
 

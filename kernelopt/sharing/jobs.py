@@ -13,6 +13,8 @@ from kernelopt.certificate import Certificate
 from kernelopt.certificate.report import KKT
 from kernelopt.errors import InputError
 from kernelopt.gram import GramSource
+from kernelopt.numerics.ball import Ball
+from kernelopt.numerics.doubled import dot
 from kernelopt.parts import set_fields
 from kernelopt.problem import Problem
 from kernelopt.sharing.grams import take
@@ -114,6 +116,8 @@ def joint_certificate(
     return dataclasses.replace(
         certificates[0],
         **sums,
+        lower_bound=float(_total([each.lower_bound for each in certificates]).lower),
+        upper_bound=float(_total([each.upper_bound for each in certificates]).upper),
         relative_gap=max(each.relative_gap for each in certificates),
         certified=all(each.certified for each in certificates),
         kkt=dataclasses.replace(kkt, primal_feasibility=float(residuals[:, 1].max())),
@@ -121,3 +125,7 @@ def joint_certificate(
         distance_bound=max(bounds, default=None),
         row_gaps=row_gaps,
     )
+
+
+def _total(numbers: list[float]) -> Ball:
+    return dot(np.array(numbers), np.ones(len(numbers)))

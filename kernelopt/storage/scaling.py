@@ -8,14 +8,14 @@ import numpy as np
 from kernelopt.arrays import Array, Rows, as_matrix, dense
 from kernelopt.errors import InputError
 from kernelopt.kernels.base import Kernel
+from kernelopt.kernels.maps import Transformed
 from kernelopt.kernels.rows import require_memory
-from kernelopt.kernels.wrappers import Wrapper
 
 METHODS = ("standard", "minmax")
 
 
 @dataclass(frozen=True, repr=False)
-class Standardised(Wrapper):
+class Standardised(Transformed):
     """k(s(x), s(z)), where s(x) = (x - centre) / spread, or 0 in a column whose spread is 0.
 
     Attributes:
@@ -45,11 +45,10 @@ class Standardised(Wrapper):
             )
         return rows
 
-    def fit(self, X: Rows) -> Kernel:
-        return self._around(self.kernel.fit(self.kernel.prepare(self.scaled(X))))
+    _transform = scaled
 
-    def encode(self, X: Rows) -> Rows:
-        return self.kernel.encode(self.kernel.prepare(self.scaled(X)))
+    def fit(self, X: Rows) -> Kernel:
+        return self._around(self.kernel.fit(self._inner_rows(X)))
 
     def __repr__(self) -> str:
         return f"{self.kernel!r} after {self.method} scaling"

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.certificate import Certificate, Judge
+from kernelopt.backends.improve import judge_as_given
+from kernelopt.certificate import Certificate, Judge, Verdict
 from kernelopt.errors import InputError
 from kernelopt.model import Model
 from kernelopt.problem import Problem
 from kernelopt.resources import Resources, single_threaded_blas
-from kernelopt.solution import Solution, Status, assemble
+from kernelopt.solution import Solution, Status, assemble, prediction_noise
 from kernelopt.storage.absent import ask_for
 from kernelopt.storage.fingerprint import digest, fingerprint
 from kernelopt.storage.refitting import REFIT_ROUNDING, agree, unproved_part
@@ -53,12 +54,11 @@ def verify(
     with single_threaded_blas():
         judge = Judge(form, problem._source, problem._source.gram(resources), tol)
         offsets = form.internal(solution.intercept, solution.offsets)
-        primal = judge.evaluate(np.array(solution.coef), offsets, improve=False)
-        verdict = judge.bound(primal, form.per_term(solution.dual))
+        verdict = judge_as_given(judge, solution.coef, offsets, form.per_term(solution.dual))
         if verdict.certificate.certified:
             account = {"message": "", "backend": "", "time": 0.0, "history": ()}
             fresh = assemble(problem, verdict, status=Status.OPTIMAL, **account)
-            if flaw := _flaw(solution._model, fresh._model, problem, primal.fitted, resources):
+            if flaw := _flaw(solution._model, fresh._model, problem, verdict, resources):
                 raise Mismatch(
                     f"The model's {flaw} not follow from this data, so it does not predict with "
                     "the function that its coefficients describe. The file has been altered."
@@ -98,7 +98,9 @@ def _require_same_problem(solution: Solution, problem: Problem, known: dict[int,
         raise Mismatch("The model has free terms that its problem lacks. It has been altered.")
 
 
-def _flaw(saved: Model, fresh: Model, problem: Problem, fitted: Any, resources: Resources) -> str:
+def _flaw(
+    saved: Model, fresh: Model, problem: Problem, verdict: Verdict, resources: Resources
+) -> str:
     """Which part of a model, other than its coefficients, is not what the data gives."""
     places = np.flatnonzero(np.isin(saved.expansion.support, fresh.expansion.support))
     if fresh.expansion.rows.shape[0] and (
@@ -107,7 +109,7 @@ def _flaw(saved: Model, fresh: Model, problem: Problem, fitted: Any, resources: 
         return "support rows do"
     if not np.array_equal(saved.labels, fresh.labels):  # type: ignore[arg-type]
         return "labels do"
-    room = REFIT_ROUNDING * float(np.abs(fitted).max())
+    room = REFIT_ROUNDING * float(np.abs(verdict.primal.fitted).max())
     if saved.expansion.kernel is not fresh.expansion.kernel:
         values = (model.expansion(problem.X, resources) for model in (saved, fresh))
         if not agree(saved.expansion.kernel, fresh.expansion.kernel) or (
@@ -116,7 +118,7 @@ def _flaw(saved: Model, fresh: Model, problem: Problem, fitted: Any, resources: 
             return "fitted kernel does"
     own = np.array([saved.self_similarity, fresh.self_similarity], dtype=float)
     if (
-        abs(saved.threshold - fresh.threshold) > room
+        abs(saved.threshold - fresh.threshold) > room + 8 * prediction_noise(problem, verdict)
         or (saved.self_similarity is None) != (fresh.self_similarity is None)
         or not np.isclose(own[0], own[1], equal_nan=True)
         or not np.array_equal(saved.covariate_weights, fresh.covariate_weights)

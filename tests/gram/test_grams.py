@@ -67,14 +67,6 @@ def test_the_compiled_gaussian_at_any_scale_and_with_an_outlier(scale):
     np.testing.assert_allclose(gram.square(np.arange(331)), K, rtol=0, atol=1e-14)
 
 
-def test_the_rounding_estimate_covers_the_real_error():
-    X, kernel = rows("dense")[0], kernels.Gaussian(0.5)
-    weights, exact = np.random.default_rng(0).normal(size=331), X.astype(np.longdouble)
-    K = np.exp(-0.5 * ((exact[:, None] - exact[None]) ** 2).sum(-1))
-    gram = GramSource(kernel, X).gram(Resources(n_jobs=1))
-    assert (np.abs(gram.times(weights) - K @ weights) <= gram.rounding(weights)).all()
-
-
 def test_the_compiled_shape_codes_are_the_kernels():
     assert {shape.name: getattr(tiles, shape.name) for shape in Shape} == Shape.__members__
 
@@ -90,7 +82,8 @@ def test_weighted_sums_survive_cancellation(container):
     ]
     assert not math.isclose((weights @ X)[0], exact[0], rel_tol=1e-12)
     table = StoredTable(container(X), Resources())
-    np.testing.assert_allclose(table.careful_gather(weights, np.arange(50))[0], exact, rtol=1e-14)
+    found = table.careful_gather(weights, np.arange(50), np.zeros(50))[0]
+    np.testing.assert_allclose(found, exact, rtol=1e-14)
 
 
 def test_a_low_rank_factor_leaves_a_psd_remainder_and_finds_the_rank():

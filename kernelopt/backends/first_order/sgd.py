@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
+from kernelopt.backends.offsets import best_offsets
 from kernelopt.backends.run import Run
-from kernelopt.certificate.offsets import best_offsets
 from kernelopt.form import Candidate
 
 #: The most terms in a batch, and the fewest batches in a pass.

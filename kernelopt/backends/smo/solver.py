@@ -15,13 +15,13 @@ import numpy as np
 from kernelopt.arrays import EPS, Array, Index
 from kernelopt.backends import work
 from kernelopt.backends.finish import finish, free_terms, scaled_pieces
+from kernelopt.backends.repair import feasible_dual
 from kernelopt.backends.ridge import RidgeSolver
 from kernelopt.backends.run import Run
 from kernelopt.backends.smo import inner
 from kernelopt.backends.smo.active import ActiveSet
 from kernelopt.backends.smo.cache import ActiveKernel
 from kernelopt.backends.smo.start import feasible_start
-from kernelopt.certificate.repair import feasible_dual
 from kernelopt.form import Candidate
 from kernelopt.losses.base import Pieces
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from kernelopt.arrays import Array
-from kernelopt.certificate.repair import feasible_dual
+from kernelopt.backends.repair import feasible_dual
 from kernelopt.form import Candidate, Form
 
 

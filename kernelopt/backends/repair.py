@@ -1,4 +1,4 @@
-"""Makes a dual point exactly feasible. Clipping alone is not enough to give a true bound."""
+"""Makes a dual point feasible to rounding. The certificate proves the rest of the way."""
 
 import numpy as np
 
@@ -19,10 +19,12 @@ def feasible_dual(form: Form, u: Array, within: tuple[Array, Array] | None = Non
     """
     low, high = within or (form.loss.low, form.loss.high)
     v = np.clip(np.where(np.isfinite(u), u, 0) / form.weights, low, high)
+    for end in (low, high):  # multiplying by the weights and dividing again has rounded
+        v = np.where(np.abs(v - end) <= 4 * EPS * np.abs(v), end, v)
     if _holds(form, v):
         return v
     inside = (v > low) & (v < high)
-    for movable in (inside & (v != 0), v != 0, low < high)[2 * bool(within) :]:
+    for movable in [low < high] if within else [inside & (v != 0), v != 0, low < high]:
         terms = np.flatnonzero(movable)
         if len(terms) and (moved := _shift(form, v, terms, low[terms], high[terms])) is not None:
             return moved

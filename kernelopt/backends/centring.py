@@ -1,0 +1,99 @@
+"""Features that lie far from zero, such as Unix times, are solved for about their centre.
+
+With x = z + m, f(x) = w'z + w'm. An intercept takes up w'm, and an enclosing ball moves with its
+points, so those problems do not change. Their Gram matrices do: all that matters of them is in
+their last digits, unless the features are centred.
+"""
+
+import math
+
+import numpy as np
+
+from kernelopt.arrays import Array, Rows, dense, is_sparse
+from kernelopt.backends.run import Run
+from kernelopt.certificate import Judge
+from kernelopt.form import Candidate
+from kernelopt.gram import GramSource
+from kernelopt.kernels import Linear
+from kernelopt.problem import Problem
+
+#: Features are centred if their centre is this many times longer than their range.
+_FAR = 8.0
+_SAMPLE_ROWS = 64
+
+
+def _centre(features: Rows) -> Array | None:
+    """The middle of each column that is within a factor of 2 of it, and so is shifted exactly."""
+    low, high = (dense(end).ravel() for end in (features.min(axis=0), features.max(axis=0)))
+    middle, span = low / 2 + high / 2, high - low
+    centre = np.where(np.abs(middle) > span, middle, 0.0)
+    return centre if np.linalg.norm(centre) > _FAR * np.linalg.norm(span) else None
+
+
+class Centred:
+    """The same problem on centred features, and the way between the two."""
+
+    def __init__(self, problem: Problem, outer: Run, centre: Array) -> None:
+        features, form = outer.gram.features, outer.form
+        assert features is not None
+        if is_sparse(features):
+            data = features.data - centre[features.indices]
+            shifted = type(features)((data, features.indices, features.indptr), features.shape)
+        else:
+            shifted = features - centre
+        if form.on_diagonal:
+            form = problem.replace(X=shifted, kernel=Linear())._form
+        self.outer, self.centre, self.shifted = outer, centre, shifted
+        source = GramSource(Linear(), shifted)
+        judge = Judge(form, source, source.gram(outer.gram.resources), outer.tol / 4)
+        self.run = Run(judge, outer.progress, outer.started, outer.time_limit)
+        self.run.solver, self.run.history = outer.solver, outer.history
+        if (start := outer.start) is not None:
+            offsets = self._moved(start.offsets, start.coef, 1.0)
+            self.run.start = Candidate(start.coef, offsets, start.dual)
+
+    @classmethod
+    def of(cls, problem: Problem, run: Run) -> "Centred | None":
+        """None unless the features are far from zero and the problem allows a shift."""
+        features, form = run.gram.features, run.form
+        invariant = form.offsets.has_intercept or form.on_diagonal
+        if features is None or not invariant:
+            return None
+        if (
+            is_sparse(features)
+            and np.diff(features.indptr).max() * _SAMPLE_ROWS < features.shape[1]
+        ):
+            return None  # as in text; finding the range of every column would cost much
+        if _centre(features[:: 1 + form.size // _SAMPLE_ROWS]) is None:
+            return None
+        centre = _centre(features)
+        return None if centre is None else cls(problem, run, centre)
+
+    def _moved(self, offsets: Array, coef: Array, sign: float) -> Array:
+        """The intercept on the other side. A ball's rho is found afresh whenever it is judged."""
+        offsets = offsets.copy()
+        if self.run.form.offsets.has_intercept:
+            offsets[0] += sign * float((coef @ self.shifted) @ self.centre)
+        return offsets
+
+    def candidate(self) -> Candidate:
+        """The best point so far, for the original problem."""
+        self.run.wind_up()
+        assert self.run.best is not None
+        self.outer.backend = self.run.best_backend
+        primal, form = self.run.best.primal, self.run.form
+        spare = 1 + self.outer.tol / 16 * form.loss.hard  # for the rounding of the intercept
+        coef = _with_exact_sum(spare * primal.coef, float(form.on_diagonal))
+        offsets = self._moved(spare * primal.offsets, coef, -1.0)
+        return Candidate(coef, offsets, form.weights * self.run.best.dual.v)
+
+
+def _with_exact_sum(coef: Array, total: float) -> Array:
+    """Nearby coefficients whose sum is exact, since the centre multiplies whatever it is off by."""
+    if not coef.any():
+        return coef
+    coef = coef + np.abs(coef) * ((total - math.fsum(coef)) / np.abs(coef).sum())
+    step = 2 * np.spacing(np.abs(coef).max())
+    coef = step * np.rint(coef / step)
+    coef[np.argmax(np.abs(coef))] -= math.fsum([*coef, -total])
+    return coef

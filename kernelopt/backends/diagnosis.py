@@ -1,0 +1,56 @@
+"""Why a solve stalled, in words."""
+
+import math
+
+import numpy as np
+
+from kernelopt.arrays import EPS
+from kernelopt.backends.improve import graininess
+from kernelopt.backends.run import Run
+
+#: A gap within this factor of what rounding the model to float64 can cost is put down to that.
+_NEAR = 30.0
+
+
+def diagnosis(run: Run, backend: str, reasons: list[str]) -> str:
+    assert run.best is not None
+    best, form = run.best, run.form
+    text = f"The solve stalled ({'; '.join(reasons)})." if reasons else "The solve stalled."
+    if form.loss.hard and best.primal.objective == math.inf:
+        return f"{text} The classes may be not separable: use losses.Hinge() with a large C."
+    if best.primal.assumptions:
+        text += f" Note that {'; '.join(best.primal.assumptions)}."
+    largest = f"Kernel values reach {run.gram.diagonal.max():.2g}"
+    if run.at_rounding_floor or best.certificate.gap <= best.doubt < math.inf:
+        return (
+            f"{text} What is left is rounding: it makes the objectives uncertain by "
+            f"{best.doubt:.1e}, and tol allows {best.allowed:.1e}. {largest}. Use a larger tol, "
+            "scale the features and the targets, or take any large constant out of a custom loss."
+        )
+    if best.certificate.gap <= _NEAR * (cost := _cost_of_rounding(run)):
+        return (
+            f"{text} {largest} and coefficients {np.abs(best.primal.coef).max():.2g}, so that "
+            f"rounding the model to float64 can cost {cost:.1e}, and tol allows "
+            f"{best.allowed:.1e}. Scale the features, or use a smaller C or a larger tol."
+        )
+    C = form.weights.max() / (2 * form.cost.ridge) if form.cost.ridge else 0.0
+    if (noise := EPS * C * run.gram.diagonal.max()) > _NEAR * run.tol * form.loss.unit:
+        return (
+            f"{text} {largest}, so rounding a coefficient of the size of C = {C:.2g} moves a "
+            f"prediction by {noise:.1e}. Scale the features, or use a smaller C or a larger tol."
+        )
+    others = "" if backend == "auto" else ", try backend='auto'"
+    return f"{text} Scale the features{others}, or use a smaller C (a larger lam) or a larger tol."
+
+
+def _cost_of_rounding(run: Run) -> float:
+    """About how much the objectives change when the best point moves by its last digits."""
+    assert run.best is not None
+    form, primal, u = run.form, run.best.primal, run.form.weights * run.best.dual.v
+    with np.errstate(all="ignore"):
+        moves = graininess(run.judge, primal.coef)[form.rows]
+        moves += EPS * (np.abs(primal.offsets) @ np.abs(form.offsets.columns) + abs(form.origin))
+        rises = [form.loss.value(primal.predictions + side * moves) for side in (-1, 1)]
+        rise = np.nan_to_num(np.maximum(*rises) - form.loss.value(primal.predictions), posinf=0)
+        dual = np.abs(primal.coef) @ graininess(run.judge, form.per_row(u))
+        return float(form.weights @ rise + np.abs(u) @ moves + dual)

@@ -1,0 +1,89 @@
+"""What is done for a candidate before it is judged. None of it is trusted."""
+
+import math
+
+import numpy as np
+
+from kernelopt.arrays import EPS, Array
+from kernelopt.backends.offsets import best_offsets
+from kernelopt.backends.repair import feasible_dual
+from kernelopt.certificate import Judge, Verdict
+from kernelopt.certificate.primal import PrimalPoint
+from kernelopt.certificate.products import Product
+from kernelopt.penalties.bound import RadialCost
+
+#: The share of `tol` that keeping clear of a constraint may cost before double-double is used.
+_CLEARANCE = 0.1
+
+
+def bound(judge: Judge, primal: PrimalPoint, dual: Array) -> Verdict:
+    """The verdict on a model by any dual point, which is first moved to be nearly feasible."""
+    with np.errstate(all="ignore"):
+        v = feasible_dual(judge.form, dual)
+        return judge.bound(primal, dual / judge.form.weights if v is None else v, dual)
+
+
+def judge_as_given(judge: Judge, coef: Array, offsets: Array, dual: Array) -> Verdict:
+    """The verdict on exactly this model, in double-double if rounding leaves it undecided."""
+    verdict = bound(judge, judge.evaluate(coef, offsets), dual)
+    if verdict.undecided and not verdict.primal.precise:
+        return sharper(verdict, bound(judge, judge.evaluate(coef, offsets, precise=True), dual))
+    return verdict
+
+
+def sharper(first: Verdict, precise: Verdict) -> Verdict:
+    """Double-double overflows where float64 only saturates, as in a distance of 1e200."""
+    return precise if np.isfinite(precise.primal.fitted).all() else first
+
+
+def improved(judge: Judge, coef: Array, offsets: Array, precise: bool = False) -> PrimalPoint:
+    """The model scaled to meet its constraints, with the best offsets."""
+    form, cost = judge.form, judge.form.cost
+    with np.errstate(all="ignore"):
+        if isinstance(cost, RadialCost):
+            coef = judge.gram.compact(coef)
+        product, scale, clearance = judge.product(coef, precise), 1.0, 0.0
+        if isinstance(cost, RadialCost) and cost.radius < math.inf and not form.loss.hard:
+            scale, clearance = _into_ball(judge, product, cost.radius)
+        better = best_offsets(form, scale * product.values.high, offsets)
+        if form.loss.hard:
+            scale, clearance = _to_margin(judge, product, better)
+            better = scale * better
+        if not precise and _CLEARANCE * judge.tol < clearance < math.inf:
+            return improved(judge, coef, offsets, precise=True)
+        if form.origin:  # judge the intercept that will be returned, which is rounded
+            better = form.internal(*form.published(better))
+        return judge.evaluate(scale * coef, better, precise)
+
+
+def graininess(judge: Judge, coef: Array) -> Array:
+    """About how far each f(x) moves when the coefficients are rounded to float64."""
+    lengths = np.sqrt(np.abs(judge.gram.diagonal))
+    return EPS * float(np.linalg.norm(coef * lengths)) * lengths
+
+
+def _into_ball(judge: Judge, product: Product, radius: float) -> tuple[float, float]:
+    """The factor, and the share of it that is there for the judge's errors."""
+    square, coef = product.square, product.coef
+    if not square.upper >= radius * radius:
+        return 1.0, 0.0
+    rounded = 4 * EPS * float(np.abs(coef) @ np.abs(product.values.high))
+    rounded += 16 * EPS * float(np.abs(coef) @ graininess(judge, coef))
+    outer = float(square.value + 4 * square.error + rounded)
+    if not 0 < outer < math.inf:
+        return 1.0, 0.0
+    return min(1.0, radius / math.sqrt(outer) * (1 - 4 * EPS)), 2 * float(square.error) / outer
+
+
+def _to_margin(judge: Judge, product: Product, offsets: Array) -> tuple[float, float]:
+    """The same, for the least margin to be 1."""
+    form, rows = judge.form, judge.form.rows
+    margins = form.targets * form.predictions(product.values.high, offsets)
+    if not (least := margins.min()) > 0:
+        return 1.0, 0.0
+    errors = 4 * product.error[rows] + 4 * EPS * (np.abs(offsets) @ np.abs(form.offsets.columns))
+    if np.min(margins - errors) > 1 + 4 * EPS and least < 1 + _CLEARANCE * judge.tol:
+        return 1.0, 0.0
+    safe = np.min(margins - errors - 8 * graininess(judge, product.coef)[rows])
+    clearance = 2 * (1 - np.min(margins - 4 * product.error[rows]) / least)
+    return (1 + 4 * EPS) / safe if safe > 0 else 1.0, float(clearance)
