@@ -64,7 +64,9 @@ def _off_bounds(form: Form, up: Array, down: Array, wanted: list[Fraction]) -> l
         sum(map(Fraction.__mul__, map(Fraction, row), wanted)) for row in form.offsets.change
     ]
     goal = np.array([float(each / size) for each in in_basis])
-    least = _AMPLE * float(min(size, Fraction(1e300))) * np.abs(goal).max() / np.abs(basis).max(axis=0)
+    least = (
+        _AMPLE * float(min(size, Fraction(1e300))) * np.abs(goal).max() / np.abs(basis).max(axis=0)
+    )
     rising, falling = (np.flatnonzero(form.counts * room > least) for room in (up, down))
     if len(rising) + len(falling) == 0 or not np.isfinite(goal).all():
         return []
