@@ -223,12 +223,12 @@ def prediction_noise(problem: Problem, verdict: Verdict) -> float:
     """Well above what rounding does to a decision value on the training rows."""
     primal, source = verdict.primal, problem._source
     if traits(source.fitted).explicit or traits(source.fitted).feature_map:
-        return 64 * EPS * float(np.abs(primal.fitted).max() + np.abs(primal.offsets).max()) + (
-            8 * float(primal.product.error.max())
-        )
+        return 64 * EPS * float(
+            np.abs(primal.fitted).max() + np.abs(primal.offsets).max(initial=0)
+        ) + (8 * float(primal.product.error.max()))
     lengths = np.sqrt(np.abs(source.diagonal))
     size = lengths.max() * np.linalg.norm(primal.coef * lengths)
-    return EPS * float(_NOISE * size + 8 * np.abs(primal.offsets).max())
+    return EPS * float(_NOISE * size + 8 * np.abs(primal.offsets).max(initial=0))
 
 
 def _own(problem: Problem) -> float | None:

@@ -20,27 +20,38 @@ def diagnosis(run: Run, backend: str, reasons: list[str]) -> str:
         return f"{text} The classes may be not separable: use losses.Hinge() with a large C."
     if best.primal.assumptions:
         text += f" Note that {'; '.join(best.primal.assumptions)}."
-    largest = f"Kernel values reach {run.gram.diagonal.max():.2g}"
+    cause, remedy = _cause(run)
+    others = "" if backend == "auto" else ", or try backend='auto'"
+    return f"{text}{cause} {remedy}{others}."
+
+
+def _cause(run: Run) -> tuple[str, str]:
+    """What rounding has to do with it, if anything; and the remedy."""
+    assert run.best is not None
+    best, form, largest = run.best, run.form, float(run.gram.diagonal.max())
+    sizes, allowed = f" Kernel values reach {largest:.2g}", f"and tol allows {best.allowed:.1e}."
+    remedy = "Scale the features, use a smaller C (a larger lam) or a larger tol"
     if run.at_rounding_floor or best.certificate.gap <= best.doubt < math.inf:
+        custom = ", take any large constant out of the loss" * bool(form.loss.assumptions)
         return (
-            f"{text} What is left is rounding: it makes the objectives uncertain by "
-            f"{best.doubt:.1e}, and tol allows {best.allowed:.1e}. {largest}. Use a larger tol, "
-            "scale the features and the targets, or take any large constant out of a custom loss."
+            f"{sizes}. What is left is rounding: it makes the objectives uncertain by "
+            f"{best.doubt:.1e}, {allowed}",
+            f"Use a larger tol{custom}, centre and scale the features and the targets",
         )
     if best.certificate.gap <= _NEAR * (cost := _cost_of_rounding(run)):
         return (
-            f"{text} {largest} and coefficients {np.abs(best.primal.coef).max():.2g}, so that "
-            f"rounding the model to float64 can cost {cost:.1e}, and tol allows "
-            f"{best.allowed:.1e}. Scale the features, or use a smaller C or a larger tol."
+            f"{sizes} and coefficients {np.abs(best.primal.coef).max():.2g}, so rounding the "
+            f"model to float64 can cost {cost:.1e}, {allowed}",
+            remedy,
         )
     C = form.weights.max() / (2 * form.cost.ridge) if form.cost.ridge else 0.0
-    if (noise := EPS * C * run.gram.diagonal.max()) > _NEAR * run.tol * form.loss.unit:
+    if (noise := EPS * C * largest) > _NEAR * run.tol * form.loss.unit:
         return (
-            f"{text} {largest}, so rounding a coefficient of the size of C = {C:.2g} moves a "
-            f"prediction by {noise:.1e}. Scale the features, or use a smaller C or a larger tol."
+            f"{sizes}, so rounding a coefficient of the size of C = {C:.2g} moves a prediction "
+            f"by {noise:.1e}.",
+            remedy,
         )
-    others = "" if backend == "auto" else ", try backend='auto'"
-    return f"{text} Scale the features{others}, or use a smaller C (a larger lam) or a larger tol."
+    return "", remedy
 
 
 def _cost_of_rounding(run: Run) -> float:

@@ -99,6 +99,8 @@ def solve_by_ridge(run: Run, make: type[RidgeSolver]) -> str:
             return ""
         run.check_separable(verdict)
         run.check_time()
+        if run.at_rounding_floor:
+            return "it reached the level of rounding"
         if solver.spent:
             return "it was slow to converge"
         if not math.isfinite(norm):

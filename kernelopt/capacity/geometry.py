@@ -14,6 +14,7 @@ from kernelopt.kernels.base import traits
 from kernelopt.losses import EnclosingBall
 from kernelopt.parts import require_part
 from kernelopt.penalties import SquaredNorm
+from kernelopt.numerics.ball import UNDERFLOW
 from kernelopt.problem import Problem
 from kernelopt.resources import Resources, single_threaded_blas
 from kernelopt.solution import Solution
@@ -58,7 +59,7 @@ def _radius(ball: Problem, tol: float = 1e-6) -> float:
         ball = Problem(features - features.mean(axis=0), kernel=Linear(), loss=ball.loss)
     certificate = solve(ball, tol=tol).certificate
     # The optimum is R^2 / 2, and the primal objective is above it.
-    return math.sqrt(max(2 * certificate.upper_bound, 0))
+    return math.sqrt(2 * certificate.upper_bound) if certificate.upper_bound > UNDERFLOW else 0.0
 
 
 def checked_source(kernel: Kernel, X: Any) -> GramSource:

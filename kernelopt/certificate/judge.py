@@ -22,14 +22,12 @@ from kernelopt.gram.features import FeatureGram
 from kernelopt.gram.psd import Evidence, refute
 from kernelopt.kernels.base import traits
 from kernelopt.losses.by_values import ValueLoss
-from kernelopt.numerics.ball import SAFE, Ball
+from kernelopt.numerics.ball import SAFE, UNDERFLOW, Ball
 from kernelopt.penalties.bound import RadialCost
 
 #: An optimum of zero has no relative gap. Bounds this close to zero count as one, and less in
 #: proportion if the problem's own scale is below 1.
 _ZERO = 1024 * EPS
-#: What underflow alone adds to bounds that would otherwise be exactly zero.
-_UNDERFLOW = 1e-280
 
 
 @dataclass(frozen=True)
@@ -144,15 +142,16 @@ class Judge:
 
     def evaluate(self, coef: Array, offsets: Array, precise: bool = False) -> PrimalPoint:
         """The model exactly as it is given."""
-        precise, psd = precise or self._always_precise, self.evidence.psd
+        form, precise = self.form, precise or self._always_precise
+        if self.evidence.psd in ("checked", "sampled") and np.delete(coef, form.used_rows).any():
+            # The model's norm rests on rows of no weight too, which were left out of the check.
+            rows = np.union1d(form.used_rows, np.flatnonzero(coef))
+            self._evidence = self.source.evidence(self.gram, needs_psd=True, used=rows)
         product = self.product(coef, precise)
         with np.errstate(all="ignore"):  # a wild candidate gets an infinite gap
-            if psd == "sampled":
+            if self.evidence.psd == "sampled":
                 refute(self.source.fitted, self.source.rows, self.gram, coef, product.values.high)
-            shift, everywhere = self._shift(precise), psd == "construction"
-            return primals.evaluate(
-                self.form, product, offsets, shift, precise=precise, psd=everywhere
-            )
+            return primals.evaluate(form, product, offsets, self._shift(precise), precise)
 
     def bound(self, primal: PrimalPoint, v: Array, given: Array) -> Verdict:
         """The verdict on a model by a nearly feasible v, which stands for the `given` u."""
@@ -240,11 +239,11 @@ class Judge:
         """
         form, rows = self.form, self.form.used_rows
         scale = float(form.mean(form.loss.enclose(Ball(np.zeros(len(form.rows))))).lower)
-        if form.offsets.prices.any() and not scale > _UNDERFLOW:
+        if form.offsets.prices.any() and not scale > UNDERFLOW:
             squares = self.gram.diagonal[rows]
             distances = squares + squares[0] - 2 * self.gram.strip(rows).block(rows[:1])[0]
             scale = float(distances.max()) or float(squares[0])
-        return _ZERO * (min(max(scale, 0.0), 1.0) if scale > -math.inf else 1.0) + _UNDERFLOW
+        return _ZERO * (min(max(scale, 0.0), 1.0) if scale > -math.inf else 1.0) + UNDERFLOW
 
     def _require_cause(self, excess: float, complementarity: float, scale: Ball) -> None:
         """Bounds can cross only if an assumption fails, as a kernel's may within its tolerance."""

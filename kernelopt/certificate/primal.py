@@ -84,9 +84,8 @@ def predictions(form: Form, product: Product, offsets: Array, shift: Ball | None
 
 
 def evaluate(
-    form: Form, product: Product, offsets: Array, shift: Ball | None, *, precise: bool, psd: bool
+    form: Form, product: Product, offsets: Array, shift: Ball | None, precise: bool
 ) -> PrimalPoint:
-    """`psd` says whether the kernel is known to be so on the rows of no weight too."""
     p, cost, coef = predictions(form, product, offsets, shift), form.cost, product.coef
     # Each constraint is a ball that must not exceed zero, with the size of its terms.
     limits = [(Ball(form.offsets.least - offsets), 0.0)]
@@ -99,7 +98,7 @@ def evaluate(
         losses = Ball(np.where(limits[-1][0].value > 0, np.inf, 0.0))
     else:
         losses = form.loss.enclose(p)
-    if len(form.used_rows) < form.size and (isinstance(cost, CoefficientCost) or not psd):
+    if len(form.used_rows) < form.size and isinstance(cost, CoefficientCost):
         limits.append((Ball(np.abs(np.delete(coef, form.used_rows))), 0.0))
     violation = max(float(np.max(limit.value, initial=0)) for limit, _ in limits)
     assumptions = form.loss.caveats(p.value)

@@ -23,9 +23,8 @@ from kernelopt.numerics.ball import FUNCTION_ERROR, U
 from kernelopt.numerics.doubled import DOUBLED_U
 
 _FUNCTION = FUNCTION_ERROR / U
-#: What is assumed where there is no derivation: of Bessel functions, of dynamic programs on
-#: strings, and of kernels that come from an eigendecomposition.
-ASSUMED = 256.0
+#: What is assumed where there is no derivation: of Bessel functions, and of other kernels.
+_BESSEL, _ASSUMED = 256.0, 64.0
 #: The root of the least float, which is what a distance can lose when its squares underflow.
 _UNDERFLOW = 2.0**-537 / DOUBLED_U
 
@@ -77,7 +76,7 @@ def accuracy(kernel: Kernel, X: Rows, moved: int = 0, *, encoded: Rows = None) -
         case Matern():
             rate, closed = math.sqrt(2 * kernel.nu) / kernel.length_scale, kernel._has_closed_form
             own = _radial(X, moved, rate, smooth=kernel.nu >= 1.5)
-            return Accuracy(own if closed else own + ASSUMED, derived=closed)
+            return Accuracy(own if closed else own + _BESSEL, derived=closed)
         case Sum() | Product():
             # For a sum, by Cauchy and Schwarz, the parts' roots add up to at most the sum's root.
             parts = [accuracy(part, part.prepare(X), moved) for part in kernel.parts]
@@ -97,7 +96,7 @@ def accuracy(kernel: Kernel, X: Rows, moved: int = 0, *, encoded: Rows = None) -
         features = kernel.encode(X) if encoded is None else encoded
         values = features.data if is_sparse(features) else features
         return Accuracy(most_entries(features), False, bool((values == np.rint(values)).all()))
-    return Accuracy(ASSUMED, derived=False)
+    return Accuracy(_ASSUMED, derived=False)
 
 
 def _has_exact_root(value: float) -> bool:

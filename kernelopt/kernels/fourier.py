@@ -94,3 +94,6 @@ class Waves(Approximated):
 
     def _method(self) -> str:
         return f"{len(self.frequencies):,} random Fourier features"
+
+
+_Wave = Wave  # as the pickles of release 0.1.0 name it

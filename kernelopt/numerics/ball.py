@@ -19,6 +19,8 @@ U = 2.0**-53
 FUNCTION_ERROR = 8 * U
 TINY = 2.0**-1022
 SAFE = 1 + 2.0**-20
+#: Above all that TINY adds to a bound that would otherwise be exactly zero.
+UNDERFLOW = 1e-280
 
 
 @dataclass(frozen=True, eq=False, slots=True)
