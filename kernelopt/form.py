@@ -18,7 +18,7 @@ from kernelopt.arrays import Array, Index
 from kernelopt.losses.base import Loss
 from kernelopt.losses.binding import bind, depends_on_residual, require_best_intercept
 from kernelopt.losses.bound import BoundLoss
-from kernelopt.losses.offset_models import EnclosingBall, OffsetModel, OneSided
+from kernelopt.losses.offset_models import EnclosingBall, NuHinge, OffsetModel, OneSided
 from kernelopt.numerics.ball import TINY, Ball, U
 from kernelopt.numerics.doubled import dot, exact_sum
 from kernelopt.offsets import Offsets
@@ -162,6 +162,7 @@ def reduce(
     y, weights, origin = y[rows], sample_weight[rows] / total, 0.0
     counts = divisors = np.ldexp(sample_weight[rows], -math.frexp(total)[1])
     on_diagonal = isinstance(loss, EnclosingBall)
+    assumptions: tuple[str, ...] = ()
     if fit_intercept and depends_on_residual(loss) and abs(y[0]) > _FAR_FROM_ZERO * np.ptp(y):
         origin = float(np.median(y))
         y = y - origin
@@ -172,7 +173,12 @@ def reduce(
         loss._check_plain()
         loss._check_weights(y, weights, fit_intercept)
         terms = loss._terms(y, weights, lambda: diagonal()[rows])
-        free.append((loss._offset_name, terms.column, terms.price, terms.least_offset))
+        price = terms.price
+        if isinstance(loss, NuHinge) and fit_intercept:
+            price = -_feasible_nu(loss.nu, y, counts)
+        if price != terms.price:
+            assumptions = (f"nu is {-price!r}, as {loss.nu!r} is above its limit by rounding",)
+        free.append((loss._offset_name, terms.column, price, terms.least_offset))
         counts = counts[terms.places]
         if not np.array_equal(terms.weights, weights[terms.places]):  # the model has set its own
             counts, divisors = terms.weights, np.ones(1)
@@ -187,10 +193,22 @@ def reduce(
     offsets = Offsets([each[0] for each in free], columns, prices, least, weights)
     y.flags.writeable = False  # a user's function gets to see it
     bound = bind(loss, y)
+    bound.assumptions += assumptions
     if fit_intercept:
         require_best_intercept(loss, bound)
     parts = bound, loss, y, offsets, weigh(penalty, lam)
     return Form(size, rows, weights, *parts, origin, counts, divisors, on_diagonal)
+
+
+def _feasible_nu(nu: float, y: Array, counts: Array) -> float:
+    """The float 0.8 is above 4 / 5, and where that is its limit nu-SVC would be unbounded."""
+    shares = [counts[y == label] for label in (-1, 1)]
+    if nu < 2 * min(map(np.sum, shares)) / counts.sum() * (1 - 1e-9):
+        return nu
+    limit = 2 * min(map(exact_sum, shares)) / exact_sum(counts)
+    while nu > limit:
+        nu = math.nextafter(nu, 0)
+    return nu
 
 
 def total_weight(sample_weight: Array) -> float:

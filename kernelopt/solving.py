@@ -155,9 +155,12 @@ def _solve_centred(problem: Problem, run: Run, backend: str) -> str:
     if centred is None:
         return _solve(run, backend)
     run.latest = centred.candidate
-    return _solve(centred.run, backend) or (
-        "The problem was solved on centred features, but they lie so far from zero that float64 "
-        "cannot hold the model's offset to tol without rounding. Subtract the mean of each column."
+    cause = _solve(centred.run, backend)
+    run.offer(centred.candidate())
+    run.latest = centred.refined
+    return cause or (
+        "The problem was solved on centred features, but they lie so far from zero that rounding "
+        "the model to float64 costs more than tol. Subtract the mean of each column."
     )
 
 

@@ -9,17 +9,18 @@ import math
 
 import numpy as np
 
-from kernelopt.arrays import Array, Rows, dense, is_sparse
+from kernelopt.arrays import EPS, Array, Index, Rows, dense, is_sparse
 from kernelopt.backends.run import Run
 from kernelopt.certificate import Judge
 from kernelopt.form import Candidate
 from kernelopt.gram import GramSource
 from kernelopt.kernels import Linear
+from kernelopt.numerics.ball import TINY
 from kernelopt.problem import Problem
 
 #: Features are centred if their centre is this many times longer than their range.
 _FAR = 8.0
-_SAMPLE_ROWS = 64
+_SAMPLE_ROWS, _COLUMNS = 64, 32
 
 
 def _centre(features: Rows) -> Array | None:
@@ -31,7 +32,12 @@ def _centre(features: Rows) -> Array | None:
 
 
 class Centred:
-    """The same problem on centred features, and the way between the two."""
+    """The same problem on centred features, and the way between the two.
+
+    Attributes:
+        widest: The columns in which an error in w matters most.
+        wanted: The coefficients of the centred model that was last carried over.
+    """
 
     def __init__(self, problem: Problem, outer: Run, centre: Array) -> None:
         features, form = outer.gram.features, outer.form
@@ -44,6 +50,8 @@ class Centred:
         if form.on_diagonal:
             form = problem.replace(X=shifted, kernel=Linear())._form
         self.outer, self.centre, self.shifted = outer, centre, shifted
+        self.widest = np.argsort(-dense(abs(shifted).max(axis=0)).ravel())[:_COLUMNS]
+        self.wanted = np.zeros(form.size)
         source = GramSource(Linear(), shifted)
         judge = Judge(form, source, source.gram(outer.gram.resources), outer.tol / 4)
         self.run = Run(judge, outer.progress, outer.started, outer.time_limit)
@@ -77,23 +85,42 @@ class Centred:
         return offsets
 
     def candidate(self) -> Candidate:
-        """The best point so far, for the original problem."""
+        """The best point so far, for the original problem.
+
+        There w is greater by the centre times the sum of the coefficients, so that must be exact.
+        """
         self.run.wind_up()
         assert self.run.best is not None
         self.outer.backend = self.run.best_backend
         primal, form = self.run.best.primal, self.run.form
-        spare = 1 + self.outer.tol / 16 * form.loss.hard  # for the rounding of the intercept
-        coef = _with_exact_sum(spare * primal.coef, float(form.on_diagonal))
-        offsets = self._moved(spare * primal.offsets, coef, -1.0)
-        return Candidate(coef, offsets, form.weights * self.run.best.dual.v)
+        coef, offsets, total = primal.coef, primal.offsets, float(form.on_diagonal)
+        if form.loss.hard:  # leave room for the rounding of the intercept
+            spare = 1 + self.outer.tol / 16 + 16 * EPS * abs(self._moved(offsets, coef, -1.0)[0])
+            coef, offsets = spare * coef, spare * offsets
+        self.wanted, support = coef, np.flatnonzero(coef)
+        if len(support):
+            coef = self._corrected(coef, support)
+            step = 2 * np.spacing(np.abs(coef).max())
+            coef = step * np.rint(coef / step)
+            coef[np.argmax(np.abs(coef))] -= math.fsum([*coef, -total])
+        dual = form.weights * self.run.best.dual.v
+        return Candidate(coef, self._moved(offsets, self.wanted, -1.0), dual)
 
+    def refined(self) -> Candidate:
+        """`candidate`, with tiny coefficients on some unused rows to make up for its rounding."""
+        rough, used = self.candidate(), self.run.form.used_rows
+        unused = used[rough.coef[used] == 0]
+        rows = unused[:: 1 + len(unused) // (4 * len(self.widest) + 4)]
+        return Candidate(self._corrected(rough.coef, rows), rough.offsets, rough.dual)
 
-def _with_exact_sum(coef: Array, total: float) -> Array:
-    """Nearby coefficients whose sum is exact, since the centre multiplies whatever it is off by."""
-    if not coef.any():
-        return coef
-    coef = coef + np.abs(coef) * ((total - math.fsum(coef)) / np.abs(coef).sum())
-    step = 2 * np.spacing(np.abs(coef).max())
-    coef = step * np.rint(coef / step)
-    coef[np.argmax(np.abs(coef))] -= math.fsum([*coef, -total])
-    return coef
+    def _corrected(self, coef: Array, rows: Index) -> Array:
+        """The least change on these rows that restores the sum, and w in the widest columns."""
+        if len(rows) == 0:
+            return coef
+        changed = np.flatnonzero(coef != self.wanted)
+        lost = (self.wanted - coef)[changed] @ dense(self.shifted[changed][:, self.widest])
+        missing = -math.fsum([*coef, -float(self.run.form.on_diagonal)])
+        matrix = np.c_[dense(self.shifted[rows][:, self.widest]), np.ones(len(rows))]
+        sizes = np.abs(matrix).max(axis=0) + TINY
+        change = np.linalg.lstsq((matrix / sizes).T, np.r_[lost, missing] / sizes)[0]
+        return coef + np.bincount(rows, change, len(coef))

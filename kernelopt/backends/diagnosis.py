@@ -45,7 +45,8 @@ def _cause(run: Run) -> tuple[str, str]:
             remedy,
         )
     C = form.weights.max() / (2 * form.cost.ridge) if form.cost.ridge else 0.0
-    if (noise := EPS * C * largest) > _NEAR * run.tol * form.loss.unit:
+    needed = best.certificate.relative_gap > 0.01 or np.abs(best.primal.coef).max() > C / _NEAR
+    if needed and (noise := EPS * C * largest) > _NEAR * run.tol * form.loss.unit:
         return (
             f"{sizes}, so rounding a coefficient of the size of C = {C:.2g} moves a prediction "
             f"by {noise:.1e}.",

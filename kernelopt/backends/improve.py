@@ -46,7 +46,7 @@ def improved(judge: Judge, coef: Array, offsets: Array, precise: bool = False) -
         if isinstance(cost, RadialCost) and cost.radius < math.inf and not form.loss.hard:
             scale, clearance = _into_ball(judge, product, cost.radius)
         better = best_offsets(form, scale * product.values.high, offsets)
-        if form.loss.hard:
+        if form.loss.hard or (precise and _all_but_separates(judge, product, better)):
             scale, clearance = _to_margin(judge, product, better)
             better = scale * better
         if not precise and _CLEARANCE * judge.tol < clearance < math.inf:
@@ -75,6 +75,15 @@ def _into_ball(judge: Judge, product: Product, radius: float) -> tuple[float, fl
     return min(1.0, radius / math.sqrt(outer) * (1 - 4 * EPS)), 2 * float(square.error) / outer
 
 
+def _all_but_separates(judge: Judge, product: Product, offsets: Array) -> bool:
+    """At a huge C, a margin that falls short by its last digit can outweigh the whole penalty."""
+    form = judge.form
+    if form.source.task != "classification" or getattr(form.cost, "radius", math.inf) < math.inf:
+        return False
+    margins = form.targets * form.predictions(product.values.high, offsets)
+    return bool(abs(margins.min() - 1) < _CLEARANCE * judge.tol)
+
+
 def _to_margin(judge: Judge, product: Product, offsets: Array) -> tuple[float, float]:
     """The same, for the least margin to be 1."""
     form, rows = judge.form, judge.form.rows
@@ -82,8 +91,8 @@ def _to_margin(judge: Judge, product: Product, offsets: Array) -> tuple[float, f
     if not (least := margins.min()) > 0:
         return 1.0, 0.0
     errors = 4 * product.error[rows] + 4 * EPS * (np.abs(offsets) @ np.abs(form.offsets.columns))
-    if np.min(margins - errors) > 1 + 4 * EPS and least < 1 + _CLEARANCE * judge.tol:
-        return 1.0, 0.0
     safe = np.min(margins - errors - 8 * graininess(judge, product.coef)[rows])
+    if np.min(margins - errors) > 1 + 4 * EPS and safe < 1 + _CLEARANCE * judge.tol:
+        return 1.0, 0.0
     clearance = 2 * (1 - np.min(margins - 4 * product.error[rows]) / least)
     return (1 + 4 * EPS) / safe if safe > 0 else 1.0, float(clearance)

@@ -12,9 +12,9 @@ from kernelopt.gram import Gram, GramSource
 from kernelopt.kernels import Kernel, Linear, Polynomial
 from kernelopt.kernels.base import traits
 from kernelopt.losses import EnclosingBall
+from kernelopt.numerics.ball import UNDERFLOW
 from kernelopt.parts import require_part
 from kernelopt.penalties import SquaredNorm
-from kernelopt.numerics.ball import UNDERFLOW
 from kernelopt.problem import Problem
 from kernelopt.resources import Resources, single_threaded_blas
 from kernelopt.solution import Solution
