@@ -19,13 +19,14 @@ _NARROW, _WIDE = 2.0**-25, (2.0**-13, 2.0**-7)
 _STILL_FALLING = 1e-3
 #: An edge of the domain may bind if it is within this share of the predictions' range.
 _NEAR_EDGE = 1e-2
+_AFFINE = "affine, with the slope that was measured, on the rows where it is so up to rounding"
 
 
 class ValueLoss(BoundLoss):
     """Finds the domain, the floor, slopes and a bound on the conjugate by evaluation."""
 
     def __init__(self, name: str, convex: Convex, y: Array) -> None:
-        self.convex, self.function = convex, convex.value
+        self.name, self.convex, self.function = name, convex, convex.value
         self.rows = np.arange(len(y))
         self.columns = columns = np.where(np.isfinite(y), y, 0).reshape(len(y), -1)
         self.scale = 1 + np.abs(columns).max(axis=1)
@@ -50,6 +51,9 @@ class ValueLoss(BoundLoss):
         self.low = np.where(proved, np.minimum(-greatest, 0), -greatest)
         self.high = np.where(proved, np.maximum(-least, 0), -least)
         self._least_at = lowest.point
+        self._affine = np.flatnonzero((least == greatest) & ~proved)
+        if len(self._affine):
+            self.assumptions += (f"the loss {self.name} is {_AFFINE}",)
         # Only a minimum with a rise on both sides says where predictions will lie.
         pinned = attained & (self.low < 0) & (self.high > 0)
         self.lowest = np.where(pinned, lowest.point, self.inside)
@@ -89,7 +93,14 @@ class ValueLoss(BoundLoss):
     def _conjugate(self, v: Array, slopes: Interval, near: Array) -> tuple[Array, Array]:
         """A bound on the conjugate over the slopes, and its value at -v as computed."""
         start = np.where(self.value(near) <= self.value(self.inside), near, self.inside)
-        return conjugate_bound(self.convex, -v, start, self.scale, slopes)[:2]
+        bound, value, _ = conjugate_bound(self.convex, -v, start, self.scale, slopes)
+        if len(rows := self._affine):  # the conjugate at the one slope is -l(0)
+            zero = np.zeros(len(rows))
+            with np.errstate(all="ignore"):
+                noise = self.convex.noise(zero, rows, self.scale[rows])
+                bound[rows] = -self.convex.within(zero, rows, noise).lower
+            value[rows] = -self.function(zero, rows)
+        return bound, value
 
     def enclose(self, p: Ball) -> Ball:
         """By convexity the greatest value is at an end. The least is on a chord from one end

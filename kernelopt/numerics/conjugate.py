@@ -192,8 +192,10 @@ def slope_range(function: Convex, inside: Array, scale: Array) -> tuple[Array, A
 
     with np.errstate(all="ignore"):
         low, high = -outward(-1.0), outward(1.0)
-        crossed = low > high  # an affine function's one slope, at which `_prove` may find no bound
-        low[crossed] = high[crossed] = np.nan_to_num((low[crossed] + high[crossed]) / 2)
+        # An affine function has one slope, at which `_prove` cannot see G fall.
+        flat = np.flatnonzero(low > high)
+        rise = function.value(reach[flat], flat) - function.value(-reach[flat], flat)
+        low[flat] = high[flat] = np.nan_to_num(rise / (2 * reach[flat]))
     return low, high
 
 
