@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index
+from kernelopt.arrays import EPS, Array, Index
 from kernelopt.numerics.functions import RowFunction
 
 #: Distances from the centre, in units of the scale: even steps nearby, and every magnitude.
@@ -14,6 +14,7 @@ _ROUNDING = 1e-11
 _FINE_STEP = 2.0**-12
 #: A triple is tried again at these shifts, in units of its shorter arm.
 _SHIFTS = np.sin(np.arange(1.0, 41.0)) / 4
+_BATCH = 256
 
 
 def concave_triple(
@@ -23,36 +24,38 @@ def concave_triple(
     points = centres[:, None] + scales[:, None] * _GRID
     values = function(points.ravel(), np.repeat(rows, len(_GRID))).reshape(points.shape)
     sizes = np.where(np.isfinite(values), np.abs(values), 0)
-    typical = np.median(sizes[:, np.abs(_GRID) <= 1], axis=1)
-    largest = sizes.max(axis=1)
+    # Values may have cancelled against their typical size, or against 1, as in log(1 + x).
+    slack = _ROUNDING * np.median(sizes[:, np.abs(_GRID) <= 1], axis=1)
+    slack += 4 * EPS * np.minimum(sizes.max(axis=1), 1)
+    fine = _FINE_STEP * sizes[:, np.abs(_GRID) <= 4].max(axis=1)
     for stride in (64, 8, 1):
         thirds = slice(None, -2 * stride), slice(stride, -stride), slice(2 * stride, None)
         triples, found = (np.array([a[:, third] for third in thirds]) for a in (points, values))
-        i, j = np.nonzero(_above_chord(triples, found, typical[:, None], largest[:, None]))
-        if len(i) == 0:
-            continue
+        suspects = np.argwhere(_above_chord(triples, found, slack[:, None], fine[:, None]))
         # Rounding is erratic, and a bend is still there when the triple is moved a little.
-        triples = triples[:, i, j]
-        moved = triples[:, :, None] + np.diff(triples, axis=0).min(axis=0)[:, None] * _SHIFTS
-        at = np.broadcast_to(rows[i, None], moved.shape)
-        found = function(moved.ravel(), at.ravel()).reshape(moved.shape)
-        real = _above_chord(moved, found, typical[i, None], largest[i, None]).all(axis=1)
-        if real.any():
-            first = np.argmax(real)
-            a, b, c = triples[:, first]
-            return int(rows[i[first]]), a, b, c
+        for start in range(0, len(suspects), _BATCH):
+            i, j = suspects[start : start + _BATCH].T
+            shifts = np.diff(triples[:, i, j], axis=0).min(axis=0)[:, None] * _SHIFTS
+            moved = triples[:, i, j, None] + shifts
+            at = np.broadcast_to(rows[i, None], moved.shape)
+            found = function(moved.ravel(), at.ravel()).reshape(moved.shape)
+            real = _above_chord(moved, found, slack[i, None], fine[i, None]).all(axis=1)
+            if real.any():
+                first = np.argmax(real)
+                a, b, c = triples[:, i[first], j[first]]
+                return int(rows[i[first]]), a, b, c
     return None
 
 
-def _above_chord(points: Array, values: Array, typical: Array, largest: Array) -> Array:
+def _above_chord(points: Array, values: Array, slack: Array, fine: Array) -> Array:
     """Whether each middle value is above the chord by more than rounding explains."""
     left, middle, right = values
     with np.errstate(all="ignore"):
         share = (points[1] - points[0]) / (points[2] - points[0])
         excess = middle - ((1 - share) * left + share * right)
         step = _last_place(values).min(axis=0)
-        lost = np.where(step <= _FINE_STEP * largest, 4 * step, 0)
-        return excess > _ROUNDING * (np.abs(left) + np.abs(right) + typical) + lost
+        lost = np.where(step <= fine, 4 * step, 0)
+        return excess > _ROUNDING * (np.abs(left) + np.abs(right)) + slack + lost
 
 
 def _last_place(values: Array) -> Array:

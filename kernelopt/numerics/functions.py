@@ -25,7 +25,7 @@ OVERFLOW = (
 _STENCIL = np.array([-2.93, -2.11, -0.97, 0.0, 1.07, 1.91, 3.03])
 _SPACINGS = (2.0**-42, 2.0**-33, 2.0**-27, 2.0**-19, 2.0**-9)
 #: The bound on the noise, as a multiple of the most that was seen.
-_NOISE_FACTOR = 8
+_NOISE_FACTOR = 32
 
 
 def _unrestricted(x: Array, rows: Index) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from cases import GAUSSIAN, data, make, objective, reference
 
-from kernelopt import Problem, losses, penalties, solve
+from kernelopt import Problem, certify, losses, penalties, solve
 from kernelopt.errors import InputError
 from kernelopt.losses.algebra import Sum
 from kernelopt.losses.binding import bind
@@ -29,7 +29,7 @@ def test_an_even_power_is_even(exponent, backend):
 @pytest.mark.parametrize("exponent", [1.0001, np.pi, 2.0001])
 def test_an_exponent_is_not_rounded_to_a_fraction(exponent):
     bound = bind(losses.from_cvxpy(lambda p, y: cp.abs(y - p) ** exponent), Y)
-    np.testing.assert_allclose(bound.enclose(Ball(Y + 100)).value, 100**exponent, rtol=1e-13)
+    np.testing.assert_allclose(bound.enclose(Ball(Y + 100, 1e-13)).value, 100**exponent, rtol=1e-13)
 
 
 def test_a_one_sided_power_is_named_where_it_binds():
@@ -236,3 +236,19 @@ def test_rows_on_which_a_loss_is_constant_do_no_harm(constant):
     ):
         found = solve(Problem(X, np.c_[Y, used], kernel=GAUSSIAN, loss=loss, lam=0.01))
         assert objective(found) - constant == pytest.approx(objective(solve(plain)) / 2, rel=1e-5)
+
+
+def test_a_restriction_that_binds_reaches_the_certificate():
+    found = solve(make(losses.from_cvxpy(lambda p, y: (y - p) ** 3)))
+    assert "cp.abs(x) ** 3" in found.certificate.assumptions[0]
+
+
+def test_the_best_model_short_of_an_overflow_is_not_certified():
+    exact = Problem(X, np.r_[2000, Y[1:]], kernel=GAUSSIAN, loss=losses.LogCosh(), C=1)
+    naive = exact.replace(loss=losses.from_function(lambda p, y: np.log(np.cosh(p - y))))
+    # The barrier keeps every residual short of the overflow.
+    walled = losses.from_cvxpy(lambda p, y: cp.abs(y - p) + 100 * cp.pos(cp.abs(y - p) - 710))
+    found = solve(exact.replace(loss=walled), backend="primal")
+    certificate = certify(naive, found.coef, found.intercept, found.dual)
+    assert certificate.lower_bound <= objective(solve(exact)) < certificate.upper_bound / 2
+    assert "overflow" in certificate.assumptions[-1]
