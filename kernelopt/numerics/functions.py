@@ -24,8 +24,10 @@ OVERFLOW = (
 #: Noise is measured on these uneven points, at these shares of the argument's scale.
 _STENCIL = np.array([-2.93, -2.11, -0.97, 0.0, 1.07, 1.91, 3.03])
 _SPACINGS = (2.0**-42, 2.0**-33, 2.0**-27, 2.0**-19, 2.0**-9)
+#: And at this share of the argument itself, which may be far smaller than its scale.
+_OWN_SPACING = 2.0**-30
 #: The bound on the noise, as a multiple of the most that was seen.
-_NOISE_FACTOR = 32
+_NOISE_FACTOR = 16
 
 
 def _unrestricted(x: Array, rows: Index) -> tuple[str, ...]:
@@ -55,8 +57,10 @@ class Convex:
         Curvature hides it at wide spacings, and a staircase at narrow ones, so several are tried.
         """
         seen = np.zeros(len(x))
-        for spacing in _SPACINGS if self.measured else ():
-            points = x + _STENCIL[:, None] * (spacing * (np.abs(x) + scale))
+        if not self.measured:
+            return seen
+        for spacing in (_OWN_SPACING * x, *np.outer(_SPACINGS, np.abs(x) + scale)):
+            points = x + _STENCIL[:, None] * spacing
             values = self.value(points.ravel(), np.tile(rows, len(points))).reshape(points.shape)
             share = (points[1:-1] - points[:-2]) / (points[2:] - points[:-2])
             left, right = values[:-2], values[2:]
