@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array, dense
+from kernelopt.backends.design import design, has_narrow_features
 from kernelopt.errors import InputError, TooLargeError
 from kernelopt.form import Candidate, Form
 from kernelopt.gram import Gram
-from kernelopt.lazy import cp, linalg
+from kernelopt.lazy import cp
 from kernelopt.losses.base import Loss
 from kernelopt.losses.custom import CvxpyLoss
-from kernelopt.numerics.cholesky import pivoted_cholesky
 from kernelopt.numerics.expressions import as_written, split_constant
 from kernelopt.parts import summands
 from kernelopt.penalties.bound import CoefficientCost, RadialCost
@@ -38,16 +37,11 @@ class Compiled:
     read: Callable[[float], Candidate]
 
 
-def _has_narrow_features(form: Form, gram: Gram) -> bool:
-    radial = isinstance(form.cost, RadialCost)
-    return radial and gram.features is not None and gram.features.shape[1] <= len(form.used_rows)
-
-
 def objection(form: Form, gram: Gram) -> Exception | None:
     rows = len(form.used_rows)
     width = (
         gram.features.shape[1]
-        if gram.features is not None and _has_narrow_features(form, gram)
+        if gram.features is not None and has_narrow_features(form, gram)
         else rows
     )
     needed = _BYTES_PER_ENTRY * len(form.rows) * width
@@ -66,32 +60,6 @@ def objection(form: Form, gram: Gram) -> Exception | None:
                 f"the penalty {penalty!r} has no cvxpy form; penalties.from_cvxpy gives one"
             )
     return None
-
-
-def _design(form: Form, gram: Gram) -> tuple[Any, Callable[[Array], Array]]:
-    """A matrix L, a row for each term, with f = L beta; and the map from beta to coefficients.
-
-    For a norm penalty |f| = |beta|. cvxpy gets this factor because its `quad_form` rejects many
-    valid kernels.
-    """
-    used = form.used_rows
-    places = np.searchsorted(used, form.rows)
-
-    def spread(rows: Array, values: Array) -> Array:
-        return np.bincount(rows, values, form.size).astype(float)
-
-    if isinstance(form.cost, CoefficientCost):
-        return gram.square(used)[places], lambda beta: spread(used, beta)
-    if gram.features is not None and _has_narrow_features(form, gram):
-        features = gram.features[used]
-        return features[places], lambda beta: spread(used, linalg.lstsq(dense(features).T, beta)[0])
-    factor, pivots = pivoted_cholesky(gram.square(used))
-    if len(pivots) == 0:
-        return np.zeros((len(places), 1)), lambda beta: np.zeros(form.size)
-    triangle = factor[pivots].T
-    return factor[places], lambda beta: spread(
-        used[pivots], linalg.solve_triangular(triangle, beta)
-    )
 
 
 def _loss_expression(form: Form, p: Any) -> Any:
@@ -115,13 +83,13 @@ def _curved(cost: RadialCost, r: Any) -> Any:
 
 
 def primal(form: Form, gram: Gram) -> Compiled:
-    design, to_coef = _design(form, gram)
+    matrix, to_coef = design(form, gram)
     cost, offsets = form.cost, form.offsets
-    beta = cp.Variable(design.shape[1], name="beta" if isinstance(cost, RadialCost) else "a")
+    beta = cp.Variable(matrix.shape[1], name="beta" if isinstance(cost, RadialCost) else "a")
     p = cp.Variable(len(form.rows), name="p")
     free = [cp.Variable(name=name.replace(" ", "_")) for name in offsets.names]
     link = p == sum(
-        (c * column for c, column in zip(free, offsets.columns, strict=True)), design @ beta
+        (c * column for c, column in zip(free, offsets.columns, strict=True)), matrix @ beta
     )
     constraints = [link]
     constraints += [
@@ -152,11 +120,11 @@ def primal(form: Form, gram: Gram) -> Compiled:
 
 
 def dual(form: Form, gram: Gram) -> Compiled:
-    design, to_coef = _design(form, gram)
+    matrix, to_coef = design(form, gram)
     v = cp.Variable(len(form.rows), name="v")
     u = cp.multiply(form.weights, v)
-    pull = cp.Variable(design.shape[1], name="g")
-    link = pull == design.T @ u
+    pull = cp.Variable(matrix.shape[1], name="g")
+    link = pull == matrix.T @ u
     balances = [
         column @ u == price
         for column, price in zip(form.offsets.columns, form.offsets.prices, strict=True)

@@ -20,7 +20,7 @@ def _solve_coefficients(run: Run, cost: CoefficientCost) -> str:
     terms = len(run.form.rows)
     if fits_interior(run):
         solve_sparse(run, cost, work.interior_point(terms))
-        reason = "" if run.certified else solve_by_interior(run, cost)
+        reason = "" if run.certified else solve_by_interior(run)
         if run.certified or run.has_successor:
             return reason
     return solve_sparse(run, cost, work.conic(terms) if run.has_successor else math.inf)
@@ -33,7 +33,10 @@ def _solve(run: Run) -> str:
         reason = solve_by_ridge(run, FeatureNewton)
         if run.certified or len(run.form.rows) > _KERNEL_ROWS:
             return reason
-    return solve_by_ridge(run, Newton)
+    reason = solve_by_ridge(run, Newton)
+    if run.certified or not fits_interior(run):
+        return reason
+    return solve_by_interior(run)
 
 
 BACKEND = Backend(lambda run: None, _solve)
