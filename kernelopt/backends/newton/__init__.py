@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from kernelopt.backends import work
 from kernelopt.backends.newton.features import FeatureNewton
 from kernelopt.backends.newton.interior import fits_interior, solve_by_interior
@@ -26,6 +28,7 @@ def _solve_coefficients(run: Run, cost: CoefficientCost) -> str:
     return solve_sparse(run, cost, work.conic(terms) if run.has_successor else math.inf)
 
 
+@np.errstate(all="ignore")  # every method here notices a step that has overflowed, and stops
 def _solve(run: Run) -> str:
     if isinstance(run.form.cost, CoefficientCost):
         return _solve_coefficients(run, run.form.cost)

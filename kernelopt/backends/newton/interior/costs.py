@@ -13,6 +13,8 @@ from kernelopt.penalties.bound import CoefficientCost, RadialCost
 _SMOOTHING = 0.03
 #: The relative width of the difference quotient for h''.
 _STEP = 1e-4
+#: Within this bound on its logarithm, the width's square neither overflows nor vanishes.
+_FAR = 300.0
 
 
 @dataclass
@@ -64,7 +66,8 @@ class OnNorm:
             return float(np.log(np.divide(self.cost.slope(t), 2 * mu * t))) + 2 * log_width
 
         start = math.log(self.width or 1.0)
-        self.width = float(np.exp(find_root(excess, start, 1.0, accept=0.01) or start))
+        found = find_root(excess, start, 1.0, accept=0.01) or start
+        self.width = math.exp(min(max(found, -_FAR), _FAR))
         return mu
 
     def _t(self, beta: Array) -> float:
