@@ -234,12 +234,15 @@ class Judge:
     def _zero_slack(self) -> float:
         """It depends on the problem alone, and shrinks with its scale, but never grows.
 
-        The scale is the loss of predicting zero. A nu model has none, and takes the squared
-        distances between the rows in feature space, or their lengths if they are all the same.
+        The scale is the loss of predicting zero, or one unit if the loss has no floor. A nu model
+        takes the squared distances between rows in feature space, or their lengths if those are 0.
         """
         form, rows = self.form, self.form.used_rows
         scale = float(form.mean(form.loss.enclose(Ball(np.zeros(len(form.rows))))).lower)
-        if form.offsets.prices.any() and not scale > UNDERFLOW:
+        if form.loss.floor is None:
+            one_unit = Ball(np.full(len(form.rows), form.loss.unit))
+            scale = float(form.mean(abs(form.loss.enclose(one_unit))).lower)
+        elif form.offsets.prices.any() and not scale > UNDERFLOW:
             squares = self.gram.diagonal[rows]
             distances = squares + squares[0] - 2 * self.gram.strip(rows).block(rows[:1])[0]
             scale = float(distances.max()) or float(squares[0])

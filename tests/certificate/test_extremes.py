@@ -2,6 +2,7 @@
 
 from fractions import Fraction
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from cases import GAUSSIAN, objective
@@ -223,3 +224,9 @@ def test_a_stall_keeps_the_best_model_that_it_was_given():
     with pytest.warns(NotCertifiedWarning):
         stalled = solve(problem, warm_start=good, backend="smo", tol=1e-15)
     assert stalled.certificate.lower_bound <= objective(stalled) <= good.certificate.upper_bound
+
+
+def test_a_zero_optimum_of_a_loss_with_no_floor():
+    loss = losses.from_cvxpy(lambda p, y: -cp.multiply(y, p))
+    parts = {"kernel": GAUSSIAN, "loss": loss, "penalty": penalties.Norm()}
+    assert not solve(Problem(X, y, **parts, lam=10, fit_intercept=False)).coef.any()
