@@ -39,6 +39,8 @@ class Product(NamedTuple):
 def make_product(weights: Ball, values: Doubled, error: Array, square: Ball) -> Product:
     """Solvers may read a product, so it has its own copy of the weights, and cannot be changed."""
     coef = np.array(weights.value, float)
+    if not (coef.any() or np.any(weights.error)):  # nothing has underflowed, which a root magnifies
+        square = Ball(0.0)
     for array in (coef, values.high, error):
         array.flags.writeable = False
     return Product(coef, values, error, square)
@@ -187,7 +189,11 @@ class FastProducts(Products):
             if spill <= _ALONG * share * share * known.square.value:
                 mixed = self._square(rest, known.values, known.error)
                 return (known.square * share + mixed * 2.0) * share + spill
-        return self.multiply(weights).square
+        # Likewise for u = m + d about the ball's middle m: 2 d'Km is small where K m cancels.
+        middle = self.multiply(Ball(weights.value))
+        mixed = np.sum(weights.error * (np.abs(middle.values.high) + middle.error))
+        spill = np.sum(weights.error * self.lengths) ** 2
+        return middle.square + Ball(0.0, SAFE * (2 * mixed + spill))
 
 
 class PreciseProducts(FastProducts):
