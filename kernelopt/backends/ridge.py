@@ -32,12 +32,13 @@ class RidgeSolver(ABC):
 
     Attributes:
         lowest: The least objective that it has reported since this was cleared, and the point.
+        strayed: Whether the last objective that it reported was clearly above that.
         spent: Whether it has used up its share of the work, and should give way to the next.
     """
 
     run: Run
     lowest: tuple[float, Candidate] | None = None
-    spent = False
+    strayed = spent = False
 
     @abstractmethod
     def __init__(self, run: Run, rho: float, start: Candidate | None) -> None: ...
@@ -69,6 +70,8 @@ class RidgeSolver(ABC):
         """Passes on estimates for the present rho, whose objectives may not be the problem's."""
         if math.isfinite(primal) and (self.lowest is None or primal < self.lowest[0]):
             self.lowest = primal, self.iterate()
+        least = math.inf if self.lowest is None else self.lowest[0]
+        self.strayed = not primal <= least + 0.01 * abs(least)
         own = self.run.form.cost.ridge is not None
         self.run.report(relative_gap, (primal, dual) if own else None)
 
@@ -87,7 +90,7 @@ def solve_by_ridge(run: Run, make: type[RidgeSolver]) -> str:
         moving = solver.advance(target)
         candidate, lowest, solver.lowest = solver.candidate(), solver.lowest, None
         verdict = run.offer(candidate)
-        if not (moving or run.certified) and lowest is not None:  # it may have wandered off
+        if (solver.strayed or not moving) and lowest is not None and not run.certified:
             run.offer(lowest[1])
         if run.certified:
             return ""

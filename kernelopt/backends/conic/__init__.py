@@ -1,8 +1,12 @@
 """The backends "primal" and "dual": cvxpy programs, on any installed solver."""
 
+import contextlib
 import functools
+import io
 import math
+import threading
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -31,6 +35,7 @@ _TIME_OPTION = dict.fromkeys(("CLARABEL", "OSQP", "HIGHS"), "time_limit") | {
 #: These give no multipliers, or only wrap another solver.
 _NOT_TRIED = ("ECOS_BB", "GLPK_MI", "CBC", "SCIPY")
 _UNSUITED = "lacks a cone"
+_STDOUT = threading.Lock()
 
 
 def checked_solver(name: Any) -> str:
@@ -47,11 +52,19 @@ def _scales(run: Run) -> list[float]:
     return list(dict.fromkeys([max(count, 0.5 / (ridge or math.inf)), count, 1.0]))
 
 
+@contextlib.contextmanager
+def _silenced() -> Iterator[None]:
+    """SCS and OSQP print their troubles whatever `verbose` says, though nobody asked for them."""
+    with _STDOUT, contextlib.redirect_stdout(io.StringIO()):
+        yield
+
+
 def _attempt(run: Run, program: Any, solver: str, settings: dict[str, Any]) -> str:
     """Runs one solver, and returns its status."""
     if run.time_limit is not None and solver in _TIME_OPTION:
         settings = settings | {_TIME_OPTION[solver]: max(run.time_left, 1e-3)}
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
+    quiet = contextlib.nullcontext if solver in (*_PREFERRED, run.solver) else _silenced
+    with quiet(), warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")  # cvxpy's opinion of the accuracy decides nothing
         try:
             program.solve(solver=solver, **settings)

@@ -19,7 +19,8 @@ from kernelopt.backends.run import Run
 from kernelopt.form import Candidate
 from kernelopt.penalties.bound import CoefficientCost, RadialCost
 
-_MOST_STEPS = 150
+#: Steps in all, and in a row without halving the gap.
+_MOST_STEPS, _PATIENCE = 150, 30
 #: Points are judged from when the estimated gap is this many times `tol` until it is this share.
 _NEARLY, _HOPELESS = 10.0, 1e-6
 #: One factorisation cannot be interrupted, and with more terms than this it takes seconds.
@@ -87,7 +88,7 @@ def _follow(
         offsets = x[: path.free] @ run.form.offsets.change
         return Candidate(to_coef(kept * x[path.free :]), offsets, dual)
 
-    best, least = (path.x, path.dual), math.inf
+    best, least, record, waited = (path.x, path.dual), math.inf, math.inf, 0
     run.latest = lambda: candidate(*best)
     for _ in range(_MOST_STEPS):
         path.advance()
@@ -97,7 +98,8 @@ def _follow(
             best, least = (path.x, path.dual), path.objective
         if path.doubt <= _NEARLY * run.tol:
             run.offer(candidate(path.x, path.dual, path.needed() if prune else True))
-        if run.certified or path.doubt <= _HOPELESS * run.tol:
+        record, waited = (path.gap, 0) if path.gap < record / 2 else (record, waited + 1)
+        if run.certified or path.doubt <= _HOPELESS * run.tol or waited > _PATIENCE:
             break
         run.report(path.doubt)
     return candidate(*best)
