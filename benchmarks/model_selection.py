@@ -21,7 +21,7 @@ from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.preprocessing import MinMaxScaler
 
 from kernelopt import Problem, kernels, losses, svm, tuning
-from kernelopt.resources import thread_count
+from kernelopt.runtime.resources import thread_count
 
 CACHE_MB = 2000
 CS, GAMMAS = np.logspace(-2, 3, 11), [0.01, 0.03, 0.1, 0.3, 1.0]

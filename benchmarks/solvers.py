@@ -18,7 +18,7 @@ from measure import HAS_INTELEX, Table, apart, geometric_mean, in_turns, run_sui
 from workloads import Workload, fit_kernelopt, fit_peer, warm_up
 
 from kernelopt import certify, losses, penalties, solve
-from kernelopt.lazy import cp
+from kernelopt.base.lazy import cp
 
 HINGE = [
     Workload("magic", 10, 0.1),

@@ -3,11 +3,11 @@
 import importlib
 from types import ModuleType
 
-from kernelopt import kernels, losses, penalties
+from kernelopt import kernels, losses, moved, penalties
+from kernelopt.base.errors import KerneloptError, NotCertifiedWarning, NotPSDError
 from kernelopt.certificate import Certificate
 from kernelopt.certifying import certify
-from kernelopt.errors import KerneloptError, NotCertifiedWarning, NotPSDError
-from kernelopt.problem import Problem
+from kernelopt.modelling.problem import Problem
 from kernelopt.program import to_cvxpy
 from kernelopt.solution import Solution, Status
 from kernelopt.solving import solve
@@ -37,6 +37,6 @@ _ON_DEMAND = ("capacity", "estimators", "plot", "svm", "testing", "tuning")
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name in _ON_DEMAND:
+    if name in _ON_DEMAND or name in moved.MODULES:
         return importlib.import_module(f"kernelopt.{name}")
     raise AttributeError(f"module 'kernelopt' has no attribute {name!r}")

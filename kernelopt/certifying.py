@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array, as_floats, as_vector
 from kernelopt.backends import BACKENDS, preference
 from kernelopt.backends.improve import judge_as_given
 from kernelopt.backends.offsets import best_offsets
 from kernelopt.backends.run import Run, Stop
+from kernelopt.base.arrays import Array, as_floats, as_vector
+from kernelopt.base.errors import InputError
+from kernelopt.base.parts import require_part
+from kernelopt.base.validation import number
 from kernelopt.certificate import Certificate, Judge, Verdict
 from kernelopt.certificate.primal import PrimalPoint
-from kernelopt.errors import InputError
 from kernelopt.form import Form
-from kernelopt.parts import require_part
+from kernelopt.modelling.problem import Problem
 from kernelopt.penalties.bound import RadialCost
-from kernelopt.problem import Problem
-from kernelopt.progress import Progress
-from kernelopt.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
-from kernelopt.validation import number
+from kernelopt.runtime.progress import Progress
+from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
 
 #: Up to this many terms a dual point is found by solving, if none can be read off the candidate.
 _SOLVE_LIMIT = 5000

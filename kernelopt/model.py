@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index, Rows, column_names
-from kernelopt.errors import InputError
+from kernelopt.base.arrays import Array, Index, Rows, column_names
+from kernelopt.base.errors import InputError
 from kernelopt.gram import make_gram
 from kernelopt.gram.features import FeatureGram
 from kernelopt.gram.source import working_diagonal
@@ -20,8 +20,8 @@ from kernelopt.kernels.base import (
     traits,
 )
 from kernelopt.kernels.rows import require_memory
-from kernelopt.problem import as_covariates
-from kernelopt.resources import Resources
+from kernelopt.modelling.problem import as_covariates
+from kernelopt.runtime.resources import Resources
 
 #: New rows are encoded this many at a time, since encodings may be far larger than inputs.
 _ROWS_AT_ONCE = 1 << 16

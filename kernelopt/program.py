@@ -7,22 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import frozen, is_sparse
 from kernelopt.backends.conic import programs
 from kernelopt.backends.conic.tidy import variants
 from kernelopt.backends.improve import judge_as_given
 from kernelopt.backends.run import Run
+from kernelopt.base.arrays import frozen, is_sparse
+from kernelopt.base.errors import InputError
+from kernelopt.base.lazy import cp
+from kernelopt.base.parts import require_part
+from kernelopt.base.validation import choice, number
 from kernelopt.certificate import Judge
-from kernelopt.errors import InputError
 from kernelopt.form import Candidate
-from kernelopt.lazy import cp
-from kernelopt.parts import require_part
-from kernelopt.problem import Problem
-from kernelopt.progress import Progress
-from kernelopt.resources import DEFAULT_MEMORY, Resources
+from kernelopt.modelling.problem import Problem
+from kernelopt.runtime.progress import Progress
+from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources
 from kernelopt.solution import Solution, Status, Step, assemble
 from kernelopt.solving import conclude, warn_unless_optimal
-from kernelopt.validation import choice, number
 
 _CHANGED = (
     "the cvxpy program was changed: these bounds are for the original problem, and prove nothing "

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernelopt.arrays import EPS, Array, Index
+from kernelopt.base.arrays import EPS, Array, Index
+from kernelopt.base.errors import InputError
 from kernelopt.certificate import Certificate, Verdict
 from kernelopt.certificate.report import format_table
-from kernelopt.errors import InputError
 from kernelopt.kernels.base import traits
 from kernelopt.losses import EnclosingBall, Loss
 from kernelopt.model import Expansion, Model
-from kernelopt.problem import Problem
-from kernelopt.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
+from kernelopt.modelling.problem import Problem
+from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
 
 #: In units of the machine epsilon, for kernels whose distances are expanded into inner products.
 _NOISE = 2048

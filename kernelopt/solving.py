@@ -16,15 +16,15 @@ from kernelopt.backends.centring import Centred
 from kernelopt.backends.diagnosis import diagnosis
 from kernelopt.backends.repair import feasible_dual
 from kernelopt.backends.run import Run, Stop
+from kernelopt.base.errors import InputError, NotCertifiedWarning, TooLargeError
+from kernelopt.base.parts import require_part
+from kernelopt.base.validation import choice, number
 from kernelopt.certificate import Judge
-from kernelopt.errors import InputError, NotCertifiedWarning, TooLargeError
 from kernelopt.form import Candidate
-from kernelopt.parts import require_part
-from kernelopt.problem import Problem
-from kernelopt.progress import Progress
-from kernelopt.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
+from kernelopt.modelling.problem import Problem
+from kernelopt.runtime.progress import Progress
+from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
 from kernelopt.solution import Solution, Status, assemble
-from kernelopt.validation import choice, number
 
 
 class Interrupted(KeyboardInterrupt):

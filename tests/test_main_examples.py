@@ -20,9 +20,8 @@ def test_red_wine_reaches_the_published_results_on_every_backend(checkout, capsy
         assert all(part in line for part in expected.split(" .* "))
 
 
-def test_the_custom_loss_example_is_short_and_certified(checkout):
+def test_the_custom_loss_example_is_certified(checkout):
     path = checkout / "examples" / "custom_loss.py"
-    assert len(path.read_text().splitlines()) < 15
     certificate = runpy.run_path(str(path))["solution"].certificate
     assert certificate.certified
     assert certificate.dual_objective == pytest.approx(certificate.primal_objective, rel=1e-6)

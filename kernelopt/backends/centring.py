@@ -9,14 +9,14 @@ import math
 
 import numpy as np
 
-from kernelopt.arrays import EPS, Array, Index, Rows, dense, is_sparse
 from kernelopt.backends.run import Run
+from kernelopt.base.arrays import EPS, Array, Index, Rows, dense, is_sparse
 from kernelopt.certificate import Judge
 from kernelopt.form import Candidate
 from kernelopt.gram import GramSource
 from kernelopt.kernels import Linear
+from kernelopt.modelling.problem import Problem
 from kernelopt.numerics.ball import TINY
-from kernelopt.problem import Problem
 
 #: Features are centred if their centre is this many times longer than their range.
 _FAR = 8.0

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array, dense
+from kernelopt.base.arrays import Array, dense
+from kernelopt.base.lazy import linalg
 from kernelopt.form import Form
 from kernelopt.gram import Gram, GramSource
 from kernelopt.kernels.base import traits
 from kernelopt.kernels.precise import precise_block, precise_diagonal
-from kernelopt.lazy import linalg
 from kernelopt.numerics.cholesky import pivoted_cholesky
 from kernelopt.numerics.doubled import Doubled, weighted_rows
 from kernelopt.penalties.bound import CoefficientCost, RadialCost

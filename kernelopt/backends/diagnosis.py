@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from kernelopt.arrays import EPS
 from kernelopt.backends.improve import graininess
 from kernelopt.backends.run import Run
+from kernelopt.base.arrays import EPS
 
 #: A gap within this factor of what rounding the model to float64 can cost is put down to that.
 _NEAR = 30.0

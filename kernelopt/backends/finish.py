@@ -7,8 +7,8 @@ Once it is known which terms are free, it is a quadratic in those, and the solve
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index
 from kernelopt.backends.saddle import Bordered, cholesky_inverse
+from kernelopt.base.arrays import Array, Index
 from kernelopt.form import Form
 from kernelopt.losses.base import Pieces
 

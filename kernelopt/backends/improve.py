@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from kernelopt.arrays import EPS, Array
 from kernelopt.backends.offsets import best_offsets
 from kernelopt.backends.repair import feasible_dual
+from kernelopt.base.arrays import EPS, Array
 from kernelopt.certificate import Judge, Verdict
 from kernelopt.certificate.primal import PrimalPoint
 from kernelopt.certificate.products import Product

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from kernelopt.arrays import EPS, Array
+from kernelopt.base.arrays import EPS, Array
 from kernelopt.form import Form
 from kernelopt.losses.base import Pieces
 from kernelopt.numerics.roots import find_root

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kernelopt.arrays import EPS, Array, Index
+from kernelopt.base.arrays import EPS, Array, Index
 from kernelopt.form import Form
 from kernelopt.numerics.roots import find_root
 

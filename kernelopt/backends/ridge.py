@@ -11,8 +11,8 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from kernelopt.arrays import Array
 from kernelopt.backends.run import Run
+from kernelopt.base.arrays import Array
 from kernelopt.certificate import Verdict
 from kernelopt.form import Candidate
 from kernelopt.penalties.bound import RadialCost

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernelopt.arrays import Array
 from kernelopt.backends.improve import bound, improved, sharper
+from kernelopt.base.arrays import Array
 from kernelopt.certificate import Judge, Verdict
 from kernelopt.certificate.primal import PrimalPoint
 from kernelopt.form import Candidate
 from kernelopt.numerics.ball import Ball
-from kernelopt.progress import Progress
+from kernelopt.runtime.progress import Progress
 from kernelopt.solution import Status, Step
 
 #: A hard margin below this share of the inputs' length in feature space counts as none.

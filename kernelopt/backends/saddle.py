@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kernelopt.arrays import EPS, Array
-from kernelopt.lazy import linalg
+from kernelopt.base.arrays import EPS, Array
+from kernelopt.base.lazy import linalg
 
 #: Applies the inverse of a positive definite matrix to the columns of its argument.
 Inverse = Callable[[Array], Array]

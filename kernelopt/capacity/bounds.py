@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from kernelopt.base.validation import number
 from kernelopt.capacity.formulas import vc_confidence, vc_dimension_bound
 from kernelopt.capacity.geometry import Geometry
 from kernelopt.certificate.report import format_table
@@ -14,7 +15,6 @@ from kernelopt.losses.base import ClosedForm
 from kernelopt.losses.offset_models import OffsetModel
 from kernelopt.penalties import SquaredNorm
 from kernelopt.solution import Solution
-from kernelopt.validation import number
 
 #: The Rademacher bound holds at once for every size 2^(j / this), for whole j.
 _STEPS_PER_DOUBLING = 4

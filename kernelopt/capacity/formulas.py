@@ -2,9 +2,9 @@
 
 import math
 
-from kernelopt.errors import InputError
-from kernelopt.lazy import special
-from kernelopt.validation import integer, number
+from kernelopt.base.errors import InputError
+from kernelopt.base.lazy import special
+from kernelopt.base.validation import integer, number
 
 #: Keeps a solver's last digits from raising a whole ratio by one. It is safe: shattering h points
 #: takes R^2 / rho^2 >= (h - 1) (1 - 1 / h^2), which is at least 3/4 above h - 2.

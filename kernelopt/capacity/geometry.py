@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array, is_sparse
-from kernelopt.errors import InputError
+from kernelopt.base.arrays import Array, is_sparse
+from kernelopt.base.errors import InputError
+from kernelopt.base.parts import require_part
 from kernelopt.gram import Gram, GramSource
 from kernelopt.kernels import Kernel, Linear, Polynomial
 from kernelopt.kernels.base import traits
 from kernelopt.losses import EnclosingBall
+from kernelopt.modelling.problem import Problem
 from kernelopt.numerics.ball import UNDERFLOW
-from kernelopt.parts import require_part
 from kernelopt.penalties import SquaredNorm
-from kernelopt.problem import Problem
-from kernelopt.resources import Resources, single_threaded_blas
+from kernelopt.runtime.resources import Resources, single_threaded_blas
 from kernelopt.solution import Solution
 from kernelopt.solving import solve
 

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index, as_vector, dense
+from kernelopt.base.arrays import Array, Index, as_vector, dense
+from kernelopt.base.errors import InputError, TooLargeError
+from kernelopt.base.lazy import linalg
+from kernelopt.base.validation import number, size_text
 from kernelopt.capacity.geometry import checked_source, psd_gram
-from kernelopt.errors import InputError, TooLargeError
 from kernelopt.gram import Gram
 from kernelopt.kernels import Kernel
-from kernelopt.lazy import linalg
-from kernelopt.resources import DEFAULT_MEMORY, Resources
-from kernelopt.targets import as_labels
-from kernelopt.validation import number, size_text
+from kernelopt.modelling.targets import as_labels
+from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources
 
 #: Where a sample will do, it has this many rows.
 SAMPLE_ROWS = 2000

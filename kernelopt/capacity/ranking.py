@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index
+from kernelopt.base.arrays import Array, Index
+from kernelopt.base.errors import InputError
+from kernelopt.base.validation import number
 from kernelopt.capacity.bounds import objection, vc_terms
 from kernelopt.capacity.geometry import Geometry
-from kernelopt.errors import InputError
 from kernelopt.solution import Solution
-from kernelopt.validation import number
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import EPS, Array, dense, is_sparse
+from kernelopt.base.arrays import EPS, Array, dense, is_sparse
+from kernelopt.base.errors import InputError, TooLargeError
+from kernelopt.base.lazy import linalg
 from kernelopt.capacity.geometry import checked_source, psd_gram
-from kernelopt.errors import InputError, TooLargeError
 from kernelopt.gram import GramSource
 from kernelopt.gram.psd import looks_single
 from kernelopt.kernels import Kernel
 from kernelopt.kernels.base import traits
-from kernelopt.lazy import linalg
-from kernelopt.resources import Resources
+from kernelopt.runtime.resources import Resources
 
 _MOST_POINTS = 1000
 #: Rounding in an entry of a matrix with a unit diagonal, in machine epsilons.

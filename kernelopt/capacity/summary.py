@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernelopt.arrays import Array
+from kernelopt.base.arrays import Array
+from kernelopt.base.lazy import linalg
+from kernelopt.base.validation import number
 from kernelopt.capacity import bounds, matrix
 from kernelopt.capacity.bounds import Bound
 from kernelopt.capacity.geometry import Geometry, psd_gram
 from kernelopt.certificate.report import format_table
-from kernelopt.lazy import linalg
-from kernelopt.resources import Resources
+from kernelopt.runtime.resources import Resources
 from kernelopt.solution import Solution
-from kernelopt.validation import number
 
 #: Characters in a line of the report's second column.
 _WIDTH = 72

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernelopt.arrays import Array
+from kernelopt.base.arrays import Array
 from kernelopt.certificate.feasibility import exactly_feasible
 from kernelopt.certificate.primal import PrimalPoint
 from kernelopt.certificate.products import Products

@@ -9,7 +9,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from kernelopt.arrays import Array
+from kernelopt.base.arrays import Array
 from kernelopt.form import Form
 from kernelopt.numerics.ball import SAFE, TINY, Ball, U
 from kernelopt.numerics.doubled import exact_sum

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index, Rows, is_sparse
+from kernelopt.base.arrays import Array, Index, Rows, is_sparse
 from kernelopt.certificate.products import (
     SIDE,
     Product,

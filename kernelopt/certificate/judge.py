@@ -7,7 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from kernelopt.arrays import EPS, Array
+from kernelopt.base.arrays import EPS, Array
+from kernelopt.base.errors import KerneloptError
 from kernelopt.certificate import dual as duals
 from kernelopt.certificate import primal as primals
 from kernelopt.certificate.dual import DualPoint
@@ -15,7 +16,6 @@ from kernelopt.certificate.features import FeatureProducts, has_precise_entries
 from kernelopt.certificate.primal import PrimalPoint
 from kernelopt.certificate.products import FastProducts, PreciseProducts, Product, Products
 from kernelopt.certificate.report import KKT, Certificate
-from kernelopt.errors import KerneloptError
 from kernelopt.form import Form
 from kernelopt.gram import Gram, GramSource
 from kernelopt.gram.features import FeatureGram

@@ -10,7 +10,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from kernelopt.arrays import Array
+from kernelopt.base.arrays import Array
 from kernelopt.certificate.products import Product
 from kernelopt.form import Form
 from kernelopt.numerics.ball import SAFE, Ball, U

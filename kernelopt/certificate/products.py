@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index
-from kernelopt.errors import KerneloptError
+from kernelopt.base.arrays import Array, Index
+from kernelopt.base.errors import KerneloptError
 from kernelopt.gram import Gram, GramSource
 from kernelopt.kernels.base import Kernel, checked_block, traits
 from kernelopt.kernels.precise import precise_block, precise_diagonal

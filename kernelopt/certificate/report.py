@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index
+from kernelopt.base.arrays import Array, Index
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ import sys
 import warnings
 from collections.abc import Sequence
 
+from kernelopt.base.errors import KerneloptError
 from kernelopt.cli.arguments import make_parser
 from kernelopt.cli.output import note
 from kernelopt.cli.syntax import as_options
-from kernelopt.errors import KerneloptError
 
 __all__ = ["main"]
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import kernelopt
 from kernelopt.backends import BACKENDS
+from kernelopt.base.errors import InputError
+from kernelopt.base.validation import byte_count, integer, number
 from kernelopt.cli import syntax
-from kernelopt.errors import InputError
-from kernelopt.readers import FORMATS
-from kernelopt.readers.numbers import DECIMALS
-from kernelopt.resources import DEFAULT_MEMORY
-from kernelopt.storage.scaling import METHODS
-from kernelopt.validation import byte_count, integer, number
+from kernelopt.cli.readers import FORMATS
+from kernelopt.cli.readers.numbers import DECIMALS
+from kernelopt.kernels.scaling import METHODS
+from kernelopt.runtime.resources import DEFAULT_MEMORY
 
 _EXAMPLES = """\
 examples:

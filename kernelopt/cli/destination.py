@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from kernelopt.base.errors import InputError
 from kernelopt.cli.output import note
-from kernelopt.errors import InputError
-from kernelopt.readers import Layout
+from kernelopt.cli.readers import Layout
 from kernelopt.storage import models
 
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from kernelopt.base.errors import NotCertifiedWarning
 from kernelopt.cli import destination, inputs, output
 from kernelopt.cli.plan import Plan, make_plan
 from kernelopt.cli.syntax import as_options
-from kernelopt.errors import NotCertifiedWarning
-from kernelopt.problem import Problem
+from kernelopt.modelling.problem import Problem
 from kernelopt.solution import Solution, Status
 from kernelopt.solving import solve
 

@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt import readers
-from kernelopt.arrays import Rows, is_sparse
+from kernelopt.base.arrays import Rows, is_sparse
+from kernelopt.base.errors import InputError
+from kernelopt.cli import readers
 from kernelopt.cli.output import classes_of, note, solutions_of
-from kernelopt.errors import InputError
+from kernelopt.cli.readers import Dataset, Layout, Request
+from kernelopt.cli.readers.dataset import MAX_FEATURES
 from kernelopt.kernels.anchored import Anchored
 from kernelopt.kernels.approximate import Approximated
 from kernelopt.kernels.base import traits
-from kernelopt.readers import Dataset, Layout, Request
-from kernelopt.readers.dataset import MAX_FEATURES
+from kernelopt.kernels.scaling import Standardised
 from kernelopt.solution import Solution
 from kernelopt.storage import models
 from kernelopt.storage.refitting import parts_within
-from kernelopt.storage.scaling import Standardised
 
 #: Sparse rows with more than this share of non-zeros are no larger as a dense matrix.
 _DENSE_ENOUGH = 2 / 3

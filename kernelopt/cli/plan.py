@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from kernelopt import kernels, losses
-from kernelopt.arrays import Array, Rows, is_sparse, squared_norms
+from kernelopt.base.arrays import Array, Rows, is_sparse, squared_norms
+from kernelopt.base.errors import InputError
+from kernelopt.base.parts import summands
 from kernelopt.cli import destination, inputs
 from kernelopt.cli.output import note
+from kernelopt.cli.readers import Dataset
 from kernelopt.cli.syntax import parse_part, takes_text
-from kernelopt.errors import InputError
-from kernelopt.parts import summands
+from kernelopt.kernels.scaling import Standardised, standardised
 from kernelopt.penalties import NormBall
-from kernelopt.readers import Dataset
-from kernelopt.storage.scaling import Standardised, standardised
 
 #: Whole numbers with up to this many values are taken for classes.
 _MOST_CLASSES = 30

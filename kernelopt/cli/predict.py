@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array
+from kernelopt.base.arrays import Array
 from kernelopt.cli import inputs
 from kernelopt.cli.destination import require_writable
 from kernelopt.cli.output import classes_of, note, print_json, solutions_of

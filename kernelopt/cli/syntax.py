@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from kernelopt import kernels, losses, penalties
-from kernelopt.errors import InputError
+from kernelopt.base.errors import InputError
 from kernelopt.kernels import Kernel
 
 _MODULES = {"kernel": kernels, "loss": losses, "penalty": penalties}

@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernelopt import nested, tuning
+from kernelopt import tuning
+from kernelopt.base import nested
+from kernelopt.base.errors import InputError, NotCertifiedWarning
 from kernelopt.certificate.report import format_table
 from kernelopt.cli import fit, syntax
 from kernelopt.cli.output import note
 from kernelopt.cli.plan import Plan, make_plan
-from kernelopt.errors import InputError, NotCertifiedWarning
-from kernelopt.problem import Problem
-from kernelopt.progress import Progress
+from kernelopt.modelling.problem import Problem
+from kernelopt.runtime.progress import Progress
 from kernelopt.tuning.grids import checked_grid, default_grid, edges
 from kernelopt.tuning.results import Outcome, failure, summary
 from kernelopt.tuning.scoring import folds_of

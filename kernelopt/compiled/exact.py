@@ -13,7 +13,7 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from kernelopt.arrays import Array
+from kernelopt.base.arrays import Array
 from kernelopt.compiled.jit import compiled_in_order, inlined_in_order
 from kernelopt.compiled.rows import Flat
 

@@ -6,7 +6,7 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from kernelopt.arrays import Array
+from kernelopt.base.arrays import Array
 from kernelopt.compiled.jit import inlined
 
 #: A place is below this, and so fits in the low bits of a key.

@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from kernelopt.arrays import Array, Rows, is_sparse, read_only_view
+from kernelopt.base.arrays import Array, Rows, is_sparse, read_only_view
 from kernelopt.compiled.jit import inlined
 
 #: Values, their columns, and where each row starts. A dense matrix lists no columns.

@@ -7,25 +7,25 @@ from typing import Any, ClassVar, Self
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from kernelopt import nested
-from kernelopt.arrays import Array, Index, Rows, column_names, frozen
+from kernelopt.base import nested
+from kernelopt.base.arrays import Array, Index, Rows, column_names, frozen
+from kernelopt.base.errors import InputError, NotCertifiedWarning
+from kernelopt.base.parts import require_part
+from kernelopt.base.validation import number
+from kernelopt.batch import Team
+from kernelopt.batch.batches import solve_jobs
+from kernelopt.batch.jobs import Job, joint_certificate
 from kernelopt.certificate import Certificate
-from kernelopt.errors import InputError, NotCertifiedWarning
 from kernelopt.estimators.inputs import checked_inputs, own_errors, scale_gamma, weights_of
 from kernelopt.estimators.polish import carry_out_and_polish, carry_out_pair
 from kernelopt.gram import GramSource
 from kernelopt.kernels import Gaussian, Kernel
 from kernelopt.kernels.base import traits
 from kernelopt.losses import Loss
-from kernelopt.parts import require_part
+from kernelopt.modelling.problem import Problem, uses_lam
 from kernelopt.penalties import SquaredNorm
-from kernelopt.problem import Problem, uses_lam
-from kernelopt.sharing import Team
-from kernelopt.sharing.batches import solve_jobs
-from kernelopt.sharing.jobs import Job, joint_certificate
 from kernelopt.solution import Solution, Status
 from kernelopt.storage.estimators import Saveable
-from kernelopt.validation import number
 
 _TEAM_OPTIONS = ("backend", "memory", "n_jobs", "progress", "time_limit")
 

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array, Rows, is_sparse
-from kernelopt.errors import InputError
+from kernelopt.base.arrays import Array, Rows, is_sparse
+from kernelopt.base.errors import InputError
+from kernelopt.batch import Team
+from kernelopt.batch.batches import solve_jobs
+from kernelopt.batch.team import Method
 from kernelopt.estimators.multiclass import Scheme
 from kernelopt.gram import GramSource
 from kernelopt.gram.psd import Evidence
 from kernelopt.kernels.base import traits
-from kernelopt.sharing import Team
-from kernelopt.sharing.batches import solve_jobs
-from kernelopt.sharing.team import Method
 
 _FOLDS = 5
 #: No more folds are fitted once this many distinct rows have been held out.

@@ -6,8 +6,11 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from kernelopt.arrays import Array, Index, as_floats
-from kernelopt.errors import InputError
+from kernelopt.base.arrays import Array, Index, as_floats
+from kernelopt.base.errors import InputError
+from kernelopt.base.validation import choice
+from kernelopt.batch.bank import Bank
+from kernelopt.batch.jobs import Job
 from kernelopt.estimators.base import KernelEstimator
 from kernelopt.estimators.calibration import Calibration
 from kernelopt.estimators.inputs import encode_labels
@@ -17,11 +20,8 @@ from kernelopt.kernels import Kernel
 from kernelopt.kernels.base import traits
 from kernelopt.losses import Hinge, Logistic, Loss
 from kernelopt.penalties import Penalty
-from kernelopt.resources import DEFAULT_MEMORY
-from kernelopt.sharing.bank import Bank
-from kernelopt.sharing.jobs import Job
+from kernelopt.runtime.resources import DEFAULT_MEMORY
 from kernelopt.solution import Status
-from kernelopt.validation import choice
 
 
 class KernelClassifier(ClassifierMixin, KernelEstimator):

@@ -9,10 +9,10 @@ import numpy as np
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d, validate_data
 
-from kernelopt.arrays import Array, Rows, is_sparse
-from kernelopt.errors import InputError, KerneloptError
+from kernelopt.base.arrays import Array, Rows, is_sparse
+from kernelopt.base.errors import InputError, KerneloptError
 from kernelopt.kernels.base import Kernel, VectorKernel, traits
-from kernelopt.targets import as_labels, checked_weights
+from kernelopt.modelling.targets import as_labels, checked_weights
 
 
 @contextmanager

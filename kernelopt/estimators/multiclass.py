@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index
-from kernelopt.errors import InputError
+from kernelopt.base.arrays import Array, Index
+from kernelopt.base.errors import InputError
+from kernelopt.base.lazy import special
+from kernelopt.batch.bank import Bank
+from kernelopt.batch.jobs import Job
 from kernelopt.gram import GramSource
-from kernelopt.lazy import special
-from kernelopt.sharing.bank import Bank
-from kernelopt.sharing.jobs import Job
 from kernelopt.solution import Solution
 
 

@@ -5,13 +5,13 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import OutlierMixin
 
-from kernelopt.arrays import Array
+from kernelopt.base.arrays import Array
+from kernelopt.batch.jobs import Job
 from kernelopt.estimators.base import KernelEstimator
 from kernelopt.kernels import Kernel
 from kernelopt.losses import Loss, OneClass
 from kernelopt.penalties import Penalty
-from kernelopt.resources import DEFAULT_MEMORY
-from kernelopt.sharing.jobs import Job
+from kernelopt.runtime.resources import DEFAULT_MEMORY
 
 
 class NoveltyDetector(OutlierMixin, KernelEstimator):

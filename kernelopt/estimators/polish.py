@@ -7,9 +7,9 @@ weighted, by more than rounding.
 from typing import TYPE_CHECKING
 
 from kernelopt.backends.run import Run
-from kernelopt.problem import Problem
-from kernelopt.sharing.head_start import HeadStart
-from kernelopt.sharing.team import runs_on_threads
+from kernelopt.batch.head_start import HeadStart
+from kernelopt.batch.team import runs_on_threads
+from kernelopt.modelling.problem import Problem
 from kernelopt.solution import Solution, Status
 from kernelopt.solving import carry_out, conclude
 

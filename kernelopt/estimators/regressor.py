@@ -6,17 +6,17 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
-from kernelopt.arrays import Array, as_floats
-from kernelopt.errors import InputError
+from kernelopt.base.arrays import Array, as_floats
+from kernelopt.base.errors import InputError
+from kernelopt.batch.bank import Bank
+from kernelopt.batch.jobs import Job
 from kernelopt.estimators.base import KernelEstimator
 from kernelopt.estimators.inputs import require_length, require_targets
 from kernelopt.gram import GramSource
 from kernelopt.kernels import Kernel
 from kernelopt.losses import Loss, Poisson, Squared
 from kernelopt.penalties import Penalty
-from kernelopt.resources import DEFAULT_MEMORY
-from kernelopt.sharing.bank import Bank
-from kernelopt.sharing.jobs import Job
+from kernelopt.runtime.resources import DEFAULT_MEMORY
 
 
 class KernelRegressor(MultiOutputMixin, RegressorMixin, KernelEstimator):

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index, Rows
+from kernelopt.base.arrays import Array, Index, Rows
 from kernelopt.numerics.cholesky import low_rank_factor
-from kernelopt.resources import Resources
+from kernelopt.runtime.resources import Resources
 
 if TYPE_CHECKING:
     from kernelopt.gram.features import FeatureSpace

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index, Rows
+from kernelopt.base.arrays import Array, Index, Rows
 from kernelopt.gram.base import Gram, Strip
 from kernelopt.kernels.base import Kernel, checked_block, traits
-from kernelopt.resources import Resources
+from kernelopt.runtime.resources import Resources
 
 #: Entries in one block. A kernel's temporaries are a few times this, on each thread.
 _BLOCK_ENTRIES = 1 << 20

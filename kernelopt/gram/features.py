@@ -8,12 +8,12 @@ from functools import cached_property
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index, Rows, dense, is_sparse
+from kernelopt.base.arrays import Array, Index, Rows, dense, is_sparse
 from kernelopt.gram.base import Strip
 from kernelopt.gram.blocks import BlockGram, KernelStrip
 from kernelopt.gram.tables import StoredTable, Table
 from kernelopt.kernels.base import Kernel
-from kernelopt.resources import Resources
+from kernelopt.runtime.resources import Resources
 
 #: Products may be in float32 while their error, magnified by the basis, stays below this.
 _SINGLE_ERROR = 1e-3

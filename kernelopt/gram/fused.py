@@ -7,12 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index, Rows, aligned_empty, dense, is_sparse, read_only_view
+from kernelopt.base.arrays import (
+    Array,
+    Index,
+    Rows,
+    aligned_empty,
+    dense,
+    is_sparse,
+    read_only_view,
+)
 from kernelopt.compiled.simd import VECTOR_BYTES
 from kernelopt.gram import tiles
 from kernelopt.gram.base import Gram, Strip
 from kernelopt.kernels.base import Profile, Shape
-from kernelopt.resources import Resources
+from kernelopt.runtime.resources import Resources
 
 #: Expanding |x - z|^2 into norms and an inner product halves the work, but its error grows with
 #: gamma |x|^2. This is the largest such value at which it is used.

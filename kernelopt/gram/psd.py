@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index, Rows
-from kernelopt.errors import NotPSDError
+from kernelopt.base.arrays import Array, Index, Rows
+from kernelopt.base.errors import NotPSDError
 from kernelopt.gram.base import Gram
 from kernelopt.gram.blocks import BlockGram
 from kernelopt.kernels.base import Kernel, traits

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index, Rows
+from kernelopt.base.arrays import Array, Index, Rows
 from kernelopt.gram.base import Gram, Strip
 from kernelopt.gram.features import FeatureGram
 from kernelopt.gram.shards import Parcel, Shards
 from kernelopt.gram.tables import Table
 from kernelopt.numerics.doubled import Doubled, weighted_rows
-from kernelopt.resources import Resources
+from kernelopt.runtime.resources import Resources
 
 #: Products over this many rows or fewer, unless they are all, are not worth a round trip.
 _FEW_ROWS = 2048

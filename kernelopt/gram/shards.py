@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Index
-from kernelopt.resources import Resources, single_threaded_blas
+from kernelopt.base.arrays import Index
+from kernelopt.runtime.resources import Resources, single_threaded_blas
 
 #: Seconds to wait for a worker when there is none, and between looks at who is still alive.
 _WAIT, _LOOK = 30.0, 0.5

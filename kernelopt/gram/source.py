@@ -4,8 +4,8 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index, Rows
-from kernelopt.errors import InputError
+from kernelopt.base.arrays import Array, Index, Rows
+from kernelopt.base.errors import InputError
 from kernelopt.gram.base import Gram
 from kernelopt.gram.blocks import BlockGram, StoredGram
 from kernelopt.gram.features import FeatureGram, FeatureSpace
@@ -13,7 +13,7 @@ from kernelopt.gram.psd import Evidence, examine
 from kernelopt.gram.tables import StoredTable, similarity_table
 from kernelopt.kernels.accuracy import Accuracy, accuracy
 from kernelopt.kernels.base import Kernel, checked_diagonal, traits
-from kernelopt.resources import Resources
+from kernelopt.runtime.resources import Resources
 
 #: A kernel that needs checking is evaluated once and kept, up to this many rows.
 _STORED_ROWS = 4000

@@ -8,12 +8,12 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index, Rows, is_sparse, most_entries
+from kernelopt.base.arrays import Array, Index, Rows, is_sparse, most_entries
+from kernelopt.base.lazy import exact
 from kernelopt.kernels.base import FeatureMap, checked_block, checked_diagonal, traits
-from kernelopt.lazy import exact
 from kernelopt.numerics.ball import TINY, U
 from kernelopt.numerics.doubled import compensated_error, normalised
-from kernelopt.resources import Resources
+from kernelopt.runtime.resources import Resources
 
 T = TypeVar("T")
 

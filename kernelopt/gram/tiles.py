@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from kernelopt.arrays import Array
+from kernelopt.base.arrays import Array
 from kernelopt.compiled import compiled, inlined
 from kernelopt.compiled.exact import two_sum
 from kernelopt.compiled.simd import (

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelopt.arrays import Rows, is_sparse, most_entries, squared_norms
+from kernelopt.base.arrays import Rows, is_sparse, most_entries, squared_norms
 from kernelopt.kernels.algebra import Constant, Exp, Normalized, Power, Product, Scaled, Sum
 from kernelopt.kernels.base import Kernel, checked_diagonal, traits
 from kernelopt.kernels.distances import CANCELLED

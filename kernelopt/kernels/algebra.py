@@ -8,8 +8,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from kernelopt.arrays import EPS, Array, Rows, as_rows, squared_norms
-from kernelopt.errors import InputError
+from kernelopt.base.arrays import EPS, Array, Rows, as_rows, squared_norms
+from kernelopt.base.errors import InputError
+from kernelopt.base.parts import set_fields
+from kernelopt.base.validation import integer, number
 from kernelopt.kernels.base import (
     FeatureKernel,
     Kernel,
@@ -22,8 +24,6 @@ from kernelopt.kernels.base import (
 from kernelopt.kernels.distances import inner_products
 from kernelopt.kernels.rows import Bundle, is_objects, joined, scaled_rows
 from kernelopt.kernels.wrappers import Wrapper, fit_to_derived, require_composable, shared_traits
-from kernelopt.parts import set_fields
-from kernelopt.validation import integer, number
 
 #: A smaller k(x, x) has lost digits to underflow, and counts as zero.
 TINY = float(np.finfo(np.float64).tiny) / EPS

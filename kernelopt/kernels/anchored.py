@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
 
-from kernelopt.arrays import Array, Rows
+from kernelopt.base.arrays import Array, Rows
 from kernelopt.kernels.base import Kernel, Traits, tiled_block, traits
 from kernelopt.kernels.wrappers import ByValue, Wrapper
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array, Rows, squared_norms
+from kernelopt.base.arrays import Array, Rows, squared_norms
+from kernelopt.base.parts import set_fields
+from kernelopt.base.validation import integer
 from kernelopt.kernels.base import FeatureMap, Kernel, Recipe, Traits, traits
 from kernelopt.kernels.wrappers import ByValue, Wrapper, require_composable
-from kernelopt.parts import set_fields
-from kernelopt.validation import integer
 
 _BLOCK_ENTRIES = 1 << 18
 

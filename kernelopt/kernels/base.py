@@ -10,13 +10,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index, Rows, as_matrix, as_rows, dense, squared_norms
-from kernelopt.errors import InputError
+from kernelopt.base.arrays import Array, Index, Rows, as_matrix, as_rows, dense, squared_norms
+from kernelopt.base.errors import InputError
+from kernelopt.base.parts import is_builtin
+from kernelopt.base.validation import number
 from kernelopt.kernels.distances import inner_products
 from kernelopt.kernels.rows import require_memory, same_rows, unpacked
-from kernelopt.parts import is_builtin
-from kernelopt.resources import Resources, single_threaded_blas
-from kernelopt.validation import number
+from kernelopt.runtime.resources import Resources, single_threaded_blas
 
 _DIAGONAL_BLOCK = 32
 #: The side of the tiles in which a whole Gram matrix is computed. Products of features need

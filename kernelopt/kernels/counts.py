@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array, Rows, as_objects
-from kernelopt.errors import InputError
+from kernelopt.base.arrays import Array, Rows, as_objects
+from kernelopt.base.errors import InputError
+from kernelopt.base.parts import is_builtin
 from kernelopt.kernels.base import FeatureKernel, Kernel, NotFiniteError
 from kernelopt.kernels.rows import require_memory
 from kernelopt.kernels.wrappers import ByValue
-from kernelopt.parts import is_builtin
 
 _KEY_BITS = 62
 #: Bytes that a counted piece takes while the features are built.

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array, Rows, dense, is_sparse
-from kernelopt.errors import InputError
+from kernelopt.base.arrays import Array, Rows, dense, is_sparse
+from kernelopt.base.errors import InputError
+from kernelopt.base.parts import function_name, set_fields
+from kernelopt.base.validation import number
 from kernelopt.kernels.base import Kernel, NotFiniteError, Traits
 from kernelopt.kernels.precomputed import Precomputed
-from kernelopt.parts import function_name, set_fields
-from kernelopt.validation import number
 
 
 def require_function(owner: str, form: str, function: Any) -> None:

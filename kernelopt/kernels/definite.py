@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kernelopt.arrays import EPS, Array, Index
-from kernelopt.errors import InputError
+from kernelopt.base.arrays import EPS, Array, Index
+from kernelopt.base.errors import InputError
 
 
 @dataclass(frozen=True)

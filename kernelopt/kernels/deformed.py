@@ -5,8 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array, Rows, as_objects, frozen, squared_norms
-from kernelopt.errors import InputError, NotPSDError
+from kernelopt.base.arrays import Array, Rows, as_objects, frozen, squared_norms
+from kernelopt.base.errors import InputError, NotPSDError
+from kernelopt.base.lazy import linalg
+from kernelopt.base.parts import set_fields
+from kernelopt.base.validation import integer, number
 from kernelopt.kernels.anchored import Anchored
 from kernelopt.kernels.base import Kernel, Recipe, Traits, require_same_width, tiled_block, traits
 from kernelopt.kernels.definite import looks_single, negative_direction, require_symmetric
@@ -14,9 +17,6 @@ from kernelopt.kernels.distances import distances
 from kernelopt.kernels.nodes import laplacian_spectrum
 from kernelopt.kernels.rows import Bundle, joined, require_memory
 from kernelopt.kernels.wrappers import ByValue, require_composable, shared_traits
-from kernelopt.lazy import linalg
-from kernelopt.parts import set_fields
-from kernelopt.validation import integer, number
 
 #: The deformed kernel is a difference, and may be this many times smaller than its two terms.
 _MOST_SHRINKAGE = 1e8

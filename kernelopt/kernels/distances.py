@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array, Rows, as_matrix, dense, is_sparse, squared_norms
-from kernelopt.errors import InputError
-from kernelopt.validation import choice
+from kernelopt.base.arrays import Array, Rows, as_matrix, dense, is_sparse, squared_norms
+from kernelopt.base.errors import InputError
+from kernelopt.base.validation import choice
 
 #: |x|^2 + |z|^2 - 2 x'z has lost digits to cancellation when it is this small beside its terms.
 CANCELLED = 1e-3

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index, Rows, as_objects, dense, is_sparse
-from kernelopt.errors import InputError
+from kernelopt.base.arrays import Array, Index, Rows, as_objects, dense, is_sparse
+from kernelopt.base.errors import InputError
 from kernelopt.kernels.base import Kernel, Traits, checked_block, traits
 from kernelopt.kernels.maps import as_inputs
 from kernelopt.kernels.rows import Ragged

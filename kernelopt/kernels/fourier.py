@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernelopt.arrays import Array, Rows
-from kernelopt.errors import InputError
+from kernelopt.base.arrays import Array, Rows
+from kernelopt.base.errors import InputError
 from kernelopt.kernels.approximate import Approximated, Approximation
 from kernelopt.kernels.base import FeatureMap, Kernel, Profile, Shape, Traits, traits
 from kernelopt.kernels.distances import inner_products

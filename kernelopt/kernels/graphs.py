@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array, Rows, as_objects
-from kernelopt.errors import InputError
+from kernelopt.base.arrays import Array, Rows, as_objects
+from kernelopt.base.errors import InputError
+from kernelopt.base.parts import set_fields
+from kernelopt.base.validation import integer
 from kernelopt.kernels.counts import Counting, Pieces, label_hashes, mix
 from kernelopt.kernels.wrappers import is_graph
-from kernelopt.parts import set_fields
-from kernelopt.validation import integer
 
 #: Shortest paths are found from this many nodes at a time.
 _SOURCES = 128

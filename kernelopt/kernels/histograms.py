@@ -6,13 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array, Rows, as_floats, as_matrix, dense, is_sparse, read_only_view
-from kernelopt.errors import InputError
+from kernelopt.base.arrays import (
+    Array,
+    Rows,
+    as_floats,
+    as_matrix,
+    dense,
+    is_sparse,
+    read_only_view,
+)
+from kernelopt.base.errors import InputError
+from kernelopt.base.parts import set_fields
+from kernelopt.base.validation import number
 from kernelopt.kernels.base import Kernel, Traits
 from kernelopt.kernels.distances import on_used_columns
 from kernelopt.kernels.rows import unpacked
-from kernelopt.parts import set_fields
-from kernelopt.validation import number
 
 #: Rows on each side of a tile, which then stays in the cache. Sparse rows take smaller tiles,
 #: which have fewer columns in use.

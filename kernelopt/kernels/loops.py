@@ -1,6 +1,6 @@
 """Compiled inner loops. Importing this module imports numba, so do it only when needed."""
 
-from kernelopt.arrays import Array
+from kernelopt.base.arrays import Array
 from kernelopt.compiled import compiled
 from kernelopt.compiled.simd import VECTOR_BYTES, absolute, filled, fma, load, maximum, store
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Rows, as_matrix, as_rows, is_sparse
-from kernelopt.errors import InputError
+from kernelopt.base.arrays import Rows, as_matrix, as_rows, is_sparse
+from kernelopt.base.errors import InputError
+from kernelopt.base.parts import function_name, set_fields
+from kernelopt.base.validation import integer, number
 from kernelopt.kernels.base import Kernel
 from kernelopt.kernels.custom import each_input, require_function
 from kernelopt.kernels.rows import is_objects, unpacked
 from kernelopt.kernels.wrappers import Wrapper, fit_to_derived
-from kernelopt.parts import function_name, set_fields
-from kernelopt.validation import integer, number
 
 
 class Transformed(Wrapper):

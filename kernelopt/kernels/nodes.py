@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array, Rows, as_objects
-from kernelopt.errors import InputError
+from kernelopt.base.arrays import Array, Rows, as_objects
+from kernelopt.base.errors import InputError
+from kernelopt.base.parts import set_fields
+from kernelopt.base.validation import number
 from kernelopt.kernels.base import Kernel, Recipe, Traits
 from kernelopt.kernels.graphs import require_graph
 from kernelopt.kernels.rows import require_memory
 from kernelopt.kernels.wrappers import ByValue
-from kernelopt.parts import set_fields
-from kernelopt.validation import number
 
 
 def laplacian_spectrum(adjacency: Array) -> tuple[Array, Array]:

@@ -4,16 +4,16 @@ from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index, Rows
-from kernelopt.errors import InputError, NotPSDError
+from kernelopt.base.arrays import Array, Index, Rows
+from kernelopt.base.errors import InputError, NotPSDError
+from kernelopt.base.lazy import linalg
+from kernelopt.base.validation import choice
 from kernelopt.kernels.approximate import Approximated, Approximation
 from kernelopt.kernels.base import FeatureMap, Kernel, checked_diagonal, tiled_block, traits
 from kernelopt.kernels.definite import looks_single, negative_direction, require_symmetric
 from kernelopt.kernels.rows import require_memory
-from kernelopt.lazy import linalg
 from kernelopt.numerics.cholesky import low_rank_factor, pivoted_cholesky
-from kernelopt.resources import Resources, single_threaded_blas
-from kernelopt.validation import choice
+from kernelopt.runtime.resources import Resources, single_threaded_blas
 
 #: A landmark is dropped if the others explain all but this share of it. Its feature would
 #: magnify rounding errors by the inverse of the square root.

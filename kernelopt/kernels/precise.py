@@ -5,7 +5,8 @@ import operator
 
 import numpy as np
 
-from kernelopt.arrays import Array, Rows, dense, is_sparse
+from kernelopt.base.arrays import Array, Rows, dense, is_sparse
+from kernelopt.base.lazy import exact
 from kernelopt.kernels.algebra import TINY, Constant, Exp, Normalized, Power, Product, Scaled, Sum
 from kernelopt.kernels.base import Kernel
 from kernelopt.kernels.distances import on_used_columns
@@ -15,7 +16,6 @@ from kernelopt.kernels.maps import Columns, LengthScales, Transformed
 from kernelopt.kernels.stationary import Matern, Periodic, RationalQuadratic
 from kernelopt.kernels.vector import Gaussian, Laplace, Linear, Polynomial
 from kernelopt.kernels.wrappers import FixedWidth
-from kernelopt.lazy import exact
 from kernelopt.numerics.doubled import Doubled, pairs
 
 #: The diagonal is taken from blocks of this side.

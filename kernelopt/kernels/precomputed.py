@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array, Rows, as_matrix, dense
-from kernelopt.errors import InputError
+from kernelopt.base.arrays import Array, Rows, as_matrix, dense
+from kernelopt.base.errors import InputError
 from kernelopt.kernels.base import Kernel, Traits
 
 

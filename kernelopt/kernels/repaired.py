@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import EPS, Array, Index, Rows
+from kernelopt.base.arrays import EPS, Array, Index, Rows
+from kernelopt.base.parts import require_part
+from kernelopt.base.validation import choice
 from kernelopt.kernels.anchored import Anchored
 from kernelopt.kernels.base import FeatureKernel, Kernel, Recipe, Traits, tiled_block, traits
 from kernelopt.kernels.definite import looks_single, require_symmetric
 from kernelopt.kernels.distances import distances
 from kernelopt.kernels.rows import Bundle, require_memory
 from kernelopt.kernels.wrappers import shared_traits
-from kernelopt.parts import require_part
-from kernelopt.validation import choice
 
 _METHODS = ("clip", "flip", "shift")
 #: Two inputs are the same to a kernel if this many random sums of their values agree this closely.

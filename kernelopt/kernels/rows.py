@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array, Rows, is_sparse
-from kernelopt.errors import TooLargeError
-from kernelopt.validation import size_text
+from kernelopt.base.arrays import Array, Rows, is_sparse
+from kernelopt.base.errors import TooLargeError
+from kernelopt.base.validation import size_text
 
 #: Requests below this many bytes are granted without asking the system.
 _SMALL = 1 << 26

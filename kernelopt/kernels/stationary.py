@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernelopt.arrays import Array, Rows, dense
+from kernelopt.base.arrays import Array, Rows, dense
+from kernelopt.base.lazy import special
+from kernelopt.base.parts import set_fields
+from kernelopt.base.validation import number
 from kernelopt.kernels.base import Profile, Shape, Traits
 from kernelopt.kernels.distances import distances
 from kernelopt.kernels.vector import Stationary
-from kernelopt.lazy import special
-from kernelopt.parts import set_fields
-from kernelopt.validation import number
 
 _MATERN_SHAPES = {0.5: Shape.MATERN_1, 1.5: Shape.MATERN_3, 2.5: Shape.MATERN_5}
 #: Beyond this the Bessel function overflows where the kernel is not yet 1.

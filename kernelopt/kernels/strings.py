@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array, Rows, as_objects
-from kernelopt.errors import InputError
+from kernelopt.base.arrays import Array, Rows, as_objects
+from kernelopt.base.errors import InputError
+from kernelopt.base.parts import function_name, set_fields
+from kernelopt.base.validation import integer, number
 from kernelopt.kernels.base import Kernel
 from kernelopt.kernels.counts import Counting, Pieces, label_hashes, mix
 from kernelopt.kernels.custom import require_function
 from kernelopt.kernels.rows import Ragged
-from kernelopt.parts import function_name, set_fields
-from kernelopt.validation import integer, number
 
 
 def as_strings(kernel: Kernel, X: Any) -> Rows:

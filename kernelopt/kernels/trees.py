@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Rows, as_objects
-from kernelopt.errors import InputError
+from kernelopt.base.arrays import Rows, as_objects
+from kernelopt.base.errors import InputError
+from kernelopt.base.parts import set_fields
+from kernelopt.base.validation import number
 from kernelopt.kernels.counts import Counting, Pieces, digest, label_hashes
-from kernelopt.parts import set_fields
-from kernelopt.validation import number
 
 
 def _flattened(tree: Any) -> list[tuple[Any, int]]:

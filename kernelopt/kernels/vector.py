@@ -7,12 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from kernelopt.arrays import Array, Rows, dense, squared_norms
+from kernelopt.base.arrays import Array, Rows, dense, squared_norms
+from kernelopt.base.parts import set_fields
+from kernelopt.base.validation import choice, integer, number
 from kernelopt.kernels.base import FeatureKernel, Profile, Shape, Traits, VectorKernel
 from kernelopt.kernels.distances import distances, inner_products
 from kernelopt.kernels.rows import require_memory
-from kernelopt.parts import set_fields
-from kernelopt.validation import choice, integer, number
 
 
 @dataclass(frozen=True)

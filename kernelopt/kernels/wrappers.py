@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array, Rows, is_sparse
-from kernelopt.errors import InputError
+from kernelopt.base.arrays import Array, Rows, is_sparse
+from kernelopt.base.errors import InputError
+from kernelopt.base.parts import require_part
 from kernelopt.kernels.base import (
     Kernel,
     Traits,
@@ -17,7 +18,6 @@ from kernelopt.kernels.base import (
     require_same_width,
     traits,
 )
-from kernelopt.parts import require_part
 
 
 def require_composable(part: Any) -> None:

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-from kernelopt.arrays import Array
-from kernelopt.errors import InputError
+from kernelopt.base.arrays import Array
+from kernelopt.base.errors import InputError
+from kernelopt.base.parts import WeightedSum, collect, is_plain
 from kernelopt.losses.base import Loss
 from kernelopt.losses.classification import HardMargin
 from kernelopt.losses.offset_models import OffsetModel
-from kernelopt.parts import WeightedSum, collect, is_plain
 
 
 @dataclass(frozen=True, repr=False)

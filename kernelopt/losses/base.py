@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernelopt.arrays import Array
-from kernelopt.errors import InputError
-from kernelopt.lazy import cp
+from kernelopt.base.arrays import Array
+from kernelopt.base.errors import InputError
+from kernelopt.base.lazy import cp
 from kernelopt.numerics.ball import TINY, Ball, U
 from kernelopt.numerics.intervals import known
 

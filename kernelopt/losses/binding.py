@@ -5,9 +5,10 @@ from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index
-from kernelopt.errors import InputError
-from kernelopt.lazy import cp
+from kernelopt.base.arrays import Array, Index
+from kernelopt.base.errors import InputError
+from kernelopt.base.lazy import cp
+from kernelopt.base.parts import is_builtin, is_plain, summands
 from kernelopt.losses.base import ClosedForm, Loss
 from kernelopt.losses.bound import BoundLoss, FormulaLoss
 from kernelopt.losses.by_values import ValueLoss
@@ -18,7 +19,6 @@ from kernelopt.numerics.ball import Ball
 from kernelopt.numerics.convexity import concave_triple
 from kernelopt.numerics.functions import Convex
 from kernelopt.numerics.intervals import Interval, ends
-from kernelopt.parts import is_builtin, is_plain, summands
 
 _TESTED_ROWS = 64
 #: Two forms of one loss agree if they are this close, relative to their size.

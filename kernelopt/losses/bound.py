@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index
+from kernelopt.base.arrays import Array, Index
 from kernelopt.losses.base import ClosedForm, Pieces
 from kernelopt.numerics.ball import TINY, Ball, U
 from kernelopt.numerics.intervals import known

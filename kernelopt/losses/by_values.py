@@ -5,8 +5,8 @@ from itertools import product
 
 import numpy as np
 
-from kernelopt.arrays import EPS, Array, Index
-from kernelopt.errors import InputError
+from kernelopt.base.arrays import EPS, Array, Index
+from kernelopt.base.errors import InputError
 from kernelopt.losses.bound import BoundLoss, spread
 from kernelopt.numerics.ball import Ball, U
 from kernelopt.numerics.conjugate import DISTANT, conjugate_bound, domain_edge, slope_range

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array
-from kernelopt.lazy import cp, special
+from kernelopt.base.arrays import Array
+from kernelopt.base.lazy import cp, special
+from kernelopt.base.parts import set_fields
+from kernelopt.base.validation import number
 from kernelopt.losses.base import ClosedForm, Formulas, Pieces, Piecewise, one_sided
 from kernelopt.numerics.ball import FUNCTION_ERROR, Ball, U
-from kernelopt.parts import set_fields
-from kernelopt.validation import number
 
 _UNIT, _POSITIVE = r"0 \le y v \le 1", r"y v \ge 0"
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array
-from kernelopt.errors import InputError
-from kernelopt.lazy import cp
+from kernelopt.base.arrays import Array
+from kernelopt.base.errors import InputError
+from kernelopt.base.lazy import cp
+from kernelopt.base.parts import function_name
+from kernelopt.base.validation import choice
 from kernelopt.losses.base import Loss
 from kernelopt.numerics import expressions
-from kernelopt.parts import function_name
-from kernelopt.validation import choice
 
 TASKS = ("regression", "classification")
 

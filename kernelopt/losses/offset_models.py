@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import EPS, Array, Index
-from kernelopt.errors import InputError
-from kernelopt.lazy import cp
+from kernelopt.base.arrays import EPS, Array, Index
+from kernelopt.base.errors import InputError
+from kernelopt.base.lazy import cp
+from kernelopt.base.parts import overrides, set_fields
+from kernelopt.base.validation import number
 from kernelopt.losses.base import Formulas, Loss, Pieces, Piecewise, one_sided
-from kernelopt.parts import overrides, set_fields
-from kernelopt.validation import number
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array
-from kernelopt.errors import InputError
-from kernelopt.lazy import cp, special
+from kernelopt.base.arrays import Array
+from kernelopt.base.errors import InputError
+from kernelopt.base.lazy import cp, special
+from kernelopt.base.parts import set_fields
+from kernelopt.base.validation import number
 from kernelopt.losses.base import ClosedForm, Formulas, Pieces, Piecewise
 from kernelopt.numerics.ball import FUNCTION_ERROR, TINY, Ball, U
 from kernelopt.numerics.intervals import known
-from kernelopt.parts import set_fields
-from kernelopt.validation import number
 
 _UNIT = r"-1 \le v \le 1"
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Index, dense
-from kernelopt.lazy import special
+from kernelopt.base.arrays import Index, dense
+from kernelopt.base.lazy import special
 from kernelopt.numerics.ball import FUNCTION_ERROR, TINY, U
 from kernelopt.numerics.intervals import Interval, exactly
 

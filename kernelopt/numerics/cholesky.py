@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kernelopt.arrays import EPS, Array, Index
-from kernelopt.resources import Resources
+from kernelopt.base.arrays import EPS, Array, Index
+from kernelopt.runtime.resources import Resources
 
 _BATCH = 128
 

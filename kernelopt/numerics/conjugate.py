@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelopt.arrays import EPS, Array, Index
+from kernelopt.base.arrays import EPS, Array, Index
 from kernelopt.numerics.ball import SAFE, TINY, U
 from kernelopt.numerics.functions import OVERFLOW, Convex, RowFunction
 from kernelopt.numerics.intervals import Interval, exactly

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kernelopt.arrays import EPS, Array, Index
+from kernelopt.base.arrays import EPS, Array, Index
 from kernelopt.numerics.functions import RowFunction
 
 #: Distances from the centre, in units of the scale: even steps nearby, and every magnitude.

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array, read_only_view
-from kernelopt.lazy import exact
+from kernelopt.base.arrays import Array, read_only_view
+from kernelopt.base.lazy import exact
 from kernelopt.numerics.ball import TINY, Ball, U
 
 #: What stands for U here: every operation errs by less than this, relatively, and every function

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index, dense
-from kernelopt.errors import InputError
-from kernelopt.lazy import cp
+from kernelopt.base.arrays import Array, Index, dense
+from kernelopt.base.errors import InputError
+from kernelopt.base.lazy import cp
 from kernelopt.numerics.atoms import bounder, is_power
 from kernelopt.numerics.ball import Ball
 from kernelopt.numerics.functions import Convex, measured

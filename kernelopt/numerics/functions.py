@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index
+from kernelopt.base.arrays import Array, Index
 from kernelopt.numerics.ball import FUNCTION_ERROR, U
 from kernelopt.numerics.intervals import Interval, exactly
 

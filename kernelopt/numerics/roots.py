@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kernelopt.arrays import EPS, Array, Index
+from kernelopt.base.arrays import EPS, Array, Index
 
 _STEPS = 200
 #: The search for a sign change multiplies its step by this, at most `_EXPANSIONS` times.

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from kernelopt.arrays import Array
-from kernelopt.parts import WeightedSum, collect
+from kernelopt.base.arrays import Array
+from kernelopt.base.parts import WeightedSum, collect
 from kernelopt.penalties.base import RadialPenalty
 
 

@@ -5,8 +5,8 @@ import numbers
 from abc import ABC, abstractmethod
 from typing import Any
 
-from kernelopt.arrays import Array
-from kernelopt.errors import InputError
+from kernelopt.base.arrays import Array
+from kernelopt.base.errors import InputError
 
 
 class Penalty:

@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index
-from kernelopt.errors import InputError
+from kernelopt.base.arrays import Array, Index
+from kernelopt.base.errors import InputError
+from kernelopt.base.parts import is_builtin, is_plain
 from kernelopt.numerics import expressions, functions
 from kernelopt.numerics.ball import FUNCTION_ERROR, TINY, Ball
 from kernelopt.numerics.convexity import concave_triple
 from kernelopt.numerics.functions import Convex
 from kernelopt.numerics.intervals import Interval, exactly
-from kernelopt.parts import is_builtin, is_plain
 from kernelopt.penalties.base import RadialPenalty
 from kernelopt.penalties.custom import CvxpyPenalty
 from kernelopt.penalties.radial import PowerLaw

@@ -9,18 +9,18 @@ from functools import cached_property
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index
-from kernelopt.errors import InputError
+from kernelopt.base.arrays import Array, Index
+from kernelopt.base.errors import InputError
+from kernelopt.base.parts import is_plain, summands
+from kernelopt.base.validation import number
 from kernelopt.numerics.ball import FUNCTION_ERROR, TINY, Ball, U
 from kernelopt.numerics.conjugate import DISTANT, conjugate_bound, domain_edge, slope_range
 from kernelopt.numerics.functions import Convex, weighted_sum
 from kernelopt.numerics.intervals import Interval, known
-from kernelopt.parts import is_plain, summands
 from kernelopt.penalties.base import Penalty, RadialPenalty
 from kernelopt.penalties.binding import evaluation, exponent, power
 from kernelopt.penalties.coefficients import CoefficientPenalty
 from kernelopt.penalties.radial import NormBall
-from kernelopt.validation import number
 
 _ONE_ROW = np.zeros(1, np.intp)
 #: Relative half-width of the difference quotient for a custom penalty's slope.

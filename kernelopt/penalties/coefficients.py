@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from kernelopt.parts import set_fields
+from kernelopt.base.parts import set_fields
+from kernelopt.base.validation import number
 from kernelopt.penalties.base import Penalty
-from kernelopt.validation import number
 
 
 class CoefficientPenalty(Penalty):

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array
-from kernelopt.errors import InputError
-from kernelopt.lazy import cp
-from kernelopt.parts import set_fields
+from kernelopt.base.arrays import Array
+from kernelopt.base.errors import InputError
+from kernelopt.base.lazy import cp
+from kernelopt.base.parts import set_fields
+from kernelopt.base.validation import number
 from kernelopt.penalties.base import RadialPenalty
-from kernelopt.validation import number
 
 
 class PowerLaw(RadialPenalty):

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from kernelopt.base.errors import InputError
+from kernelopt.base.parts import require_part
 from kernelopt.capacity import Ranking
-from kernelopt.errors import InputError
 from kernelopt.losses import Exponential, Hinge, Logistic, Loss, SquaredHinge
-from kernelopt.parts import require_part
 from kernelopt.plot.style import BLACK, GREY, axes, legend_above, line, positive, second_scale
 from kernelopt.solution import Solution
 

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kernelopt import capacity
-from kernelopt.arrays import EPS
+from kernelopt.base.arrays import EPS
+from kernelopt.base.validation import number
 from kernelopt.capacity.geometry import checked_source
 from kernelopt.capacity.matrix import checked_labels, free_directions, sample
 from kernelopt.kernels import Kernel
 from kernelopt.plot.style import BLUE, GREY, VERMILION, axes
-from kernelopt.resources import DEFAULT_MEMORY, Resources
-from kernelopt.validation import number
+from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kernelopt.arrays import Array, dense
+from kernelopt.base.arrays import Array, dense
+from kernelopt.base.errors import InputError
+from kernelopt.base.parts import require_part
+from kernelopt.base.validation import integer
 from kernelopt.capacity.ranking import distinctions
-from kernelopt.errors import InputError
 from kernelopt.kernels.base import traits
 from kernelopt.losses import (
     EpsilonInsensitive,
@@ -16,10 +18,8 @@ from kernelopt.losses import (
     Pinball,
     SquaredEpsilonInsensitive,
 )
-from kernelopt.parts import require_part
 from kernelopt.plot.style import BLACK, BLUE, GREY, VERMILION, axes, line
 from kernelopt.solution import Solution
-from kernelopt.validation import integer
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

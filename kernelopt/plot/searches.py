@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kernelopt.errors import InputError
-from kernelopt.parts import require_part
+from kernelopt.base.errors import InputError
+from kernelopt.base.parts import require_part
+from kernelopt.base.validation import choice
 from kernelopt.penalties.bound import RadialCost
 from kernelopt.plot.style import BLACK, axes, legend_above, line, second_scale
-from kernelopt.resources import Resources
+from kernelopt.runtime.resources import Resources
 from kernelopt.solution import Solution
 from kernelopt.tuning import Tuning
-from kernelopt.validation import choice
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kernelopt.arrays import Array
-from kernelopt.errors import KerneloptError
-from kernelopt.parts import require_part
+from kernelopt.base.arrays import Array
+from kernelopt.base.errors import KerneloptError
+from kernelopt.base.parts import require_part
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

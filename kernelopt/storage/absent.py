@@ -2,8 +2,8 @@
 
 from typing import Any, NoReturn
 
-from kernelopt.arrays import Array
-from kernelopt.errors import InputError
+from kernelopt.base.arrays import Array
+from kernelopt.base.errors import InputError
 from kernelopt.losses import Loss
 from kernelopt.penalties import RadialPenalty
 

@@ -4,9 +4,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from kernelopt.base.errors import InputError
 from kernelopt.certificate import Certificate
-from kernelopt.errors import InputError
-from kernelopt.resources import DEFAULT_MEMORY, Resources
+from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources
 from kernelopt.storage.files import PathLike
 from kernelopt.storage.models import save
 from kernelopt.storage.verifying import Mismatch, require_objective, verify

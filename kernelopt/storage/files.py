@@ -13,8 +13,8 @@ from typing import IO, TypeAlias
 
 import numpy as np
 
-from kernelopt.arrays import Array, Rows
-from kernelopt.errors import InputError
+from kernelopt.base.arrays import Array, Rows
+from kernelopt.base.errors import InputError
 from kernelopt.kernels.rows import require_memory
 
 PathLike: TypeAlias = str | os.PathLike[str]

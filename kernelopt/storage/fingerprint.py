@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array, Rows, is_sparse
-from kernelopt.problem import Problem
+from kernelopt.base.arrays import Array, Rows, is_sparse
+from kernelopt.modelling.problem import Problem
 from kernelopt.storage.values import Encoder
 
 _ENTRIES_AT_ONCE = 1 << 20

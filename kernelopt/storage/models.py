@@ -9,14 +9,14 @@ from typing import IO, Any
 import numpy as np
 
 import kernelopt
-from kernelopt.errors import InputError, TooLargeError
+from kernelopt.base.errors import InputError, TooLargeError
+from kernelopt.base.validation import integer
 from kernelopt.kernels.rows import require_memory
 from kernelopt.solution import Solution, Status
 from kernelopt.storage import files, registry
 from kernelopt.storage.files import PathLike
 from kernelopt.storage.solutions import from_record, to_record
 from kernelopt.storage.values import Decoder, Encoder, Unavailable
-from kernelopt.validation import integer
 
 FORMAT, VERSION = "kernelopt model", 1
 _MANIFEST = "model.json"

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index
+from kernelopt.base.arrays import Array, Index
+from kernelopt.base.parts import function_name, is_builtin, summands
 from kernelopt.losses import Loss
-from kernelopt.parts import function_name, is_builtin, summands
 from kernelopt.penalties import Penalty
 from kernelopt.solution import Solution
 from kernelopt.storage import registry

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array, Rows, is_sparse
+from kernelopt.base.arrays import Array, Rows, is_sparse
 from kernelopt.kernels.anchored import Anchored
 from kernelopt.kernels.approximate import Approximated
 from kernelopt.kernels.base import Kernel, tiled_block

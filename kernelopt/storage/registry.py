@@ -6,7 +6,6 @@ import pkgutil
 from collections.abc import Iterator
 
 from kernelopt import kernels, losses, penalties
-from kernelopt.storage import scaling  # noqa: F401  (its kernel must exist to be found)
 
 FAMILIES: dict[str, type] = {
     "kernel": kernels.Kernel,

@@ -8,20 +8,20 @@ from typing import Any, cast
 
 import numpy as np
 
-from kernelopt.arrays import Array, Rows, as_floats, as_matrix, frozen
+from kernelopt.base.arrays import Array, Rows, as_floats, as_matrix, frozen
+from kernelopt.base.errors import InputError
+from kernelopt.base.parts import is_builtin, require_part
+from kernelopt.base.validation import integer, number
 from kernelopt.certificate.report import KKT, Certificate
-from kernelopt.errors import InputError
 from kernelopt.kernels.base import Kernel, checked_block, traits
 from kernelopt.losses import Loss
 from kernelopt.model import Expansion
-from kernelopt.parts import is_builtin, require_part
+from kernelopt.modelling.problem import Problem
 from kernelopt.penalties import Penalty
-from kernelopt.problem import Problem
 from kernelopt.solution import Solution, Status, Step, make_model
 from kernelopt.storage import probes
 from kernelopt.storage.fingerprint import fingerprint
 from kernelopt.storage.values import Decoder, Encoder, Unavailable
-from kernelopt.validation import integer, number
 
 _SETTINGS = ("kernel", "loss", "penalty", "lam", "C", "fit_intercept", "classes", "offset_names")
 _ACCOUNT = ("message", "backend", "time")

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array, is_sparse
-from kernelopt.errors import InputError
+from kernelopt.base.arrays import Array, is_sparse
+from kernelopt.base.errors import InputError
+from kernelopt.base.parts import function_name, require_part
 from kernelopt.losses import Loss
-from kernelopt.parts import function_name, require_part
 from kernelopt.storage import registry
 from kernelopt.storage.absent import Absent, ask_for, stand_in
 from kernelopt.storage.files import checked_csr

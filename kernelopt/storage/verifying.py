@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 
 from kernelopt.backends.improve import judge_as_given
+from kernelopt.base.errors import InputError
+from kernelopt.base.validation import number
 from kernelopt.certificate import Certificate, Judge, Verdict
-from kernelopt.errors import InputError
 from kernelopt.model import Model
-from kernelopt.problem import Problem
-from kernelopt.resources import Resources, single_threaded_blas
+from kernelopt.modelling.problem import Problem
+from kernelopt.runtime.resources import Resources, single_threaded_blas
 from kernelopt.solution import Solution, Status, assemble, prediction_noise
 from kernelopt.storage.absent import ask_for
 from kernelopt.storage.fingerprint import digest, fingerprint
 from kernelopt.storage.refitting import REFIT_ROUNDING, agree, unproved_part
 from kernelopt.storage.solutions import SavedProblem, saved_problem
-from kernelopt.validation import number
 
 
 class Mismatch(InputError):

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from sklearn import kernel_ridge, svm
 
-from kernelopt.arrays import Array, Index, dense
+from kernelopt.base.arrays import Array, Index, dense
+from kernelopt.base.errors import InputError
+from kernelopt.batch.jobs import Job, joint_certificate
 from kernelopt.certificate import Certificate
 from kernelopt.certifying import certify
-from kernelopt.errors import InputError
-from kernelopt.sharing.jobs import Job, joint_certificate
 from kernelopt.svm.classifiers import SVC, NuSVC, pair_places
 from kernelopt.svm.regressors import SVR, NuSVR, OneClassSVM
 from kernelopt.svm.ridge import KernelRidge

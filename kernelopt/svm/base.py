@@ -11,19 +11,19 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from kernelopt import kernels
-from kernelopt.arrays import Array, Rows, dense, is_sparse, read_only_view
-from kernelopt.errors import InputError, NotCertifiedWarning, NotPSDError
+from kernelopt.base.arrays import Array, Rows, dense, is_sparse, read_only_view
+from kernelopt.base.errors import InputError, NotCertifiedWarning, NotPSDError
+from kernelopt.base.validation import byte_count
+from kernelopt.batch import Team
+from kernelopt.batch.bank import Bank
+from kernelopt.batch.batches import solve_jobs
+from kernelopt.batch.jobs import Job, joint_certificate
 from kernelopt.estimators.inputs import checked_inputs, own_errors, scale_gamma, weights_of
 from kernelopt.gram import GramSource
 from kernelopt.gram.psd import Evidence
-from kernelopt.resources import DEFAULT_MEMORY
-from kernelopt.sharing import Team
-from kernelopt.sharing.bank import Bank
-from kernelopt.sharing.batches import solve_jobs
-from kernelopt.sharing.jobs import Job, joint_certificate
+from kernelopt.runtime.resources import DEFAULT_MEMORY
 from kernelopt.solution import Status
 from kernelopt.svm.stopping import LibsvmRule, Stopped
-from kernelopt.validation import byte_count
 
 #: scikit-learn allows gamma = 0. This gives the same constant kernel, to the last bit.
 _LEAST_GAMMA = 1e-100

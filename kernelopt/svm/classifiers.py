@@ -10,15 +10,15 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
 from kernelopt import losses
-from kernelopt.arrays import Array, Index
-from kernelopt.errors import InputError
+from kernelopt.base.arrays import Array, Index
+from kernelopt.base.errors import InputError
+from kernelopt.batch.bank import Bank
+from kernelopt.batch.jobs import Job
 from kernelopt.estimators.calibration import Calibration
 from kernelopt.estimators.classifier import class_factors
 from kernelopt.estimators.inputs import encode_labels
 from kernelopt.estimators.multiclass import Scheme, margin_edge
 from kernelopt.kernels.base import traits
-from kernelopt.sharing.bank import Bank
-from kernelopt.sharing.jobs import Job
 from kernelopt.svm.base import Preset
 from kernelopt.svm.stopping import LibsvmRule
 

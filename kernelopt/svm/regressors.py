@@ -7,11 +7,11 @@ from sklearn import svm
 from sklearn.utils.validation import column_or_1d
 
 from kernelopt import losses
-from kernelopt.arrays import Array
+from kernelopt.base.arrays import Array
+from kernelopt.batch.bank import Bank
+from kernelopt.batch.jobs import Job
 from kernelopt.estimators.inputs import own_errors
 from kernelopt.estimators.regressor import real_targets
-from kernelopt.sharing.bank import Bank
-from kernelopt.sharing.jobs import Job
 from kernelopt.svm.base import Preset
 from kernelopt.svm.stopping import Stopped, libsvm_scale
 

@@ -10,17 +10,17 @@ from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.utils.validation import check_is_fitted
 
 from kernelopt import kernels, losses
-from kernelopt.arrays import Array, as_floats
 from kernelopt.backends.run import Run
-from kernelopt.errors import InputError, NotCertifiedWarning, NotPSDError
+from kernelopt.base.arrays import Array, as_floats
+from kernelopt.base.errors import InputError, NotCertifiedWarning, NotPSDError
+from kernelopt.batch import Team
+from kernelopt.batch.bank import Bank
+from kernelopt.batch.batches import solve_jobs
+from kernelopt.batch.jobs import Job
 from kernelopt.estimators.base import warn_unless_certified
 from kernelopt.estimators.inputs import checked_inputs, own_errors, weights_of
 from kernelopt.estimators.regressor import output_jobs, real_targets
-from kernelopt.problem import Problem
-from kernelopt.sharing import Team
-from kernelopt.sharing.bank import Bank
-from kernelopt.sharing.batches import solve_jobs
-from kernelopt.sharing.jobs import Job
+from kernelopt.modelling.problem import Problem
 from kernelopt.solution import Solution
 from kernelopt.solving import carry_out
 from kernelopt.svm.base import keep_certificates, named_kernel, source_of

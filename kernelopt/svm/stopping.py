@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from kernelopt.backends.run import Run
+from kernelopt.batch.head_start import HeadStart
 from kernelopt.estimators.polish import is_tiny, polish_by_smo
 from kernelopt.form import Candidate
-from kernelopt.problem import Problem
-from kernelopt.sharing.head_start import HeadStart
+from kernelopt.modelling.problem import Problem
 from kernelopt.solution import Solution, Status
 from kernelopt.solving import carry_out, conclude
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from kernelopt import kernels
-from kernelopt.arrays import Rows, as_rows
-from kernelopt.errors import InputError
+from kernelopt.base.arrays import Rows, as_rows
+from kernelopt.base.errors import InputError
 from kernelopt.kernels.base import Kernel, NotFiniteError
 from kernelopt.testing import strategies
 from kernelopt.testing.strategies import _MAX_SIZE, _generators, _sizes, st

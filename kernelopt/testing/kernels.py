@@ -10,17 +10,17 @@ from typing import Any
 import hypothesis
 import numpy as np
 
-from kernelopt.arrays import Rows, dense
-from kernelopt.errors import InputError
+from kernelopt.base.arrays import Rows, dense
+from kernelopt.base.errors import InputError
+from kernelopt.base.parts import require_part
+from kernelopt.base.validation import integer
 from kernelopt.gram.psd import not_psd
 from kernelopt.kernels import Kernel, from_function
 from kernelopt.kernels.base import NotFiniteError, traits
 from kernelopt.kernels.definite import looks_single, negative_direction, require_symmetric
-from kernelopt.parts import require_part
-from kernelopt.resources import single_threaded_blas
+from kernelopt.runtime.resources import single_threaded_blas
 from kernelopt.testing.inputs import sets_for
 from kernelopt.testing.trial import Trial
-from kernelopt.validation import integer
 
 #: Trials that Hypothesis may spend on simplifying a failure, before points are deleted from it.
 _SHRINK_TRIALS = 40

@@ -8,13 +8,13 @@ import numpy as np
 from hypothesis import assume
 from hypothesis import strategies as st
 
-from kernelopt.errors import InputError
+from kernelopt.base.errors import InputError
+from kernelopt.base.parts import require_part, summands
+from kernelopt.base.validation import integer
 from kernelopt.losses.base import ClosedForm, Loss
 from kernelopt.losses.binding import has_formulas
 from kernelopt.losses.bound import FormulaLoss
-from kernelopt.parts import require_part, summands
 from kernelopt.testing.scalar import Function, differ, numbers, search
-from kernelopt.validation import integer
 
 #: Step of the one-sided slopes at zero, which agree to `_SMOOTH` if the loss is differentiable.
 _STEP, _SMOOTH = 2.0**-24, 1e-3

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from kernelopt.errors import InputError
-from kernelopt.parts import require_part
+from kernelopt.base.errors import InputError
+from kernelopt.base.parts import require_part
+from kernelopt.base.validation import integer
 from kernelopt.penalties.base import Penalty, RadialPenalty
 from kernelopt.penalties.bound import CoefficientCost, RadialCost, weigh
 from kernelopt.testing.scalar import CheckFailed, Function, differ, numbers, search
-from kernelopt.validation import integer
 
 
 def check_penalty(penalty: Penalty, *, max_examples: int = 100, seed: int = 0) -> tuple[str, ...]:

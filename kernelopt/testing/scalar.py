@@ -8,8 +8,8 @@ import numpy as np
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 
-from kernelopt.errors import KerneloptError
-from kernelopt.lazy import cp
+from kernelopt.base.errors import KerneloptError
+from kernelopt.base.lazy import cp
 from kernelopt.numerics import expressions
 from kernelopt.numerics.conjugate import conjugate_bound
 from kernelopt.numerics.functions import measured

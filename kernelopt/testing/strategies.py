@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from kernelopt import kernels
-from kernelopt.arrays import Array
-from kernelopt.errors import InputError
-from kernelopt.validation import integer, number
+from kernelopt.base.arrays import Array
+from kernelopt.base.errors import InputError
+from kernelopt.base.validation import integer, number
 
 try:
     from hypothesis import strategies as st

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array, Rows, dense
-from kernelopt.errors import NotPSDError
+from kernelopt.base.arrays import Array, Rows, dense
+from kernelopt.base.errors import NotPSDError
 from kernelopt.gram import make_gram
 from kernelopt.kernels.base import Kernel, NotFiniteError, checked_block, checked_diagonal, traits
 from kernelopt.kernels.definite import SINGLE_ERROR, looks_single, median_size, negative_direction
-from kernelopt.resources import Resources
+from kernelopt.runtime.resources import Resources
 from kernelopt.testing.scalar import CheckFailed
 
 #: Beyond these, float64 and float32 values have lost digits to underflow, or are about to overflow.

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt import nested
-from kernelopt.arrays import Array
-from kernelopt.errors import InputError
+from kernelopt.base import nested
+from kernelopt.base.arrays import Array
+from kernelopt.base.errors import InputError
+from kernelopt.base.parts import require_part
 from kernelopt.kernels import Kernel
 from kernelopt.kernels.base import checked_diagonal, traits
 from kernelopt.kernels.distances import distances
 from kernelopt.losses import Loss, Squared
 from kernelopt.losses.binding import depends_on_residual
 from kernelopt.losses.offset_models import OffsetModel
-from kernelopt.parts import require_part
+from kernelopt.modelling.problem import Problem, uses_lam
 from kernelopt.penalties import NormBall, Penalty, SquaredNorm
-from kernelopt.problem import Problem, uses_lam
 
 Grid = dict[str, tuple[Any, ...]]
 

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kernelopt.arrays import Array, as_floats
-from kernelopt.errors import InputError, NotCertifiedWarning
-from kernelopt.parts import require_part
-from kernelopt.problem import Problem, uses_lam
-from kernelopt.resources import DEFAULT_MEMORY
-from kernelopt.sharing import SharedGram, Team, warm_start
+from kernelopt.base.arrays import Array, as_floats
+from kernelopt.base.errors import InputError, NotCertifiedWarning
+from kernelopt.base.parts import require_part
+from kernelopt.base.validation import number
+from kernelopt.batch import SharedGram, Team, warm_start
+from kernelopt.modelling.problem import Problem, uses_lam
+from kernelopt.runtime.resources import DEFAULT_MEMORY
 from kernelopt.solution import Solution, Status
 from kernelopt.tuning.grids import default_lams
-from kernelopt.validation import number
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from kernelopt.arrays import Array
+from kernelopt.base.arrays import Array
+from kernelopt.base.errors import KerneloptError
 from kernelopt.certificate.report import format_table
-from kernelopt.errors import KerneloptError
 from kernelopt.solution import Solution, Status
 
 if TYPE_CHECKING:

@@ -13,12 +13,12 @@ from sklearn.utils import ClassifierTags, RegressorTags
 from sklearn.utils.metaestimators import available_if
 
 from kernelopt import losses
-from kernelopt.arrays import Array, Index
-from kernelopt.errors import InputError
-from kernelopt.lazy import special
+from kernelopt.base.arrays import Array, Index
+from kernelopt.base.errors import InputError
+from kernelopt.base.lazy import special
+from kernelopt.base.parts import summands
 from kernelopt.losses.binding import depends_on_residual
-from kernelopt.parts import summands
-from kernelopt.problem import Problem
+from kernelopt.modelling.problem import Problem
 from kernelopt.solution import Solution
 
 

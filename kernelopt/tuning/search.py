@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt import nested
-from kernelopt.errors import InputError, NotCertifiedWarning
-from kernelopt.parts import require_part
-from kernelopt.problem import Problem
-from kernelopt.resources import DEFAULT_MEMORY
-from kernelopt.sharing import Team
+from kernelopt.base import nested
+from kernelopt.base.errors import InputError, NotCertifiedWarning
+from kernelopt.base.parts import require_part
+from kernelopt.base.validation import number
+from kernelopt.batch import Team
+from kernelopt.modelling.problem import Problem
+from kernelopt.runtime.resources import DEFAULT_MEMORY
 from kernelopt.solution import Status
 from kernelopt.solving import warn_unless_optimal
 from kernelopt.tuning.grids import checked_grid, default_grid, edges, parts_of
 from kernelopt.tuning.results import Outcome, Tuning, TuningWarning, summary
 from kernelopt.tuning.scoring import Scorer, folds_of
 from kernelopt.tuning.validation import Validation
-from kernelopt.validation import number
 
 #: The gap that `verify` asks for by default.
 _VERIFY_TOL = 1e-6

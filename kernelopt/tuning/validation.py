@@ -12,25 +12,25 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt import nested
-from kernelopt.arrays import Array, Index
 from kernelopt.backends.run import Run
-from kernelopt.errors import TooLargeError
+from kernelopt.base import nested
+from kernelopt.base.arrays import Array, Index
+from kernelopt.base.errors import TooLargeError
+from kernelopt.base.validation import size_text
+from kernelopt.batch import SharedGram, Team, warm_start
+from kernelopt.batch.cluster import Cluster
+from kernelopt.batch.grams import Distances
+from kernelopt.batch.head_start import HeadStart
+from kernelopt.batch.least_squares import Spectrum, is_least_squares
+from kernelopt.batch.team import runs_on_threads
 from kernelopt.losses import Squared
-from kernelopt.problem import Problem
-from kernelopt.resources import Resources
-from kernelopt.sharing import SharedGram, Team, warm_start
-from kernelopt.sharing.cluster import Cluster
-from kernelopt.sharing.grams import Distances
-from kernelopt.sharing.head_start import HeadStart
-from kernelopt.sharing.least_squares import Spectrum, is_least_squares
-from kernelopt.sharing.team import runs_on_threads
+from kernelopt.modelling.problem import Problem
+from kernelopt.runtime.resources import Resources
 from kernelopt.solution import Solution, Status
 from kernelopt.solving import carry_out, conclude
 from kernelopt.tuning.grids import parts_of
 from kernelopt.tuning.results import Outcome, failure, portable
 from kernelopt.tuning.scoring import Fold, Scorer
-from kernelopt.validation import size_text
 
 #: Grid points with one kernel: their places, and the changes that they make to the problem.
 _Points = list[tuple[int, dict[str, Any]]]

@@ -10,7 +10,7 @@ from kernelopt.backends.newton.lasso import lasso_step
 from kernelopt.backends.smo import inner
 from kernelopt.backends.smo.cache import ActiveKernel
 from kernelopt.gram import GramSource
-from kernelopt.resources import Resources
+from kernelopt.runtime.resources import Resources
 
 
 @pytest.mark.parametrize(

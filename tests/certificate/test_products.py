@@ -8,7 +8,7 @@ from scipy import sparse
 from kernelopt import Problem, kernels, losses
 from kernelopt.certificate import Judge
 from kernelopt.numerics.ball import Ball
-from kernelopt.resources import Resources
+from kernelopt.runtime.resources import Resources
 
 mp = np.frompyfunc(mpmath.mpf, 1, 1)
 exp, sqrt, sin = (np.frompyfunc(f, 1, 1) for f in (mpmath.exp, mpmath.sqrt, mpmath.sinpi))

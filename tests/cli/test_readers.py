@@ -11,9 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.sparse import csr_array
 
-from kernelopt import KerneloptError, readers
-from kernelopt.arrays import dense
-from kernelopt.readers import Request
+from kernelopt import KerneloptError
+from kernelopt.base.arrays import dense
+from kernelopt.cli import readers
+from kernelopt.cli.readers import Request
 
 CLEAN = "a,b,kind\n1.5,20,x\n-0.25,3000,y\n4,5,x\n6,7,y\n"
 X, Y = [[1.5, 20], [-0.25, 3000], [4, 5], [6, 7]], ["x", "y", "x", "y"]

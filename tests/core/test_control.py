@@ -14,8 +14,9 @@ import numpy as np
 import pytest
 from cases import make, objective
 
-from kernelopt import NotCertifiedWarning, certify, kernels, losses, penalties, progress, solve
+from kernelopt import NotCertifiedWarning, certify, kernels, losses, penalties, solve
 from kernelopt.backends.run import Run
+from kernelopt.runtime import progress
 
 ROUTES = [
     ("smo", losses.Hinge(), penalties.SquaredNorm()),

@@ -11,7 +11,7 @@ from kernelopt import kernels
 from kernelopt.gram import GramSource, tiles
 from kernelopt.gram.tables import StoredTable
 from kernelopt.kernels.base import Shape
-from kernelopt.resources import Resources
+from kernelopt.runtime.resources import Resources
 
 FORMULAS = [
     (kernels.Linear(), lambda x, z: (x * z).sum(-1)),

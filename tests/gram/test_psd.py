@@ -9,11 +9,11 @@ from sklearn.metrics.pairwise import euclidean_distances, rbf_kernel
 from sklearn.preprocessing import KernelCenterer
 
 from kernelopt import NotPSDError, Problem, kernels, losses, penalties, solve, tuning
-from kernelopt.errors import InputError
+from kernelopt.base.errors import InputError
 from kernelopt.estimators import KernelClassifier
 from kernelopt.gram import GramSource
 from kernelopt.gram.psd import refute
-from kernelopt.resources import Resources
+from kernelopt.runtime.resources import Resources
 from kernelopt.testing import check_kernel
 
 X = np.random.default_rng(0).normal(size=(100, 2))

@@ -15,7 +15,7 @@ from sklearn.gaussian_process.kernels import RBF
 from sklearn.neighbors import kneighbors_graph
 
 from kernelopt import NotPSDError, Problem, kernels, losses, penalties, solve
-from kernelopt.errors import InputError, TooLargeError
+from kernelopt.base.errors import InputError, TooLargeError
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.random((20, 2)) * 3

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import linalg
 
 from kernelopt import kernels
-from kernelopt.errors import InputError, TooLargeError
+from kernelopt.base.errors import InputError, TooLargeError
 
 RANDOM = np.random.default_rng(0)
 STRINGS = ["", "a", "aaaa", "abab", "b\0a", "\0", "é字😀é字", "e\u0301\ud800", "ab ab"] + [

@@ -12,11 +12,11 @@ from sklearn.gaussian_process import kernels as gp
 from sklearn.metrics import pairwise
 
 from kernelopt import kernels
-from kernelopt.errors import InputError, TooLargeError
+from kernelopt.base.errors import InputError, TooLargeError
 from kernelopt.gram import GramSource
 from kernelopt.gram.fused import FusedGram
 from kernelopt.kernels.base import traits
-from kernelopt.resources import Resources
+from kernelopt.runtime.resources import Resources
 
 RANDOM = np.random.default_rng(0)
 X, Z = (RANDOM.random((n, 3)) * (RANDOM.random((n, 3)) < 0.8) for n in (140, 9))

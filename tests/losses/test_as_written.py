@@ -8,7 +8,7 @@ import pytest
 from cases import GAUSSIAN, data, make, objective, reference
 
 from kernelopt import Problem, certify, losses, penalties, solve
-from kernelopt.errors import InputError
+from kernelopt.base.errors import InputError
 from kernelopt.losses.algebra import Sum
 from kernelopt.losses.binding import bind
 from kernelopt.losses.custom import CvxpyLoss

@@ -10,7 +10,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.utils.estimator_checks import check_estimator
 
 from kernelopt import svm
-from kernelopt.arrays import dense
+from kernelopt.base.arrays import dense
 
 _X, _LABELS = make_blobs(260, n_features=4, centers=4, cluster_std=4.5, random_state=2)
 X, NEW, LABELS = _X[:200] / 5, _X[200:] / 5, _LABELS[:200]

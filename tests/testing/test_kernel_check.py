@@ -15,7 +15,7 @@ from sklearn.gaussian_process.kernels import ExpSineSquared
 from sklearn.metrics.pairwise import euclidean_distances, rbf_kernel
 
 from kernelopt import NotPSDError, kernels
-from kernelopt.errors import InputError
+from kernelopt.base.errors import InputError
 from kernelopt.gram.features import FeatureGram
 from kernelopt.kernels.base import NotFiniteError
 from kernelopt.testing import check_kernel, strategies

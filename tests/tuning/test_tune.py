@@ -8,7 +8,7 @@ from sklearn.metrics import fbeta_score, make_scorer
 from sklearn.svm import SVC, SVR
 
 from kernelopt import KerneloptError, NotCertifiedWarning, Problem, kernels, losses, solve
-from kernelopt.sharing import grams
+from kernelopt.batch import grams
 from kernelopt.tuning import TuningWarning, tune
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best point is on")
@@ -87,7 +87,7 @@ def test_leave_one_out_equals_a_fit_without_each_row(name, changes):
 
 
 def test_leave_one_out_for_the_squared_loss_solves_only_the_refit(monkeypatch):
-    from kernelopt.sharing import Team
+    from kernelopt.batch import Team
 
     solved, real = [], Team.solve
     monkeypatch.setattr(Team, "solve", lambda *args: solved.append(1) or real(*args))

@@ -14,9 +14,9 @@ import numpy as np
 from kernelopt.backends.conic import programs
 from kernelopt.backends.conic.tidy import variants
 from kernelopt.backends.run import Backend, Run, Stop, not_separable
-from kernelopt.errors import InputError
+from kernelopt.base.errors import InputError
+from kernelopt.base.lazy import cp
 from kernelopt.form import Candidate
-from kernelopt.lazy import cp
 from kernelopt.solution import Status
 
 #: The interior-point solvers that are tried first. Their word on infeasibility is taken.

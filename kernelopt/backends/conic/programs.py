@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from kernelopt.backends.design import design, has_narrow_features
-from kernelopt.errors import InputError, TooLargeError
+from kernelopt.base.errors import InputError, TooLargeError
+from kernelopt.base.lazy import cp
+from kernelopt.base.parts import summands
+from kernelopt.base.validation import size_text
 from kernelopt.form import Candidate, Form
 from kernelopt.gram import Gram
-from kernelopt.lazy import cp
 from kernelopt.losses.base import Loss
 from kernelopt.losses.custom import CvxpyLoss
 from kernelopt.numerics.expressions import as_written, split_constant
-from kernelopt.parts import summands
 from kernelopt.penalties.bound import CoefficientCost, RadialCost
-from kernelopt.validation import size_text
 
 #: Bytes that cvxpy and a solver take, together, for each entry of the matrix in a program.
 _BYTES_PER_ENTRY = 150

@@ -5,7 +5,7 @@ import numpy as np
 from kernelopt.backends.first_order.cutting_plane import solve_by_cuts
 from kernelopt.backends.first_order.sgd import solve_by_sgd
 from kernelopt.backends.run import Backend, Run
-from kernelopt.errors import InputError
+from kernelopt.base.errors import InputError
 
 #: A custom loss's slopes are found far out. They count as bounded if, this far from its minimum
 #: in its own units, they have already come within this factor of those.

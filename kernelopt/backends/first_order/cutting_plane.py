@@ -10,11 +10,11 @@ import math
 
 import numpy as np
 
-from kernelopt.arrays import Array
 from kernelopt.backends.newton.line_search import step_length
 from kernelopt.backends.offsets import best_offsets
 from kernelopt.backends.repair import feasible_dual
 from kernelopt.backends.run import Run
+from kernelopt.base.arrays import Array
 from kernelopt.form import Candidate, Form
 
 #: The most planes that are kept, if their dual points fit in half of the memory budget.

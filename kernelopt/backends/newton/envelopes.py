@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from kernelopt.arrays import EPS, Array, Index
+from kernelopt.base.arrays import EPS, Array, Index
 from kernelopt.form import Form
 from kernelopt.losses.bound import BoundLoss
 from kernelopt.losses.by_values import ValueLoss

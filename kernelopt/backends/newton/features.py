@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index, Rows, is_sparse
 from kernelopt.backends.newton.solver import Direction, Newton
 from kernelopt.backends.run import Run
 from kernelopt.backends.saddle import Inverse, cholesky_inverse
+from kernelopt.base.arrays import Array, Index, Rows, is_sparse
 from kernelopt.form import Candidate
 from kernelopt.gram.features import FeatureGram
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kernelopt.arrays import Array
 from kernelopt.backends.saddle import cholesky_inverse
+from kernelopt.base.arrays import Array
 
 #: A pull must exceed its threshold by this share to bring a variable in.
 _SIGNIFICANT = 1e-10

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelopt.arrays import EPS, Array
 from kernelopt.backends.newton.envelopes import envelope
 from kernelopt.backends.newton.line_search import step_length
 from kernelopt.backends.newton.system import NewtonSystem
 from kernelopt.backends.ridge import RidgeSolver
 from kernelopt.backends.run import Run
+from kernelopt.base.arrays import EPS, Array
 from kernelopt.form import Candidate
 from kernelopt.gram import Gram
 from kernelopt.gram.blocks import StoredGram

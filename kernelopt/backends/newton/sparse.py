@@ -8,15 +8,15 @@ import math
 
 import numpy as np
 
-from kernelopt.arrays import EPS, Array, Index
 from kernelopt.backends import work
 from kernelopt.backends.newton.envelopes import envelope
 from kernelopt.backends.newton.lasso import lasso_step
 from kernelopt.backends.newton.line_search import step_length
 from kernelopt.backends.run import Run
+from kernelopt.base.arrays import EPS, Array, Index
+from kernelopt.base.validation import size_text
 from kernelopt.form import Candidate
 from kernelopt.penalties.bound import CoefficientCost
-from kernelopt.validation import size_text
 
 #: Rounds that may pass without halving the gap or doubling the support.
 _PATIENCE = 60

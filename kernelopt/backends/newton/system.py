@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index, dense
 from kernelopt.backends.saddle import Bordered, Inverse, cholesky_inverse
+from kernelopt.base.arrays import Array, Index, dense
 from kernelopt.gram import Gram
 
 #: Sizes that are always factored directly, and that never are, since Ctrl-C would have to wait.

@@ -2,7 +2,7 @@
 
 from kernelopt.backends.ridge import solve_by_ridge
 from kernelopt.backends.run import Backend, Run
-from kernelopt.errors import InputError
+from kernelopt.base.errors import InputError
 from kernelopt.penalties.bound import RadialCost
 
 

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index
 from kernelopt.backends.smo import inner
 from kernelopt.backends.smo.cache import ActiveKernel
+from kernelopt.base.arrays import Array, Index
 
 #: A term is set aside when it is this many violations away from wanting to move.
 _SETTLED = 0.3

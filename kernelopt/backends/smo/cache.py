@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index
+from kernelopt.base.arrays import Array, Index
 from kernelopt.compiled import compiled
 from kernelopt.gram import Gram, Strip
 

@@ -9,10 +9,10 @@ import math
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index
 from kernelopt.backends.finish import scaled_pieces
 from kernelopt.backends.ridge import RidgeSolver
 from kernelopt.backends.run import Run
+from kernelopt.base.arrays import Array, Index
 from kernelopt.compiled import compiled, inlined
 from kernelopt.compiled.rows import Flat, prefetch_row, row_add, row_dot
 from kernelopt.form import Candidate

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.arrays import Array
+from kernelopt.base.arrays import Array
 from kernelopt.compiled import compiled, inlined
 from kernelopt.compiled.ranking import PLACES, cut_off, float_bits, key, scramble
 

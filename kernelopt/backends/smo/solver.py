@@ -12,7 +12,6 @@ import math
 
 import numpy as np
 
-from kernelopt.arrays import EPS, Array, Index
 from kernelopt.backends import work
 from kernelopt.backends.finish import finish, free_terms, scaled_pieces
 from kernelopt.backends.repair import feasible_dual
@@ -22,6 +21,7 @@ from kernelopt.backends.smo import inner
 from kernelopt.backends.smo.active import ActiveSet
 from kernelopt.backends.smo.cache import ActiveKernel
 from kernelopt.backends.smo.start import feasible_start
+from kernelopt.base.arrays import EPS, Array, Index
 from kernelopt.form import Candidate
 from kernelopt.losses.base import Pieces
 

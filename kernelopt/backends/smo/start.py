@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from kernelopt.arrays import Array
 from kernelopt.backends.repair import feasible_dual
+from kernelopt.base.arrays import Array
 from kernelopt.form import Candidate, Form
 
 

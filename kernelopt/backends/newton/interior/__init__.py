@@ -11,11 +11,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kernelopt.arrays import Array, Index, dense
 from kernelopt.backends.design import design, has_precise_design, precise_design
 from kernelopt.backends.newton.interior.costs import OnCoefficients, OnNorm
 from kernelopt.backends.newton.interior.path import Path
 from kernelopt.backends.run import Run
+from kernelopt.base.arrays import Array, Index, dense
 from kernelopt.form import Candidate
 from kernelopt.penalties.bound import CoefficientCost, RadialCost
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernelopt.arrays import Array
+from kernelopt.base.arrays import Array
 from kernelopt.numerics.roots import find_root
 from kernelopt.penalties.bound import CoefficientCost, RadialCost
 

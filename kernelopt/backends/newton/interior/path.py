@@ -16,11 +16,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelopt.arrays import EPS, Array
 from kernelopt.backends.newton.interior.costs import OnCoefficients, OnNorm
 from kernelopt.backends.newton.line_search import step_length
 from kernelopt.backends.offsets import best_offsets
 from kernelopt.backends.saddle import LeastSquares
+from kernelopt.base.arrays import EPS, Array
 from kernelopt.form import Form
 from kernelopt.losses.base import Pieces
 

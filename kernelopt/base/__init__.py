@@ -1,0 +1,1 @@
+"""Errors, checks of arguments, arrays, and what all parts share."""

@@ -1,0 +1,153 @@
+"""Many fitted functions that share their support rows."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from kernelopt.base.arrays import Array, Index, Rows, dense, is_sparse
+from kernelopt.gram import make_gram
+from kernelopt.gram.features import FeatureGram
+from kernelopt.kernels.base import require_finite, traits
+from kernelopt.model import Expansion
+from kernelopt.runtime.resources import Resources, single_threaded_blas
+from kernelopt.solution import Solution
+
+#: New rows and support rows in one block, which then stays in cache. No power of two, as rows
+#: that far apart in memory evict each other.
+_ROWS, _COLUMNS = 960, 384
+#: The most decision values that one thread holds.
+_VALUES = 1 << 21
+
+
+class Bank:
+    """Evaluates the kernel once for each distinct support row, however many functions use it.
+
+    Args:
+        subsets: For each solution, the training rows that it saw, or None for all.
+        groups: A label for each training row. Rows with one label should serve the same few
+            functions, as a class does in one-vs-one.
+        scales: A factor for each function.
+
+    Attributes:
+        support: The distinct support rows' places among the training rows, group by group.
+        coef: A sparse matrix with a row for each function and a column for each support row.
+        shifts: The functions' constant terms.
+    """
+
+    def __init__(
+        self,
+        solutions: Sequence[Solution],
+        subsets: Sequence[Index | None],
+        groups: Array | None = None,
+        scales: Any = 1.0,
+    ) -> None:
+        parts = [solution._model.expansion for solution in solutions]
+        scales = np.broadcast_to(scales, len(parts))
+        places = [
+            part.support if rows is None else rows[part.support]
+            for part, rows in zip(parts, subsets, strict=True)
+        ]
+        ends = np.cumsum([0, *map(len, places)])
+        distinct, first, inverse = np.unique(
+            np.concatenate(places), return_index=True, return_inverse=True
+        )
+        labels = np.zeros(len(distinct), np.intp) if groups is None else groups[distinct]
+        order = np.argsort(labels, kind="stable")
+        self.support, self._labels = distinct[order], labels[order]
+        values = np.concatenate([s * part.coef for s, part in zip(scales, parts, strict=True)])
+        shape = len(parts), len(distinct)
+        self.coef = sparse.csr_array((values, np.argsort(order)[inverse], ends), shape=shape)
+        self.shifts = scales * np.array([solution._model.shift for solution in solutions])
+        kernel, rows = parts[0].kernel, parts[0].rows
+        if not traits(kernel).pairwise:
+            rows = _gather([part.rows for part in parts], ends, first[order])
+        leading = self.coef[[0]].toarray()[0]
+        self.expansion = Expansion(kernel, rows, self.support, leading, parts[0].columns)
+
+    def __call__(
+        self, rows: Rows, n_jobs: int | None, finish: Callable[[Array], Array] = np.transpose
+    ) -> Array:
+        """`finish` of the values at prepared rows, which it gets a few columns at a time.
+
+        A column is one row's values, and `finish` returns its results with the rows first.
+        """
+        with Resources(n_jobs=n_jobs) as resources, single_threaded_blas():
+            if len(self.shifts) == 1:
+                return finish((self.expansion(rows, resources) + self.shifts)[None])
+            kernel, evaluate = self.expansion.kernel, self._evaluator()
+
+            def task(part: slice) -> Array:
+                with np.errstate(over="ignore", invalid="ignore"):
+                    values = evaluate(kernel.encode(rows[part]))
+                require_finite(kernel, values)
+                values += self.shifts[:, None]
+                return finish(values)
+
+            most = max(16, min(_ROWS, _VALUES // len(self.shifts)))
+            parts = resources.split(rows.shape[0], 0, most=most)
+            results = resources.map(task, parts, threaded=traits(kernel).threadsafe)
+        return np.concatenate(results or [finish(np.zeros((len(self.shifts), 0)))])
+
+    def weight_vectors(self) -> Rows:
+        """For a kernel with explicit features, each function's w as a row."""
+        return self.coef @ self.expansion._encoded[0]
+
+    def _evaluator(self) -> Callable[[Rows], Array]:
+        kernel, count = self.expansion.kernel, len(self.shifts)
+        if len(self.support) == 0:
+            return lambda encoded: np.zeros((count, encoded.shape[0]))
+        if traits(kernel).explicit:
+            weights = self.weight_vectors()
+            return lambda encoded: np.array(dense(weights @ encoded.T), order="C")
+        if traits(kernel).feature_map is not None:
+            return self._through_features()
+        blocks = self._blocks()
+        gram = None
+        if not traits(kernel).pairwise:
+            gram = make_gram(kernel, *self.expansion._encoded, Resources(n_jobs=1))
+
+        def evaluate(encoded: Rows) -> Array:
+            values = np.zeros((count, encoded.shape[0]))
+            strip = None if gram is None else gram.strip_of(encoded)
+            for columns, functions, coef in blocks:
+                block = encoded.T[self.support[columns]] if strip is None else strip.block(columns)
+                values[functions] += coef @ block
+            return values
+
+        return evaluate
+
+    def _through_features(self) -> Callable[[Rows], Array]:
+        """A new row is compared with the kernel's anchors, and not with every support row."""
+        gram = make_gram(self.expansion.kernel, *self.expansion._encoded, Resources(n_jobs=1))
+        assert isinstance(gram, FeatureGram)
+        lines = (self.coef[[place]] for place in range(len(self.shifts)))
+        vectors = [gram.weight_vector(line.indices.astype(np.intp), line.data) for line in lines]
+        table, raws = gram.space.table, np.array([gram.space.raw(w) for w in vectors])
+
+        def evaluate(encoded: Rows) -> Array:
+            new, rows = table.like(encoded, gram.resources), np.arange(encoded.shape[0])
+            return raws @ dense(new.take(rows)).T
+
+        return evaluate
+
+    def _blocks(self) -> list[tuple[Index, Index, Array]]:
+        """Some support rows of one group, the functions that use them, and their coefficients."""
+        by_column, blocks = self.coef.tocsc(), []
+        everything = np.arange(len(self.support))
+        for group in np.split(everything, 1 + np.flatnonzero(np.diff(self._labels))):
+            for columns in np.array_split(group, -(-len(group) // _COLUMNS)):
+                part = by_column[:, columns[0] : columns[-1] + 1]
+                functions = np.unique(part.indices)
+                blocks.append((columns, functions, part[functions].toarray()))
+        return blocks
+
+
+def _gather(pieces: list[Rows], ends: Array, wanted: Index) -> Rows:
+    """The `wanted` rows of the pieces as if they were stacked, without stacking them all."""
+    order = np.argsort(wanted)
+    groups = np.split(wanted[order], np.searchsorted(wanted[order], ends[1:-1]))
+    taken = [piece[each - end] for piece, each, end in zip(pieces, groups, ends, strict=False)]
+    stacked = sparse.vstack(taken, format="csr") if is_sparse(taken[0]) else np.concatenate(taken)
+    return stacked[np.argsort(order)]

@@ -1,0 +1,211 @@
+"""What is to be minimised."""
+
+from typing import Any
+
+import numpy as np
+
+from kernelopt.base.arrays import Array, Rows, as_floats, column_names, frozen
+from kernelopt.base.errors import InputError
+from kernelopt.base.parts import is_plain, require_part, set_fields, summands
+from kernelopt.base.validation import choice, number
+from kernelopt.form.standard import Form, reduce, total_weight
+from kernelopt.gram import GramSource
+from kernelopt.kernels.base import Kernel, traits
+from kernelopt.losses import HardMargin, Loss
+from kernelopt.losses.offset_models import OffsetModel
+from kernelopt.modelling import describe
+from kernelopt.modelling.targets import checked_targets, checked_weights, two_classes
+from kernelopt.penalties import NormBall, Penalty, SquaredNorm
+
+_SQUARED_NORM = SquaredNorm()
+_ARGUMENTS = (
+    "X", "y", "kernel", "loss", "penalty", "lam", "C", "sample_weight", "fit_intercept",
+    "covariates",
+)  # fmt: skip
+
+
+class Problem:
+    """Minimise `sum_i w_i loss(b + (Ka)_i, y_i) + lam * penalty` over b and a.
+
+    It is validated when made, keeps its own copy of the data, and never changes.
+
+    Args:
+        X: The inputs: an array, a SciPy sparse matrix, a data frame, or any sequence of objects
+            that the kernel takes.
+        y: The targets. Classification losses take any two labels, and the larger is +1.
+        kernel: From `kernelopt.kernels`.
+        loss: From `kernelopt.losses`.
+        penalty: From `kernelopt.penalties`.
+        lam: The penalty's weight. A norm ball and the hard margin need none. `NuHinge`,
+            `OneClass` and `EnclosingBall` fix their own, and ignore `lam` and `C`.
+        C: LIBSVM's way to give it: `lam = 1 / (2 C sum(sample_weight))`.
+        sample_weight: Weights s of at least 0, with `w = s / sum(s)`.
+        fit_intercept: Whether b is free or 0. Novelty losses have rho in its place.
+        covariates: Columns, one row per input, whose linear term is added without penalty.
+
+    Attributes:
+        lam: The penalty's weight, however it was given.
+        C: The same weight as LIBSVM's C.
+        classes: The labels for -1 and +1, or None.
+        offset_names: What the entries of a solution's `offsets` are.
+    """
+
+    X: Rows
+    y: Array | None
+    kernel: Kernel
+    loss: Loss
+    penalty: Penalty
+    lam: float
+    C: float
+    sample_weight: Array | None
+    fit_intercept: bool
+    covariates: Array | None
+    classes: Array | None
+    offset_names: tuple[str, ...]
+    _columns: tuple[str, ...] | None
+    _given: dict[str, float | None]
+    _source: GramSource
+    _form: Form
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        kernel: Kernel,
+        loss: Loss,
+        penalty: Penalty = _SQUARED_NORM,
+        lam: float | None = None,
+        C: float | None = None,
+        sample_weight: Any = None,
+        fit_intercept: bool = True,
+        covariates: Any = None,
+    ) -> None:
+        require_part("kernel", kernel, Kernel, "kernels.Gaussian(0.1) or kernels.from_function(f)")
+        require_part("loss", loss, Loss, "losses.Hinge() or losses.from_cvxpy(f)")
+        require_part("penalty", penalty, Penalty, "penalties.SquaredNorm()")
+        choice("A loss's task", loss.task, ("regression", "classification", "novelty"))
+        if not isinstance(fit_intercept, bool | np.bool_):
+            raise InputError(f"fit_intercept must be True or False, got {fit_intercept!r}.")
+        if "_source" not in vars(self):  # `replace` hands on the work already done on X
+            set_fields(
+                self,
+                _source=GramSource(kernel, frozen(kernel.prepare(X), X)),
+                _columns=vars(self).get("_columns", column_names(X)),
+            )
+        source = self._source
+        size = source.rows.shape[0]
+        if size == 0:
+            raise InputError("X has no rows. A problem needs at least one.")
+        if sample_weight is not None:
+            sample_weight = frozen(checked_weights(sample_weight, size), sample_weight)
+        if covariates is not None:
+            covariates = frozen(as_covariates(covariates, size), covariates)
+        weights = np.ones(size) if sample_weight is None else sample_weight
+        total = total_weight(weights)
+        classes, novelty = None, loss.task == "novelty"
+        y = None if novelty else frozen(checked_targets(y, loss, size), y)
+        targets = np.zeros(size) if y is None else y
+        if loss.task == "classification":
+            classes = frozen(two_classes(targets, weights / total > 0, loss))
+            targets = np.where(targets == classes[1], 1.0, -1.0)
+        weight = _penalty_weight(loss, penalty, lam, C, total)
+        form = reduce(
+            loss, penalty, weight, targets, weights, bool(fit_intercept) and not novelty,
+            covariates, lambda: source.diagonal,
+        )  # fmt: skip
+        if traits(kernel).profile or traits(kernel).pairwise:
+            _ = source.diagonal  # cheap for these kernels, and where an overflow shows
+        set_fields(self, X=source.rows, y=y, kernel=kernel, loss=loss, penalty=penalty)
+        set_fields(self, lam=weight, C=0.5 / weight / total, _given={"lam": lam, "C": C})
+        if C is not None and weight == 0.5 / C / total:
+            set_fields(self, C=float(C))
+        set_fields(self, sample_weight=sample_weight, fit_intercept=bool(fit_intercept))
+        set_fields(self, covariates=covariates, classes=classes, _form=form)
+        set_fields(self, offset_names=form.offsets.names[form.offsets.has_intercept :])
+
+    def replace(self, **changes: Any) -> "Problem":
+        """A copy with some arguments changed. A new `lam` or `C` takes the place of either."""
+        for name in changes.keys() - set(_ARGUMENTS):
+            raise InputError(f"A Problem has no argument {name!r}. It has {', '.join(_ARGUMENTS)}.")
+        arguments = self._arguments()
+        if changes.keys() & {"lam", "C"}:
+            arguments |= {"lam": None, "C": None}
+        copy = object.__new__(Problem)
+        if "X" not in changes:
+            set_fields(copy, _columns=self._columns)
+            if changes.get("kernel", self.kernel) is self.kernel:
+                set_fields(copy, _source=self._source)
+        Problem.__init__(copy, **arguments | changes)
+        return copy
+
+    def describe(self) -> str:
+        """The primal and the dual as text. A notebook shows the problem itself as LaTeX."""
+        return describe.as_text(self)
+
+    def _arguments(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _ARGUMENTS} | self._given
+
+    def _repr_latex_(self) -> str:
+        return describe.as_latex(self)
+
+    def __repr__(self) -> str:
+        weight = f", lam={self.lam:.6g}" * uses_lam(self.loss, self.penalty)
+        return (
+            f"Problem({self.X.shape[0]:,} rows, kernel={self.kernel!r}, loss={self.loss!r}, "
+            f"penalty={self.penalty!r}{weight})"
+        )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"A Problem never changes. Use problem.replace({name}=...).")
+
+    def __delattr__(self, name: str) -> None:
+        raise AttributeError("A Problem never changes.")
+
+    def __getstate__(self) -> tuple[dict[str, Any], tuple[str, ...] | None]:
+        return self._arguments(), self._columns
+
+    def __setstate__(self, state: tuple[dict[str, Any], tuple[str, ...] | None]) -> None:
+        set_fields(self, _columns=state[1])
+        Problem.__init__(self, **state[0])
+
+
+def as_covariates(covariates: Any, size: int) -> Array:
+    """A matrix with a row for each input; a vector is one column."""
+    matrix = as_floats(covariates, "covariates")
+    matrix = matrix[:, None] if matrix.ndim == 1 else matrix
+    if matrix.ndim != 2 or len(matrix) != size:
+        raise InputError(
+            f"covariates has shape {matrix.shape}, but X has {size} rows. Give a row for each."
+        )
+    return matrix
+
+
+def uses_lam(loss: Loss, penalty: Penalty) -> bool:
+    """Whether the model depends on lam."""
+    if is_plain(loss, HardMargin) or (isinstance(loss, OffsetModel) and loss._lam is not None):
+        return False
+    return not all(is_plain(part, NormBall) for _, part in summands(penalty).terms)
+
+
+def _penalty_weight(loss: Loss, penalty: Penalty, lam: Any, C: Any, total: float) -> float:
+    if lam is not None and C is not None:
+        raise InputError(f"Give lam or C, not both: got lam={lam!r} and C={C!r}.")
+    if C is not None:
+        lam = number(f"lam, from C={C!r},", 0.5 / number("C", C, above=0) / total, above=0)
+    elif lam is not None:
+        lam = number("lam", lam, above=0)
+    if isinstance(loss, OffsetModel) and loss._lam is not None:
+        if penalty != _SQUARED_NORM:
+            raise InputError(
+                f"{loss!r} is defined with the squared norm, but the penalty is {penalty!r}. "
+                "Leave `penalty` out; nu sets the trade-off."
+            )
+        return loss._lam
+    if lam is not None:
+        return lam
+    if not uses_lam(loss, penalty):
+        return 0.5
+    raise InputError(
+        f"{loss!r} with {penalty!r} needs the penalty's weight. Give lam (try 1e-3) or C (try 1)."
+    )

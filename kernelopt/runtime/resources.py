@@ -1,0 +1,168 @@
+"""The threads and memory that a computation may use."""
+
+import functools
+import numbers
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from typing import Any, Self, TypeVar
+
+from kernelopt.base.errors import InputError
+from kernelopt.base.validation import byte_count
+
+DEFAULT_MEMORY = "2GB"
+#: Work, in multiply-adds, below which waking another thread costs more than it saves.
+_WORTH_A_THREAD = 4e6
+#: Work of one task. Tasks are short so that Ctrl-C, which acts between them, is prompt.
+_TASK_WORK = 2e9
+
+T = TypeVar("T")
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """None is every core that the process may use; -1 the same, -2 all but one, and so on."""
+    if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
+        raise InputError(f"n_jobs must be None or a whole number other than 0, got {n_jobs!r}.")
+    if n_jobs is not None and n_jobs > 0:
+        return int(n_jobs)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    share = os.environ.get("OMP_NUM_THREADS", "")  # joblib and Dask give each worker its share
+    if share.isdigit() and int(share) > 0:
+        cores = min(cores or 1, int(share))
+    return max(1, (cores or 1) + 1 + (n_jobs or -1))
+
+
+def _checked_client(client: Any) -> Any:
+    distributed = sys.modules.get("distributed")
+    if distributed is None or not isinstance(client, distributed.Client):
+        raise InputError(
+            f"client must be a dask.distributed.Client, got {client!r}. Install the extra "
+            "kernelopt[dask], and pass Client(address) or Client(cluster)."
+        )
+    if client.status != "running" or client.asynchronous:
+        state = "asynchronous" if client.asynchronous else client.status
+        raise InputError(f"The Dask client is {state}. Pass a running, synchronous one.")
+    return client
+
+
+class Resources:
+    """A memory budget, a pool of threads and perhaps a Dask client, until the `with` block ends.
+
+    Each computation has a pool of its own, so none is shared between threads or inherited by a
+    forked process.
+    """
+
+    def __init__(
+        self, memory: int | str = DEFAULT_MEMORY, n_jobs: int | None = None, client: Any = None
+    ) -> None:
+        self.client: Any = None if client is None else _checked_client(client)
+        self._releases: list[Callable[[], None]] = []
+        self.memory = byte_count("memory", memory)
+        self.threads = thread_count(n_jobs)
+        self._pool: ThreadPoolExecutor | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def at_exit(self, release: Callable[[], None]) -> None:
+        self._releases.append(release)
+
+    def __exit__(self, *_: object) -> None:
+        for release in self._releases:
+            release()
+        if self._pool is not None:
+            self._pool.shutdown(wait=False)
+            self._pool = None
+
+    def split(self, count: int, work: float, *, most: int | None = None) -> list[slice]:
+        """Cuts `count` items, which take `work` in all, into tasks of at most `most` items."""
+        tasks = 1
+        if work > _WORTH_A_THREAD:
+            tasks = self.threads * (1 + int(work / _TASK_WORK / self.threads))
+        size = max(1, min(-(-count // tasks), most or count))
+        return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+    def map(
+        self, task: Callable[[Any], T], items: Sequence[Any], *, threaded: bool = True
+    ) -> list[T]:
+        """`[task(item) for item in items]`, shared between this thread and the pool."""
+        helpers = min(self.threads, len(items)) - 1
+        if helpers < 1 or not threaded:
+            return [task(item) for item in items]
+        results: list[Any] = [None] * len(items)
+        waiting = list(reversed(range(len(items))))
+
+        def work() -> None:
+            try:
+                while True:
+                    try:
+                        position = waiting.pop()
+                    except IndexError:
+                        return
+                    results[position] = task(items[position])
+            finally:
+                waiting.clear()  # after an error or Ctrl-C the other threads stop too
+
+        self._pool = self._pool or ThreadPoolExecutor(self.threads - 1, "kernelopt")
+        futures = [self._pool.submit(work) for _ in range(helpers)]
+        try:
+            work()
+        finally:
+            started = [future for future in futures if not future.cancel()]
+            wait(started)
+        for future in started:
+            future.result()
+        return results
+
+
+class _BlasLimit:
+    """Holds BLAS to one thread while any caller needs that; its idle threads spin."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.users = 0
+        self.before: list[int] = []
+
+    def after_fork(self) -> None:
+        self.lock = threading.Lock()
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self.lock:
+            if self.users == 0:
+                self.before = [each.num_threads for each in _blas_libraries().lib_controllers]
+                _set_blas_threads([1] * len(self.before))
+            self.users += 1
+        try:
+            yield
+        finally:
+            with self.lock:
+                self.users -= 1
+                if self.users == 0:
+                    _set_blas_threads(self.before)
+
+
+def _set_blas_threads(counts: list[int]) -> None:
+    libraries = _blas_libraries()
+    for library, count in zip(libraries.lib_controllers, counts, strict=True):
+        library.set_num_threads(count)
+    # threadpoolctl ignores other threads until this one leaves a `with` block, and the last solve
+    # to end may be on another thread than the first to begin.
+    with libraries.limit():
+        pass
+
+
+@functools.cache
+def _blas_libraries() -> Any:
+    import scipy.linalg  # noqa: F401  (SciPy's own BLAS must be loaded to be found)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+single_threaded_blas = _BlasLimit()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=single_threaded_blas.after_fork)
