@@ -183,9 +183,9 @@ class FastProducts(Products):
         Then u'Ku = s^2 a'Ka + 2 s r'Ka + r'Kr, where r'Kr <= (l'|r|)^2 needs no new product.
         """
         if known.square.value > 0:
-            share = float(weights.value @ known.coef) / float(known.coef @ known.coef)
+            share = (weights.value @ known.coef) / (known.coef @ known.coef)
             rest = weights - Ball(known.coef) * share
-            spill = SAFE * float((np.abs(rest.value) + rest.error) @ self.lengths) ** 2
+            spill = SAFE * ((np.abs(rest.value) + rest.error) @ self.lengths) ** 2
             if spill <= _ALONG * share * share * known.square.value:
                 mixed = self._square(rest, known.values, known.error)
                 return (known.square * share + mixed * 2.0) * share + spill
