@@ -19,7 +19,7 @@ from kernelopt.base.validation import number
 from kernelopt.certificate import Certificate, Judge, Verdict
 from kernelopt.certificate.primal import PrimalPoint
 from kernelopt.form import Form
-from kernelopt.modelling.problem import Problem
+from kernelopt.modelling.problem import Problem, form_of, source_of
 from kernelopt.penalties.bound import RadialCost
 from kernelopt.runtime.progress import Progress
 from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
@@ -58,7 +58,7 @@ def certify(
         client: As in `solve`.
     """
     require_part("problem", problem, Problem, "Problem(X, y, kernel=..., loss=..., C=1)")
-    form, names = problem._form, problem.offset_names
+    form, names = form_of(problem), problem.offset_names
     coef, b = as_vector(coef, "coef", form.size), as_floats(intercept, "intercept")
     if b.size != 1 or (b.any() and not form.offsets.has_intercept):
         wanted = "one number" if form.offsets.has_intercept else "0, as the problem has none"
@@ -69,7 +69,7 @@ def certify(
     u = None if dual is None else form.per_term(as_vector(dual, "dual", form.size))
     tol = number("tol", tol, above=0, below=1)
     with Resources(memory, n_jobs, client) as resources, single_threaded_blas():
-        judge = Judge(form, problem._source, problem._source.gram(resources), tol)
+        judge = Judge(form, source_of(problem), source_of(problem).gram(resources), tol)
         free = form.internal(b.item(), free)
         if offsets is None and names:
             with np.errstate(all="ignore"):

@@ -18,7 +18,7 @@ from kernelopt.base.parts import require_part
 from kernelopt.base.validation import choice, number
 from kernelopt.certificate import Judge
 from kernelopt.form import Candidate
-from kernelopt.modelling.problem import Problem
+from kernelopt.modelling.problem import Problem, form_of, source_of
 from kernelopt.runtime.progress import Progress
 from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources
 from kernelopt.solution import Solution, Status, Step, assemble
@@ -48,19 +48,19 @@ class Program:
 
     def __init__(self, original: Problem, form: str, resources: Resources) -> None:
         self._original, self._name = original, form
-        self._gram = original._source.gram(resources)
-        if (objection := programs.objection(original._form, self._gram)) is not None:
+        self._gram = source_of(original).gram(resources)
+        if (objection := programs.objection(form_of(original), self._gram)) is not None:
             raise type(objection)(f"The problem cannot be compiled: {objection}.")
-        self._evidence = Judge(original._form, original._source, self._gram, 0).check_kernel()
-        self._compiled = compiled = programs.FORMS[form](original._form, self._gram)
-        objective, constant = compiled.objective, original._form.constant
+        self._evidence = Judge(form_of(original), source_of(original), self._gram, 0).check_kernel()
+        self._compiled = compiled = programs.FORMS[form](form_of(original), self._gram)
+        objective, constant = compiled.objective, form_of(original).constant
         if constant:
             objective = type(objective)(objective.expr + constant)
         self.problem: Any = cp.Problem(objective, compiled.constraints)
         self._written = _structure(self.problem)
         self._variables: dict[str, Any] = dict(self.problem.var_dict)
         self.variables: dict[str, Any] = dict(self._variables)
-        if origin := original._form.origin:  # the solver sees centred targets, and users do not
+        if origin := form_of(original).origin:  # the solver sees centred targets, and users do not
             for name in self.variables.keys() & {"p", "intercept"}:
                 self.variables[name] = self.variables[name] + origin
 
@@ -82,7 +82,7 @@ class Program:
                 f"The program has no answer (its status is {self.problem.status}), or its "
                 "variables have changed since. Call program.problem.solve() first."
             )
-        judge = Judge(original._form, original._source, self._gram, tol, self._evidence)
+        judge = Judge(form_of(original), source_of(original), self._gram, tol, self._evidence)
         with self._gram.resources:
             if edited or not answered:
                 return self._as_given(judge, answered)
@@ -115,7 +115,7 @@ class Program:
             message=message, backend=self._name, time=seconds, history=(step,),
         )  # fmt: skip
         if self._name == "dual":  # the judge has moved u to be feasible for the original
-            return replace(solution, dual=frozen(self._original._form.per_row(answer.dual)))
+            return replace(solution, dual=frozen(form_of(self._original).per_row(answer.dual)))
         return solution
 
     def _changed_answer(self, answered: bool) -> Candidate:

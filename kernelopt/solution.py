@@ -14,7 +14,7 @@ from kernelopt.certificate.report import format_table
 from kernelopt.kernels.base import traits
 from kernelopt.losses import EnclosingBall, Loss
 from kernelopt.model import Expansion, Model
-from kernelopt.modelling.problem import Problem
+from kernelopt.modelling.problem import Problem, columns_of, form_of, source_of
 from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
 
 #: In units of the machine epsilon, for kernels whose distances are expanded into inner products.
@@ -116,7 +116,7 @@ class Solution:
             raise InputError(f"Only a classification loss has a margin, not {problem.loss!r}.")
         edge = self.offsets[0] if problem.offset_names[:1] == ("rho",) else 1.0
         signs = np.where(problem.y == problem.classes[1], 1.0, -1.0)
-        rows = problem._form.used_rows
+        rows = form_of(problem).used_rows
         excess = (signs * self.decision_function(problem.X, covariates=problem.covariates) - edge)[
             rows
         ]
@@ -168,14 +168,19 @@ class Solution:
         return format_table("Solution", rows + [("note", self.message)] * bool(self.message))
 
 
+def model_of(solution: Solution) -> Model:
+    """Its fitted function: all that prediction needs."""
+    return solution._model
+
+
 def assemble(problem: Problem, verdict: Verdict, **account: Any) -> Solution:
     """The solution for a verdict; `account` is its status, message, backend, time and history."""
-    form, coef = problem._form, verdict.primal.coef.copy()
+    form, coef = form_of(problem), verdict.primal.coef.copy()
     intercept, offsets = form.published(verdict.primal.offsets)
     dual, support = form.per_row(form.weights * verdict.dual.v), np.flatnonzero(coef)
-    kernel = problem._source.fitted
+    kernel = source_of(problem).fitted
     rows = problem.X[support[:0] if traits(kernel).pairwise else support]
-    expansion = Expansion(kernel, rows, support, coef[support], problem._columns)
+    expansion = Expansion(kernel, rows, support, coef[support], columns_of(problem))
     covariates = 0 if problem.covariates is None else problem.covariates.shape[1]
     threshold = _inlier_threshold(problem, verdict) if problem.loss.task == "novelty" else 0.0
     model = make_model(
@@ -221,7 +226,7 @@ def _inlier_threshold(problem: Problem, verdict: Verdict) -> float:
 
 def prediction_noise(problem: Problem, verdict: Verdict) -> float:
     """Well above what rounding does to a decision value on the training rows."""
-    primal, source = verdict.primal, problem._source
+    primal, source = verdict.primal, source_of(problem)
     if traits(source.fitted).explicit or traits(source.fitted).feature_map:
         return 64 * EPS * float(
             np.abs(primal.fitted).max() + np.abs(primal.offsets).max(initial=0)
@@ -235,6 +240,6 @@ def _own(problem: Problem) -> float | None:
     """`Model.self_similarity`."""
     if not isinstance(problem.loss, EnclosingBall):
         return None
-    diagonal = problem._source.diagonal
+    diagonal = source_of(problem).diagonal
     constant = np.ptp(diagonal) <= 64 * EPS * diagonal.max()
     return float(diagonal.min()) if constant and traits(problem.kernel).pairwise else np.nan

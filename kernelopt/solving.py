@@ -21,7 +21,7 @@ from kernelopt.base.parts import require_part
 from kernelopt.base.validation import choice, number
 from kernelopt.certificate import Judge
 from kernelopt.form import Candidate
-from kernelopt.modelling.problem import Problem
+from kernelopt.modelling.problem import Problem, form_of, source_of
 from kernelopt.runtime.progress import Progress
 from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
 from kernelopt.solution import Solution, Status, assemble
@@ -101,11 +101,11 @@ def solve(
     start = None if warm_start is None else starting_point(problem, warm_start)
     with Resources(memory, n_jobs, client) as resources, Progress(progress) as line:
         try:
-            gram = problem._source.gram(resources)
+            gram = source_of(problem).gram(resources)
         except KeyboardInterrupt as interrupt:  # while the kernel was fitted, before any progress
             vars(interrupt)["solution"] = warm_start
             raise
-        run = Run(Judge(problem._form, problem._source, gram, tol), line, started, time_limit)
+        run = Run(Judge(form_of(problem), source_of(problem), gram, tol), line, started, time_limit)
         run.start, run.solver = start, None if solver is None else conic.checked_solver(solver)
         solution = carry_out(problem, run, backend)
     warn_unless_optimal(solution)
@@ -126,7 +126,7 @@ def warn_unless_optimal(solution: Solution) -> None:
 
 def starting_point(problem: Problem, solution: Solution) -> Candidate:
     require_part("warm_start", solution, Solution, "the result of an earlier solve")
-    form = problem._form
+    form = form_of(problem)
     if len(solution.coef) != form.size:
         raise InputError(
             f"warm_start is a solution for {len(solution.coef)} rows, but the problem has "

@@ -12,7 +12,7 @@ from kernelopt.gram.features import FeatureGram
 from kernelopt.kernels.base import require_finite, traits
 from kernelopt.model import Expansion
 from kernelopt.runtime.resources import Resources, single_threaded_blas
-from kernelopt.solution import Solution
+from kernelopt.solution import Solution, model_of
 
 #: New rows and support rows in one block, which then stays in cache. No power of two, as rows
 #: that far apart in memory evict each other.
@@ -43,7 +43,7 @@ class Bank:
         groups: Array | None = None,
         scales: Any = 1.0,
     ) -> None:
-        parts = [solution._model.expansion for solution in solutions]
+        parts = [model_of(solution).expansion for solution in solutions]
         scales = np.broadcast_to(scales, len(parts))
         places = [
             part.support if rows is None else rows[part.support]
@@ -59,7 +59,7 @@ class Bank:
         values = np.concatenate([s * part.coef for s, part in zip(scales, parts, strict=True)])
         shape = len(parts), len(distinct)
         self.coef = sparse.csr_array((values, np.argsort(order)[inverse], ends), shape=shape)
-        self.shifts = scales * np.array([solution._model.shift for solution in solutions])
+        self.shifts = scales * np.array([model_of(solution).shift for solution in solutions])
         kernel, rows = parts[0].kernel, parts[0].rows
         if not traits(kernel).pairwise:
             rows = _gather([part.rows for part in parts], ends, first[order])

@@ -17,9 +17,9 @@ from kernelopt.form import Candidate
 from kernelopt.gram import GramSource
 from kernelopt.gram.psd import Evidence
 from kernelopt.kernels.base import Kernel, traits
-from kernelopt.modelling.problem import Problem
+from kernelopt.modelling.problem import Problem, form_of
 from kernelopt.runtime.resources import Resources, single_threaded_blas
-from kernelopt.solution import Solution
+from kernelopt.solution import Solution, model_of
 
 #: Cholesky beats conjugate gradients for one output up to about this many rows.
 _DIRECT_ROWS = 2000
@@ -72,7 +72,7 @@ def _direct_optima(
     jobs: Sequence[Job], first: Problem, shared: SharedGram, team: Team
 ) -> list[Candidate]:
     """Outputs under the squared loss share one factorisation, if that is the cheaper way."""
-    size, gram = len(first._form.rows), shared.gram(team.resources)
+    size, gram = len(form_of(first).rows), shared.gram(team.resources)
     if not (is_least_squares(first) and team.backend == "auto"):
         return []
     outputs = len(jobs) / len({job.arguments["lam"] for job in jobs})
@@ -81,7 +81,7 @@ def _direct_optima(
     if narrow or size > _DIRECT_ROWS * outputs**0.6 or 16 * size**2 > room:
         return []
     with single_threaded_blas():
-        return solve_together([first._form, *(job.problem()._form for job in jobs[1:])], gram)
+        return solve_together([form_of(first), *(form_of(job.problem()) for job in jobs[1:])], gram)
 
 
 def _solve_on_cluster(
@@ -123,6 +123,6 @@ def _solve_batch(
 
 
 def _with(solution: Solution, problem: Any, support_rows: Rows) -> Solution:
-    expansion = dataclasses.replace(solution._model.expansion, rows=support_rows)
-    model = dataclasses.replace(solution._model, expansion=expansion)
+    expansion = dataclasses.replace(model_of(solution).expansion, rows=support_rows)
+    model = dataclasses.replace(model_of(solution), expansion=expansion)
     return dataclasses.replace(solution, problem=problem, _model=model)

@@ -11,7 +11,7 @@ from kernelopt.gram.blocks import StoredGram
 from kernelopt.gram.psd import Evidence
 from kernelopt.kernels.base import Profile, Shape, require_finite, traits
 from kernelopt.kernels.distances import distances, inner_products
-from kernelopt.modelling.problem import Problem
+from kernelopt.modelling.problem import Problem, form_of
 from kernelopt.penalties.bound import RadialCost
 from kernelopt.runtime.resources import Resources, single_threaded_blas
 
@@ -132,8 +132,8 @@ class SharedGram:
         A check of more rows serves, with its own tolerance: no principal submatrix has a lower
         eigenvalue than the whole.
         """
-        needs_psd = isinstance(problem._form.cost, RadialCost)
-        used = problem._form.used_rows if used is None else used
+        needs_psd = isinstance(form_of(problem).cost, RadialCost)
+        used = form_of(problem).used_rows if used is None else used
         for for_psd, mask, found in self._evidence:
             if for_psd == needs_psd and mask[used].all():
                 return found

@@ -8,12 +8,12 @@ from kernelopt.base.lazy import linalg
 from kernelopt.form import Candidate, Form
 from kernelopt.gram import Gram
 from kernelopt.losses import Squared
-from kernelopt.modelling.problem import Problem
+from kernelopt.modelling.problem import Problem, form_of
 
 
 def is_least_squares(problem: Problem) -> bool:
     """Whether the optimum solves a linear system."""
-    return type(problem.loss) is Squared and ridge_of(problem._form) > 0
+    return type(problem.loss) is Squared and ridge_of(form_of(problem)) > 0
 
 
 def ridge_of(form: Form) -> float:

@@ -22,7 +22,7 @@ from kernelopt.gram.psd import Evidence
 from kernelopt.losses import Loss
 from kernelopt.losses.binding import has_formulas
 from kernelopt.losses.offset_models import OffsetModel
-from kernelopt.modelling.problem import Problem
+from kernelopt.modelling.problem import Problem, form_of, source_of
 from kernelopt.runtime.progress import Progress
 from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
 from kernelopt.solution import Solution, Status
@@ -176,7 +176,7 @@ class Team:
         """A solve that has not begun. Its clock starts now, and ends with the team's."""
         now = time.perf_counter()
         limit = None if self._time_limit is None else self._time_limit - (now - self._started)
-        judge = Judge(problem._form, problem._source, gram, tol, evidence)
+        judge = Judge(form_of(problem), source_of(problem), gram, tol, evidence)
         return Run(judge, _Lookout(self), now, limit)
 
     def solve(self, problem: Problem, run: Run, method: Method = carry_out) -> Solution:
@@ -217,7 +217,7 @@ def warm_start(problem: Problem, solution: Solution | None) -> Candidate | None:
     """
     if solution is None:
         return None
-    start, form = starting_point(problem, solution), problem._form
+    start, form = starting_point(problem, solution), form_of(problem)
     if form.cost.ridge is None:
         return start
     v, ratio = start.dual / form.weights, problem.lam / solution.problem.lam

@@ -13,6 +13,7 @@ from kernelopt.certificate.report import format_table
 from kernelopt.losses import HardMargin, Hinge, SquaredHinge
 from kernelopt.losses.base import ClosedForm
 from kernelopt.losses.offset_models import OffsetModel
+from kernelopt.modelling.problem import form_of
 from kernelopt.penalties import SquaredNorm
 from kernelopt.solution import Solution
 
@@ -181,7 +182,7 @@ def support_vectors(geometry: Geometry) -> Bound:
     )
     if reason := _leave_one_out_objection(geometry):
         return theorem.refused(reason)
-    problem, form = geometry.problem, geometry.problem._form
+    problem, form = geometry.problem, form_of(geometry.problem)
     pull = np.abs(geometry.solution.dual[geometry.rows]) / form.weights
     limit = form.loss.high - form.loss.low
     free = (pull > _FREE * pull.max()) & (pull < (1 - _FREE) * limit)
@@ -202,7 +203,7 @@ def radius_margin(geometry: Geometry) -> Bound:
     problem, kind = geometry.problem, type(geometry.problem.loss)
     if kind not in (HardMargin, Hinge, SquaredHinge):
         return theorem.refused(f"the loss is {problem.loss!r}, not a hard margin")
-    least_C = float(problem._form.weights.min()) / (2 * problem.lam)
+    least_C = float(form_of(problem).weights.min()) / (2 * problem.lam)
     # At least the sum of the multipliers, which for a hard margin is 1 / rho^2.
     total = geometry.solution.certificate.primal_objective / problem.lam
     if kind is Hinge and total >= least_C:

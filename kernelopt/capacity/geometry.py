@@ -13,7 +13,7 @@ from kernelopt.gram import Gram, GramSource
 from kernelopt.kernels import Kernel, Linear, Polynomial
 from kernelopt.kernels.base import traits
 from kernelopt.losses import EnclosingBall
-from kernelopt.modelling.problem import Problem
+from kernelopt.modelling.problem import Problem, form_of, source_of
 from kernelopt.numerics.ball import UNDERFLOW
 from kernelopt.penalties import SquaredNorm
 from kernelopt.runtime.resources import Resources, single_threaded_blas
@@ -52,10 +52,10 @@ def radius(kernel: Kernel, X: Any, *, tol: float = 1e-6) -> float:
 
 
 def _radius(ball: Problem, tol: float = 1e-6) -> float:
-    source = ball._source
+    source = source_of(ball)
     if traits(source.fitted).explicit and not is_sparse(source.encoded):
         # A shift changes no distance, and far from the origin the inner products would cancel.
-        features = source.encoded[ball._form.used_rows]
+        features = source.encoded[form_of(ball).used_rows]
         ball = Problem(features - features.mean(axis=0), kernel=Linear(), loss=ball.loss)
     certificate = solve(ball, tol=tol).certificate
     # The optimum is R^2 / 2, and the primal objective is above it.
@@ -87,9 +87,9 @@ class Geometry:
     def __init__(self, solution: Solution) -> None:
         require_part("solution", solution, Solution, "the result of solve(problem)")
         self.solution, self.problem = solution, solution.problem
-        self.rows = self.problem._form.used_rows
+        self.rows = form_of(self.problem).used_rows
         self.size = len(self.rows)
-        self.diagonal = self.problem._source.diagonal[self.rows]
+        self.diagonal = source_of(self.problem).diagonal[self.rows]
         has_rho = self.problem.offset_names[:1] == ("rho",)
         #: The value of y p at which the margin ends.
         self.edge = max(float(solution.offsets[0]), 0.0) if has_rho else 1.0
@@ -97,7 +97,7 @@ class Geometry:
     @cached_property
     def norm(self) -> float:
         with Resources() as resources, single_threaded_blas():
-            gram, coef = psd_gram(self.problem._source, resources), self.solution.coef
+            gram, coef = psd_gram(source_of(self.problem), resources), self.solution.coef
             return math.sqrt(max(gram.quadratic_form(coef), 0)) if coef.any() else 0.0
 
     @property
@@ -116,7 +116,7 @@ class Geometry:
     @property
     def dimension(self) -> int | None:
         """Of the feature space, less any constant feature, where it is known to be finite."""
-        source = self.problem._source
+        source = source_of(self.problem)
         kernel = source.fitted
         if traits(kernel).explicit:
             return int(source.encoded.shape[1])
@@ -130,7 +130,7 @@ class Geometry:
     @cached_property
     def kernel_is_learnt(self) -> bool:
         """Whether the kernel's values depend on which rows it was fitted to."""
-        source = self.problem._source
+        source = source_of(self.problem)
         if source.fitted is source.kernel:
             return False
         known = traits(source.fitted)

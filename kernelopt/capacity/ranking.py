@@ -10,6 +10,7 @@ from kernelopt.base.errors import InputError
 from kernelopt.base.validation import number
 from kernelopt.capacity.bounds import objection, vc_terms
 from kernelopt.capacity.geometry import Geometry
+from kernelopt.modelling.problem import is_given_by_C, source_of
 from kernelopt.solution import Solution
 
 
@@ -92,7 +93,7 @@ def structural_risk(solutions: Iterable[Solution], *, delta: float = 0.05) -> Ra
             )
     radii: dict[int, float] = {}  # the models of a path share their kernel, and so their ball
     for geometry in geometries:
-        key = id(geometry.problem._source)
+        key = id(source_of(geometry.problem))
         if key in radii:
             geometry.radius = radii[key]
         radii[key] = geometry.radius
@@ -108,7 +109,7 @@ def distinctions(solutions: Sequence[Solution]) -> tuple[str, ...]:
             repr(problem.kernel),
             repr(problem.loss),
             repr(problem.penalty),
-            f"lam={problem.lam:.3g}" if problem._given["C"] is None else f"C={problem.C:.3g}",
+            f"C={problem.C:.3g}" if is_given_by_C(problem) else f"lam={problem.lam:.3g}",
         )
         for problem in (solution.problem for solution in solutions)
     ]

@@ -12,6 +12,7 @@ from kernelopt.capacity import bounds, matrix
 from kernelopt.capacity.bounds import Bound
 from kernelopt.capacity.geometry import Geometry, psd_gram
 from kernelopt.certificate.report import format_table
+from kernelopt.modelling.problem import form_of, source_of
 from kernelopt.runtime.resources import Resources
 from kernelopt.solution import Solution
 
@@ -90,11 +91,11 @@ def report(solution: Solution, *, delta: float = 0.05) -> Report:
     """
     delta = number("delta", delta, above=0, below=1)
     geometry = Geometry(solution)
-    problem, form = geometry.problem, geometry.problem._form
+    problem, form = geometry.problem, form_of(geometry.problem)
     rows = matrix.sample(geometry.rows)
     alignment = dimension = None
     with Resources() as resources:
-        gram = psd_gram(problem._source, resources)
+        gram = psd_gram(source_of(problem), resources)
         square, warning = gram.square(rows), matrix.degeneracy(gram, geometry.rows)
         if problem.y is not None and problem.y.ndim == 1:
             targets = matrix.ideal_features(problem.y[rows], len(rows))

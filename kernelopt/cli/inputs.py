@@ -18,7 +18,7 @@ from kernelopt.kernels.anchored import Anchored
 from kernelopt.kernels.approximate import Approximated
 from kernelopt.kernels.base import traits
 from kernelopt.kernels.scaling import Standardised
-from kernelopt.solution import Solution
+from kernelopt.solution import Solution, model_of
 from kernelopt.storage import models
 from kernelopt.storage.refitting import parts_within
 
@@ -76,7 +76,7 @@ def read_for_model(options: argparse.Namespace, targets: str) -> tuple[Any, Data
 
 def _layout(model: Any, stored: Any, name: str) -> Layout:
     """What `fit` stored; a model from Python knows its width, and perhaps its columns."""
-    expansion = solutions_of(model)[0]._model.expansion
+    expansion = model_of(solutions_of(model)[0]).expansion
     rows, columns = expansion.rows, getattr(model, "feature_names_in_", expansion.columns)
     if rows.ndim == 1 and not all(isinstance(row, str) for row in rows):
         raise InputError(f"{name} takes inputs that no data file holds. Load it in Python.")
@@ -110,7 +110,7 @@ def predictions(model: Any, data: Dataset, n_jobs: int | None) -> Any:
     if width is None or X.shape[1] == width:
         return _predict(model, X, n_jobs)
     first = solutions_of(model)[0]
-    kernel, fitted = first.problem.kernel, first._model.expansion.kernel
+    kernel, fitted = first.problem.kernel, model_of(first).expansion.kernel
     X = _padded(X, X.shape[1])
     unseen = np.unique(X.indices[X.indices >= width])
     note(f"the training file had no values for {len(unseen)} of these features: they were 0 there.")
@@ -138,10 +138,10 @@ def for_estimator(model: Any, X: Rows) -> Any:
 
 def _widened(model: Any, width: int) -> Any:
     if isinstance(model, Solution):
-        old = model._model.expansion
+        old = model_of(model).expansion
         expansion = dataclasses.replace(old, rows=compact(_padded(old.rows, width)), columns=None)
         return dataclasses.replace(
-            model, _model=dataclasses.replace(model._model, expansion=expansion)
+            model, _model=dataclasses.replace(model_of(model), expansion=expansion)
         )
     wide = copy.copy(model)
     wide.solutions_ = [_widened(solution, width) for solution in model.solutions_]

@@ -24,7 +24,7 @@ from kernelopt.kernels.base import traits
 from kernelopt.losses import Loss
 from kernelopt.modelling.problem import Problem, uses_lam
 from kernelopt.penalties import SquaredNorm
-from kernelopt.solution import Solution, Status
+from kernelopt.solution import Solution, Status, model_of
 from kernelopt.storage.estimators import Saveable
 
 _TEAM_OPTIONS = ("backend", "memory", "n_jobs", "progress", "time_limit")
@@ -140,7 +140,7 @@ class KernelEstimator(Saveable, BaseEstimator):
         check_is_fitted(self)
         first = self.solutions_[0]
         checked = checked_inputs(self, first.problem.kernel, X, reset=False)
-        return first._model.expansion.prepare(checked)
+        return model_of(first).expansion.prepare(checked)
 
 
 def warn_unless_certified(

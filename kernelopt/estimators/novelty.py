@@ -12,6 +12,7 @@ from kernelopt.kernels import Kernel
 from kernelopt.losses import Loss, OneClass
 from kernelopt.penalties import Penalty
 from kernelopt.runtime.resources import DEFAULT_MEMORY
+from kernelopt.solution import model_of
 
 
 class NoveltyDetector(OutlierMixin, KernelEstimator):
@@ -67,12 +68,12 @@ class NoveltyDetector(OutlierMixin, KernelEstimator):
     def score_samples(self, X: Any) -> Array:
         """f(x), less k(x, x) / 2 for an enclosing ball. Higher is more typical."""
         rows, solution = self._new_rows(X), self.solutions_[0]
-        return solution.decision_function(rows, n_jobs=self.n_jobs) - solution._model.shift
+        return solution.decision_function(rows, n_jobs=self.n_jobs) - model_of(solution).shift
 
     @property
     def offset_(self) -> float:
         """The lowest score of an inlier: rho, less what the solver left of the boundary's width."""
-        model = self.solutions_[0]._model
+        model = model_of(self.solutions_[0])
         return float(model.threshold - model.shift)
 
     def _jobs(self, X: Any, y: Any, sample_weight: Any, *, reset: bool) -> list[Job]:

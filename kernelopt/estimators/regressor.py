@@ -17,6 +17,7 @@ from kernelopt.kernels import Kernel
 from kernelopt.losses import Loss, Poisson, Squared
 from kernelopt.penalties import Penalty
 from kernelopt.runtime.resources import DEFAULT_MEMORY
+from kernelopt.solution import model_of
 
 
 class KernelRegressor(MultiOutputMixin, RegressorMixin, KernelEstimator):
@@ -73,7 +74,7 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, KernelEstimator):
         rows = self._new_rows(X)
         values = self._bank(rows, self.n_jobs)
         columns = [
-            each._model.predict(p) for each, p in zip(self.solutions_, values.T, strict=True)
+            model_of(each).predict(p) for each, p in zip(self.solutions_, values.T, strict=True)
         ]
         return columns[0] if self._flat else np.column_stack(columns)
 

@@ -170,6 +170,26 @@ class Problem:
         Problem.__init__(self, **state[0])
 
 
+def form_of(problem: Problem) -> Form:
+    """The standard form to which it reduces. With `source_of`, it is all that a solver reads."""
+    return problem._form
+
+
+def source_of(problem: Problem) -> GramSource:
+    """Its kernel and rows, with the work that has been done on them."""
+    return problem._source
+
+
+def columns_of(problem: Problem) -> tuple[str, ...] | None:
+    """The names of X's columns, if it was a data frame."""
+    return problem._columns
+
+
+def is_given_by_C(problem: Problem) -> bool:
+    """Whether it is C, and not lam, that stays fixed when the sample weights change."""
+    return problem._given["C"] is not None
+
+
 def as_covariates(covariates: Any, size: int) -> Array:
     """A matrix with a row for each input; a vector is one column."""
     matrix = as_floats(covariates, "covariates")

@@ -18,6 +18,7 @@ from kernelopt.losses import (
     Pinball,
     SquaredEpsilonInsensitive,
 )
+from kernelopt.modelling.problem import columns_of, form_of
 from kernelopt.plot.style import BLACK, BLUE, GREY, VERMILION, axes, line
 from kernelopt.solution import Solution
 
@@ -66,7 +67,7 @@ def decision_boundary(
         edge = solution.offsets[0] if problem.offset_names[:1] == ("rho",) else 1.0
         if edge > 0:
             lines.append(("margin", [-edge, edge], "--", 0.8))
-    size, used = _marker_size(len(X)), problem._form.used_rows
+    size, used = _marker_size(len(X)), form_of(problem).used_rows
     for kind, colour, marker in zip(kinds, (VERMILION, BLUE), "^o", strict=True):
         rows = used[labels[used] == kind]
         ax.scatter(
@@ -100,7 +101,7 @@ def regression(solutions: Solution | Iterable[Solution], *, ax: "Axes | None" = 
     ax, problem = axes(ax), models[0].problem
     if problem.y is not None and problem.y.ndim == 1:  # a custom loss may have several columns
         points = np.column_stack([X, problem.y])
-        x, y = points[problem._form.used_rows].T
+        x, y = points[form_of(problem).used_rows].T
         ax.scatter(x, y, s=_marker_size(len(X)) * 0.6, c=GREY, linewidths=0, label="data")
         if len(models) == 1:
             _ring(ax, models[0], points)
@@ -137,7 +138,7 @@ def _features(solution: Solution, count: int) -> tuple[Array, tuple[str, ...]]:
             "A model with covariates has no value away from its rows, so it cannot be drawn. "
             "Solve problem.replace(covariates=None)."
         )
-    return dense(problem.X), problem._columns or (("x",) if count == 1 else ("$x_1$", "$x_2$"))
+    return dense(problem.X), columns_of(problem) or (("x",) if count == 1 else ("$x_1$", "$x_2$"))
 
 
 def _span(values: Array, count: int, border: float) -> Array:
@@ -150,7 +151,7 @@ def _marker_size(rows: int) -> float:
 
 
 def _ring(ax: "Axes", solution: Solution, points: Array) -> None:
-    if 0 < len(solution.support) < len(solution.problem._form.used_rows):
+    if 0 < len(solution.support) < len(form_of(solution.problem).used_rows):
         x, y = points[solution.support].T
         ax.scatter(
             x, y, s=3.5 * _marker_size(len(points)),

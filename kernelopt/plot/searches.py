@@ -9,6 +9,7 @@ import numpy as np
 from kernelopt.base.errors import InputError
 from kernelopt.base.parts import require_part
 from kernelopt.base.validation import choice
+from kernelopt.modelling.problem import form_of, source_of
 from kernelopt.penalties.bound import RadialCost
 from kernelopt.plot.style import BLACK, axes, legend_above, line, second_scale
 from kernelopt.runtime.resources import Resources
@@ -53,8 +54,8 @@ def path(
         ax.set(xscale="log", xlabel="lam", ylabel="coefficient of each row")
         return ax
     losses, norms = zip(*map(_loss_and_size, models), strict=True)
-    shares = [len(model.support) / len(model.problem._form.used_rows) for model in models]
-    size = "|f|" if isinstance(models[0].problem._form.cost, RadialCost) else "sum of |a|"
+    shares = [len(model.support) / len(form_of(model.problem).used_rows) for model in models]
+    size = "|f|" if isinstance(form_of(models[0].problem).cost, RadialCost) else "sum of |a|"
     ax = axes(ax)
     twin = second_scale(ax, size)
     # A regression's loss has the units of y, so it is shown as a share too.
@@ -69,9 +70,9 @@ def path(
 
 def _loss_and_size(solution: Solution) -> tuple[float, float]:
     """The weighted mean loss, and the size that the penalty measures."""
-    problem, form = solution.problem, solution.problem._form
+    problem, form = solution.problem, form_of(solution.problem)
     with Resources() as resources:
-        fitted = problem._source.gram(resources).times(solution.coef)
+        fitted = source_of(problem).gram(resources).times(solution.coef)
     predictions = form.predictions(fitted, form.internal(solution.intercept, solution.offsets))
     losses = form.loss.value(predictions) + form.loss.constant
     size = float(np.abs(solution.coef).sum())

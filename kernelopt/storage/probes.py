@@ -13,6 +13,7 @@ import numpy as np
 from kernelopt.base.arrays import Array, Index
 from kernelopt.base.parts import function_name, is_builtin, summands
 from kernelopt.losses import Loss
+from kernelopt.modelling.problem import form_of
 from kernelopt.penalties import Penalty
 from kernelopt.solution import Solution
 from kernelopt.storage import registry
@@ -71,7 +72,7 @@ def _code(term: Any) -> Any:
 
 
 def _loss_probe(loss: Loss, solution: Solution) -> Probe:
-    problem, used = solution.problem, solution.problem._form.used_rows
+    problem, used = solution.problem, form_of(solution.problem).used_rows
     y = np.zeros(len(solution.coef)) if problem.y is None else problem.y
     if problem.classes is not None:
         y = np.where(y == problem.classes[1], 1.0, -1.0)

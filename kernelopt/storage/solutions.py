@@ -18,7 +18,7 @@ from kernelopt.losses import Loss
 from kernelopt.model import Expansion
 from kernelopt.modelling.problem import Problem
 from kernelopt.penalties import Penalty
-from kernelopt.solution import Solution, Status, Step, make_model
+from kernelopt.solution import Solution, Status, Step, make_model, model_of
 from kernelopt.storage import probes
 from kernelopt.storage.fingerprint import fingerprint
 from kernelopt.storage.values import Decoder, Encoder, Unavailable
@@ -84,7 +84,7 @@ def _pick(source: object, names: tuple[str, ...]) -> dict[str, Any]:
 
 
 def to_record(solution: Solution, encode: Encoder, known: dict[int, Any]) -> dict[str, Any]:
-    problem, model = saved_problem(solution.problem, known), solution._model
+    problem, model = saved_problem(solution.problem, known), model_of(solution)
     expansion, certificate = model.expansion, solution.certificate
     record = encode.each(
         _pick(problem, (*_SETTINGS, "covariate_count"))

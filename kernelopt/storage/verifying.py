@@ -10,9 +10,9 @@ from kernelopt.base.errors import InputError
 from kernelopt.base.validation import number
 from kernelopt.certificate import Certificate, Judge, Verdict
 from kernelopt.model import Model
-from kernelopt.modelling.problem import Problem
+from kernelopt.modelling.problem import Problem, form_of, source_of
 from kernelopt.runtime.resources import Resources, single_threaded_blas
-from kernelopt.solution import Solution, Status, assemble, prediction_noise
+from kernelopt.solution import Solution, Status, assemble, model_of, prediction_noise
 from kernelopt.storage.absent import ask_for
 from kernelopt.storage.fingerprint import digest, fingerprint
 from kernelopt.storage.refitting import REFIT_ROUNDING, agree, unproved_part
@@ -35,7 +35,7 @@ def rebuild(solution: Solution, X: Any, y: Any, sample_weight: Any, covariates: 
     saved = solution.problem
     try:
         return Problem(
-            solution._model.expansion.prepare(X), y, kernel=saved.kernel, loss=saved.loss,
+            model_of(solution).expansion.prepare(X), y, kernel=saved.kernel, loss=saved.loss,
             penalty=saved.penalty, lam=saved.lam, sample_weight=sample_weight,
             fit_intercept=saved.fit_intercept, covariates=covariates,
         )  # fmt: skip
@@ -49,16 +49,16 @@ def verify(
     solution: Solution, problem: Problem, tol: float, resources: Resources, known: dict[int, Any]
 ) -> Certificate:
     """The certificate for `problem`, once the solution is known to be about that problem."""
-    tol, form = number("tol", tol, above=0, below=1), problem._form
+    tol, form = number("tol", tol, above=0, below=1), form_of(problem)
     _require_same_problem(solution, problem, known)
     with single_threaded_blas():
-        judge = Judge(form, problem._source, problem._source.gram(resources), tol)
+        judge = Judge(form, source_of(problem), source_of(problem).gram(resources), tol)
         offsets = form.internal(solution.intercept, solution.offsets)
         verdict = judge_as_given(judge, solution.coef, offsets, form.per_term(solution.dual))
         if verdict.certificate.certified:
             account = {"message": "", "backend": "", "time": 0.0, "history": ()}
             fresh = assemble(problem, verdict, status=Status.OPTIMAL, **account)
-            if flaw := _flaw(solution._model, fresh._model, problem, verdict, resources):
+            if flaw := _flaw(model_of(solution), model_of(fresh), problem, verdict, resources):
                 raise Mismatch(
                     f"The model's {flaw} not follow from this data, so it does not predict with "
                     "the function that its coefficients describe. The file has been altered."
@@ -67,7 +67,7 @@ def verify(
 
 
 def _require_same_problem(solution: Solution, problem: Problem, known: dict[int, Any]) -> None:
-    saved, size = saved_problem(solution.problem, known), problem._form.size
+    saved, size = saved_problem(solution.problem, known), form_of(problem).size
     if size != len(solution.coef):
         raise Mismatch(
             f"This is not the data that the model was fitted on: it has {size:,} rows, not "
@@ -93,7 +93,7 @@ def _require_same_problem(solution: Solution, problem: Problem, known: dict[int,
             "on. Fit it again with the kernel itself, not with the result of its `fit`."
         )
     if saved.offset_names != problem.offset_names or (
-        solution.intercept and not problem._form.offsets.has_intercept
+        solution.intercept and not form_of(problem).offsets.has_intercept
     ):
         raise Mismatch("The model has free terms that its problem lacks. It has been altered.")
 

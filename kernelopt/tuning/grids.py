@@ -16,7 +16,7 @@ from kernelopt.kernels.distances import distances
 from kernelopt.losses import Loss, Squared
 from kernelopt.losses.binding import depends_on_residual
 from kernelopt.losses.offset_models import OffsetModel
-from kernelopt.modelling.problem import Problem, uses_lam
+from kernelopt.modelling.problem import Problem, form_of, source_of, uses_lam
 from kernelopt.penalties import NormBall, Penalty, SquaredNorm
 
 Grid = dict[str, tuple[Any, ...]]
@@ -83,7 +83,7 @@ def _axis(name: str, values: Any) -> tuple[Any, ...]:
 
 
 def _sample(problem: Problem) -> Array:
-    rows = problem._form.used_rows
+    rows = form_of(problem).used_rows
     return np.sort(np.random.default_rng(0).permutation(rows)[:_SAMPLE_ROWS])
 
 
@@ -91,12 +91,12 @@ def _spread(problem: Problem) -> float:
     """The size of the decision values that the targets call for."""
     if problem.y is None or not depends_on_residual(problem.loss):
         return 1.0
-    return float(np.std(problem.y[problem._form.used_rows])) or 1.0
+    return float(np.std(problem.y[form_of(problem).used_rows])) or 1.0
 
 
 def _size(problem: Problem) -> float:
     """The mean of k(x, x)."""
-    source, rows = problem._source, problem._form.used_rows
+    source, rows = source_of(problem), form_of(problem).used_rows
     if traits(source.fitted).feature_map is None:
         diagonal = source.diagonal[rows]
     else:  # an approximated kernel's diagonal costs as much as many passes
@@ -106,7 +106,7 @@ def _size(problem: Problem) -> float:
 
 def _default_C(problem: Problem) -> Array:
     """A row moves f by C * slope * k(x, x), which should be comparable to the targets' spread."""
-    form, spread = problem._form, _spread(problem)
+    form, spread = form_of(problem), _spread(problem)
     slope = 1.0
     if problem.y is not None and depends_on_residual(problem.loss):
         y = problem.y[form.used_rows]
@@ -141,7 +141,7 @@ def default_grid(problem: Problem) -> Grid:
 
 def _largest_nu(problem: Problem) -> float:
     """Somewhat below nu-SVC's limit, which differs a little from fold to fold."""
-    form = problem._form
+    form = form_of(problem)
     if problem.classes is None:
         return 1.0
     positive = float(form.weights @ (form.targets[:, 0] > 0))
@@ -155,7 +155,7 @@ def _default_widths(problem: Problem) -> dict[str, Array]:
     name = next((name for name in _WIDTH_NAMES if name in fields), None)
     if profile is None or profile.pairing == "dot" or name is None:
         return {}
-    rows = problem._source.encoded[_sample(problem)]
+    rows = source_of(problem).encoded[_sample(problem)]
     apart = distances(rows, rows, profile.pairing)
     doubled = traits(nested.updated(kernel, {name: 2 * fields[name]})["kernel"]).profile
     if not apart.any() or doubled is None:

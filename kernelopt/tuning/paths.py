@@ -12,7 +12,7 @@ from kernelopt.base.errors import InputError, NotCertifiedWarning
 from kernelopt.base.parts import require_part
 from kernelopt.base.validation import number
 from kernelopt.batch import SharedGram, Team, warm_start
-from kernelopt.modelling.problem import Problem, uses_lam
+from kernelopt.modelling.problem import Problem, source_of, uses_lam
 from kernelopt.runtime.resources import DEFAULT_MEMORY
 from kernelopt.solution import Solution, Status
 from kernelopt.tuning.grids import default_lams
@@ -101,7 +101,7 @@ def path(
     found: dict[int, Solution] = {}
     with Team(backend=backend, memory=memory, n_jobs=n_jobs, progress=progress) as team:
         team.expected, previous = len(lams), None
-        shared = SharedGram(problem._source, team.resources, len(lams))
+        shared = SharedGram(source_of(problem), team.resources, len(lams))
         evidence, gram = shared.evidence(problem), shared.gram(team.resources)
         gram.held = shared.held
         for place in np.argsort(-lams, kind="stable"):

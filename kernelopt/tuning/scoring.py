@@ -18,7 +18,7 @@ from kernelopt.base.errors import InputError
 from kernelopt.base.lazy import special
 from kernelopt.base.parts import summands
 from kernelopt.losses.binding import depends_on_residual
-from kernelopt.modelling.problem import Problem
+from kernelopt.modelling.problem import Problem, form_of
 from kernelopt.solution import Solution
 
 
@@ -37,7 +37,7 @@ class Fold(NamedTuple):
 
 def folds_of(problem: Problem, cv: Any, groups: Any) -> list[Fold]:
     """The folds, checked so that each can be fitted and scored."""
-    size, used = problem._form.size, problem._form.used_rows
+    size, used = form_of(problem).size, form_of(problem).used_rows
     labels = None
     if problem.classes is not None:
         labels = (problem.y == problem.classes[1]).astype(int)
@@ -81,7 +81,7 @@ def folds_of(problem: Problem, cv: Any, groups: Any) -> list[Fold]:
 
 def _splitter(problem: Problem, cv: Any, labels: Array | None, *, grouped: bool) -> Any:
     """Shuffled, since data often comes sorted, and seeded, so that a search can be repeated."""
-    used = problem._form.used_rows
+    used = form_of(problem).used_rows
     if 0 < cv < 1:
         _require_rows(problem, labels, 2, "two that a hold-out split needs")
         name = "Group" if grouped else "" if labels is None else "Stratified"
@@ -102,7 +102,7 @@ def _stratified_folds(cv: Any) -> tuple[int, str]:
 
 
 def _require_rows(problem: Problem, labels: Array | None, least: int, what: str) -> None:
-    used = problem._form.used_rows
+    used = form_of(problem).used_rows
     counts = np.array([len(used)]) if labels is None else np.bincount(labels[used])
     if counts.min() < least:
         owner = "X"

@@ -12,7 +12,7 @@ from kernelopt.base.errors import InputError, NotCertifiedWarning
 from kernelopt.base.parts import require_part
 from kernelopt.base.validation import number
 from kernelopt.batch import Team
-from kernelopt.modelling.problem import Problem
+from kernelopt.modelling.problem import Problem, source_of
 from kernelopt.runtime.resources import DEFAULT_MEMORY
 from kernelopt.solution import Status
 from kernelopt.solving import warn_unless_optimal
@@ -80,7 +80,9 @@ def tune(
             raise _nothing_scored(outcomes[0])
         best = int(np.nanargmax(scores))
         chosen = problem.replace(**nested.updated(parts_of(problem), points[best]))
-        run = team.run(chosen, chosen._source.gram(team.resources), refit_tol(tol, backend), None)
+        run = team.run(
+            chosen, source_of(chosen).gram(team.resources), refit_tol(tol, backend), None
+        )
         solution = team.solve(chosen, run)
         team.raise_if_interrupted()
     _warn_of_faults(rows)

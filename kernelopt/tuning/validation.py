@@ -24,9 +24,9 @@ from kernelopt.batch.head_start import HeadStart
 from kernelopt.batch.least_squares import Spectrum, is_least_squares
 from kernelopt.batch.team import runs_on_threads
 from kernelopt.losses import Squared
-from kernelopt.modelling.problem import Problem
+from kernelopt.modelling.problem import Problem, form_of, is_given_by_C, source_of
 from kernelopt.runtime.resources import Resources
-from kernelopt.solution import Solution, Status
+from kernelopt.solution import Solution, Status, model_of
 from kernelopt.solving import carry_out, conclude
 from kernelopt.tuning.grids import parts_of
 from kernelopt.tuning.results import Outcome, failure, portable
@@ -124,7 +124,7 @@ class Validation:
         try:
             base = self.problem.replace(kernel=group[0][1].get("kernel", self.problem.kernel))
             passes = len(group) * len(self.folds)
-            shared = SharedGram(base._source, self.team.resources, passes, distances)
+            shared = SharedGram(source_of(base), self.team.resources, passes, distances)
         except Exception as error:
             for place, _ in group:
                 self._fail(place, error)
@@ -162,7 +162,7 @@ class Validation:
     def _follow(self, task: tuple[_Chain, Fold], resources: Resources) -> list[Outcome]:
         """One fold along one chain, each fit starting from the one before."""
         chain, fold = task
-        weights = fold.counts(self.problem._form.size)
+        weights = fold.counts(form_of(self.problem).size)
         if self.problem.sample_weight is not None:
             weights *= self.problem.sample_weight
         gram, previous, head = chain.shared.gram(resources), None, None
@@ -179,7 +179,7 @@ class Validation:
                 elif head is None or head.gave_up:
                     head, run.start = None, warm_start(problem, previous)
                 else:
-                    head.move_to(problem._form)
+                    head.move_to(form_of(problem))
                 solution = self.team.solve(problem, run, carry_out if head is None else head.solve)
                 previous = solution if solution.status == Status.OPTIMAL else None
                 outcomes.append(self._outcome(solution, run, fold.test))
@@ -193,7 +193,7 @@ class Validation:
         if solution.status in (Status.INFEASIBLE, Status.UNBOUNDED):
             return outcome
         assert run.best is not None
-        problem, model = solution.problem, solution._model
+        problem, model = solution.problem, model_of(solution)
         values = run.best.primal.fitted[rows] + model.shift
         if problem.covariates is not None:
             values += problem.covariates[rows] @ model.covariate_weights
@@ -231,14 +231,14 @@ class Validation:
     def _leave_one_out(self, chain: _Chain) -> None:
         """The certificate is that of the fit on all rows, from the same decomposition."""
         gram = chain.shared.gram(self.team.resources)
-        spectrum = Spectrum(chain.points[0][1]._form, gram)
+        spectrum = Spectrum(form_of(chain.points[0][1]), gram)
         for place, problem in chain.points:
-            form = problem._form
+            form = form_of(problem)
             run = self.team.run(problem, gram, self.tol, chain.shared.evidence(problem))
             run.offer(spectrum.candidate(form))
             note = "Rounding spoilt the leave-one-out formula. Use a larger lam, or scale X."
             outcome = _account(conclude(problem, run, Status.STALLED, note))
-            values = spectrum.left_out(form, keep_lam=problem._given["C"] is None)
+            values = spectrum.left_out(form, keep_lam=not is_given_by_C(problem))
             self.outcomes[place] = [outcome._replace(values=values)]
             self.team.show(finished=len(self.folds))
 
