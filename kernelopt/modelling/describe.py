@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 from kernelopt.base.parts import is_builtin, summands
 from kernelopt.losses.base import Formulas
 from kernelopt.losses.offset_models import EnclosingBall, OffsetModel
-from kernelopt.modelling.problem import form_of
 from kernelopt.penalties.bound import CoefficientCost, RadialCost
 from kernelopt.penalties.radial import PowerLaw
 
@@ -78,7 +77,7 @@ def _coefficients(cost: CoefficientCost) -> tuple[str, str, list[str], list[str]
 
 
 def _lines(problem: "Problem") -> list[tuple[str, str]]:
-    form, loss = form_of(problem), problem.loss
+    form, loss = problem._form, problem.loss
     formulas, values = _loss_formulas(problem)
     radial = isinstance(form.cost, RadialCost)
     if isinstance(form.cost, RadialCost):
