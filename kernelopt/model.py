@@ -19,8 +19,8 @@ from kernelopt.kernels.base import (
     require_same_width,
     traits,
 )
-from kernelopt.kernels.rows import require_memory
 from kernelopt.modelling.problem import as_covariates
+from kernelopt.runtime.memory import require_memory
 from kernelopt.runtime.resources import Resources
 
 #: New rows are encoded this many at a time, since encodings may be far larger than inputs.

@@ -162,5 +162,5 @@ def _worth_storing(gram: Gram, passes: float) -> bool:
     """Whether fits with `passes` times the entries of this matrix should read it from memory."""
     if gram.stored or gram.space is not None or gram.cost < _COSTLY:
         return False
-    often = passes > (_COMPILED_PASSES if gram.has_single else 1)
+    often = passes > (_COMPILED_PASSES if gram.has_float32 else 1)
     return often and 8 * gram.size**2 <= gram.resources.memory / 2

@@ -56,7 +56,7 @@ class HeadStart:
         form, source, gram = run.form, run.judge.source, run.gram
         hinge = type(form.source) is Hinge and ridge_of(form) > 0
         profile = traits(source.fitted).profile
-        if not (hinge and form.offsets.names == ("intercept",) and profile and gram.has_single):
+        if not (hinge and form.offsets.names == ("intercept",) and profile and gram.has_float32):
             return None
         from kernelopt.batch.sweeps import BLOCK, place
 

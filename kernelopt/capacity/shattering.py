@@ -15,7 +15,7 @@ from kernelopt.base.errors import InputError, TooLargeError
 from kernelopt.base.lazy import linalg
 from kernelopt.capacity.geometry import checked_source, psd_gram
 from kernelopt.gram import GramSource
-from kernelopt.gram.psd import looks_single
+from kernelopt.gram.psd import looks_float32
 from kernelopt.kernels import Kernel
 from kernelopt.kernels.base import traits
 from kernelopt.runtime.resources import Resources
@@ -96,11 +96,11 @@ def _dependence(source: GramSource, fit_intercept: bool) -> Array | None:
     else:
         with Resources() as resources:
             matrix = psd_gram(source, resources).square(np.arange(source.rows.shape[0]))
-    single = not known.psd and looks_single(matrix)
+    float32 = not known.psd and looks_float32(matrix)
     if fit_intercept:  # a constant feature of a typical length
         positive = np.diagonal(matrix)[np.diagonal(matrix) > 0]
         matrix = matrix + (np.median(positive) if len(positive) else 1.0)
     lengths = np.sqrt(np.where(np.diagonal(matrix) > 0, np.diagonal(matrix), 1))
     values, vectors = linalg.eigh(matrix / lengths / lengths[:, None], subset_by_index=(0, 0))
-    noise = _ENTRY_ERROR * (float(np.finfo(np.float32).eps) if single else EPS) * len(matrix)
+    noise = _ENTRY_ERROR * (float(np.finfo(np.float32).eps) if float32 else EPS) * len(matrix)
     return vectors[:, 0] if values[0] <= noise else None

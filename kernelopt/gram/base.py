@@ -42,7 +42,7 @@ class Gram(ABC):
         cost: Roughly the multiply-adds that one entry takes.
         held: Bytes of the memory budget that this object has taken.
         stored: Whether the whole matrix is in memory, so that caching rows is pointless.
-        has_single: Whether strips can work in float32, at about twice the speed.
+        has_float32: Whether strips can work in float32, at about twice the speed.
         features: A matrix F with K = F F', if the kernel has one and it is in memory.
         space: Products with such an F, whether or not it is in memory.
         diagonal: k(x, x). For a large approximated kernel it is an upper bound.
@@ -55,7 +55,7 @@ class Gram(ABC):
     cost: float
     held: int = 0
     stored: bool = False
-    has_single: bool = False
+    has_float32: bool = False
     remote: bool = False
     features: Rows | None = None
     space: "FeatureSpace | None" = None
@@ -68,11 +68,11 @@ class Gram(ABC):
         self.resources = resources
 
     @abstractmethod
-    def strip(self, rows: Index, *, single: bool = False) -> Strip:
-        """The strip of these rows; `single` allows float32."""
+    def strip(self, rows: Index, *, float32: bool = False) -> Strip:
+        """The strip of these rows; `float32` allows float32."""
 
     @abstractmethod
-    def strip_of(self, encoded: Rows, *, single: bool = False) -> Strip:
+    def strip_of(self, encoded: Rows, *, float32: bool = False) -> Strip:
         """The strip of new rows, already encoded by the kernel."""
 
     def using(self, resources: Resources) -> Self:

@@ -90,10 +90,10 @@ class BlockGram(Gram):
     def depth(self) -> int:  # type: ignore[override]
         return _depth(self.size, self.resources, traits(self.kernel).threadsafe)
 
-    def strip(self, rows: Index, *, single: bool = False) -> Strip:
+    def strip(self, rows: Index, *, float32: bool = False) -> Strip:
         return KernelStrip(self, self.X, rows)
 
-    def strip_of(self, encoded: Rows, *, single: bool = False) -> Strip:
+    def strip_of(self, encoded: Rows, *, float32: bool = False) -> Strip:
         return KernelStrip(self, encoded, np.arange(encoded.shape[0]))
 
 
@@ -129,10 +129,10 @@ class StoredGram(Gram):
         matrix = self.matrix[np.ix_(rows, rows)]
         return StoredGram(matrix, resources, held=matrix.nbytes, roundings=self.roundings)
 
-    def strip(self, rows: Index, *, single: bool = False) -> Strip:
+    def strip(self, rows: Index, *, float32: bool = False) -> Strip:
         return _StoredStrip(self, self.matrix, rows)
 
-    def strip_of(self, encoded: Rows, *, single: bool = False) -> Strip:
+    def strip_of(self, encoded: Rows, *, float32: bool = False) -> Strip:
         return _StoredStrip(self, encoded, np.arange(len(encoded)))
 
 

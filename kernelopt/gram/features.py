@@ -16,7 +16,7 @@ from kernelopt.kernels.base import Kernel
 from kernelopt.runtime.resources import Resources
 
 #: Products may be in float32 while their error, magnified by the basis, stays below this.
-_SINGLE_ERROR = 1e-3
+_FLOAT32_ERROR = 1e-3
 _BLOCK_ENTRIES = 1 << 22
 
 
@@ -39,24 +39,24 @@ class FeatureSpace:
         return self.basis.shape[1] if isinstance(self.basis, np.ndarray) else self.table.width
 
     @cached_property
-    def has_single(self) -> bool:
-        if not (self.table.has_single and isinstance(self.basis, np.ndarray)):
-            return self.table.has_single
+    def has_float32(self) -> bool:
+        if not (self.table.has_float32 and isinstance(self.basis, np.ndarray)):
+            return self.table.has_float32
         magnified = np.linalg.norm(self.basis * self.table.anchor_lengths[:, None])
-        return bool(np.finfo(np.float32).eps * magnified < _SINGLE_ERROR)
+        return bool(np.finfo(np.float32).eps * magnified < _FLOAT32_ERROR)
 
     def raw(self, w: Array) -> Array:
         """The weights of the table's own columns."""
         return self.basis @ w if isinstance(self.basis, np.ndarray) else self.basis * w
 
-    def apply(self, w: Array, rows: Index, single: bool = False) -> Array:
+    def apply(self, w: Array, rows: Index, float32: bool = False) -> Array:
         """F[rows] @ w."""
-        return self.table.apply(self.raw(w), rows, single and self.has_single)
+        return self.table.apply(self.raw(w), rows, float32 and self.has_float32)
 
-    def gather(self, weights: Array, rows: Index, single: bool = False) -> Array:
+    def gather(self, weights: Array, rows: Index, float32: bool = False) -> Array:
         """weights @ F[rows]."""
         used = np.flatnonzero(weights)
-        total = self.table.gather(weights[used], rows[used], single and self.has_single)
+        total = self.table.gather(weights[used], rows[used], float32 and self.has_float32)
         return total @ self.basis if isinstance(self.basis, np.ndarray) else self.basis * total
 
     def moment(
@@ -124,10 +124,10 @@ class FeatureGram(BlockGram):
         gram.space = dataclasses.replace(self.space, table=self.space.table.using(resources))
         return gram
 
-    def strip(self, rows: Index, *, single: bool = False) -> Strip:
+    def strip(self, rows: Index, *, float32: bool = False) -> Strip:
         return _FeatureStrip(self, self.X, rows, self.space)
 
-    def strip_of(self, encoded: Rows, *, single: bool = False) -> Strip:
+    def strip_of(self, encoded: Rows, *, float32: bool = False) -> Strip:
         table = self.space.table.like(encoded, self.resources)
         space = FeatureSpace(table, self.space.basis)
         return _FeatureStrip(self, encoded, np.arange(encoded.shape[0]), space)

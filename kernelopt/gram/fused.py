@@ -34,7 +34,7 @@ _SHAPE_ROUNDINGS = 24
 #: Bytes of panels or centres packed at a time.
 _PACK_BYTES = 1 << 24
 #: The diagonal's range within which float32 neither overflows nor underflows.
-_SINGLE_RANGE = (1e-12, 1e12)
+_FLOAT32_RANGE = (1e-12, 1e12)
 _SAMPLE_ROWS = 512
 #: Sparse rows up to this width take this path, as a dense copy, if the budget allows.
 _NARROW = 1024
@@ -73,9 +73,9 @@ class FusedGram(Gram):
             if squares.max(initial=0) > _EXPANSION_LIMIT:
                 self._sparse, squares = False, self._squares(self._centre)
         self._reach = squares.max(initial=0)
-        self.plans = {single: self._plan(single) for single in (False, True)}
+        self.plans = {float32: self._plan(float32) for float32 in (False, True)}
         self.cost = _SHAPE_COST + X.shape[1] * (2 * density if self._sparse else 1)
-        self.has_single = _SINGLE_RANGE[0] < diagonal.max(initial=0) < _SINGLE_RANGE[1]
+        self.has_float32 = _FLOAT32_RANGE[0] < diagonal.max(initial=0) < _FLOAT32_RANGE[1]
         self.roundings = np.broadcast_to(self._roundings(squares), self.size)
 
     def _squares(self, centre: Array) -> Array:
@@ -98,8 +98,8 @@ class FusedGram(Gram):
             return (2 * width + 6) * (8 * power * squares + 2) + _SHAPE_ROUNDINGS + 4 * power
         return width + 4 + _SHAPE_ROUNDINGS + 4 * power
 
-    def _plan(self, single: bool) -> _Plan:
-        profile, dtype = self.profile, np.dtype(np.float32 if single else np.float64)
+    def _plan(self, float32: bool) -> _Plan:
+        profile, dtype = self.profile, np.dtype(np.float32 if float32 else np.float64)
         dot = tiles.SPARSE_DOT if self._sparse else tiles.DOT
 
         def recipe(pairing: int, factor: float) -> tiles.Recipe:
@@ -118,7 +118,7 @@ class FusedGram(Gram):
             return _Plan(dtype, recipe(dot, factor), shift, scale, 1.0, -2.0)
         pairing = tiles.SQUARED_DIFFERENCE if order == 2 else tiles.ABSOLUTE_DIFFERENCE
         return _Plan(
-            dtype, recipe(pairing, factor), self._centre if single else self._origin, scale
+            dtype, recipe(pairing, factor), self._centre if float32 else self._origin, scale
         )
 
     def among(self, rows: Index, resources: Resources) -> Gram:
@@ -128,12 +128,15 @@ class FusedGram(Gram):
         gram.size, gram.held, gram.roundings = len(rows), gram.X.nbytes, self.roundings[rows]
         return gram
 
-    def strip(self, rows: Index, *, single: bool = False) -> Strip:
-        return _FusedStrip(self, self.plans[single and self.has_single], self.X, rows)
+    def strip(self, rows: Index, *, float32: bool = False) -> Strip:
+        return _FusedStrip(self, self.plans[float32 and self.has_float32], self.X, rows)
 
-    def strip_of(self, encoded: Rows, *, single: bool = False, rows: Index | None = None) -> Strip:
+    def strip_of(self, encoded: Rows, *, float32: bool = False, rows: Index | None = None) -> Strip:
         X = read_only_view(dense(encoded))
-        return _FusedStrip(self, self.plans[single], X, np.arange(len(X)) if rows is None else rows)
+        rows = np.arange(len(X)) if rows is None else rows
+        return _FusedStrip(self, self.plans[float32], X, rows)
+            self, self.plans[float32], X, np.arange(len(X)) if rows is None else rows
+        )
 
 
 def fused_gram(profile: Profile, X: Rows, diagonal: Array, resources: Resources) -> Gram | None:

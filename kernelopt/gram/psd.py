@@ -14,10 +14,10 @@ from kernelopt.gram.base import Gram
 from kernelopt.gram.blocks import BlockGram
 from kernelopt.kernels.base import Kernel, traits
 from kernelopt.kernels.definite import (
-    SINGLE_ERROR,
+    FLOAT32_ERROR,
     Definiteness,
     definiteness,
-    looks_single,
+    looks_float32,
     require_symmetric,
 )
 
@@ -59,10 +59,10 @@ def examine(
     passes = []
     for subset in subsets:
         matrix = gram.square(subset)
-        single = looks_single(matrix)
-        require_symmetric(kernel, matrix, subset, single)
+        float32 = looks_float32(matrix)
+        require_symmetric(kernel, matrix, subset, float32)
         if needs_psd:
-            found = definiteness(matrix, single=single)
+            found = definiteness(matrix, float32=float32)
             if found.witness is not None:
                 raise not_psd(kernel, rows, subset, *found.witness, gram.diagonal[subset])
             passes.append(found)
@@ -81,7 +81,7 @@ def examine(
 def _tolerances(passes: list[Definiteness], complete: bool) -> list[str]:
     """What the checks allowed, in words."""
     notes = []
-    if any(each.single for each in passes):
+    if any(each.float32 for each in passes):
         notes.append("the kernel's values are float32, and PSD only to that precision")
     tolerance = max(each.tolerance for each in passes)
     digit = 10.0 ** (math.floor(math.log10(tolerance)) - 1)
@@ -119,7 +119,7 @@ def refute(kernel: Kernel, rows: Rows, gram: Gram, weights: Array, product: Arra
     support = np.flatnonzero(weights)
     while len(support):
         part = weights[support]
-        if square < -SINGLE_ERROR * float(np.abs(part) @ np.sqrt(sizes[support])) ** 2:
+        if square < -FLOAT32_ERROR * float(np.abs(part) @ np.sqrt(sizes[support])) ** 2:
             length = float(np.linalg.norm(part))
             raise not_psd(kernel, rows, support, square / length**2, part / length, sizes[support])
         diagonal = gram.diagonal[support]
@@ -134,7 +134,7 @@ def not_psd(
 ) -> NotPSDError:
     """The error for a witness on the first `len(vector)` rows of `subset`, which has `diagonal`."""
     subset, sizes, cause = subset[: len(vector)], np.abs(diagonal), ""
-    if -value < SINGLE_ERROR * sizes.max() and vector**2 @ sizes[: len(vector)] < (
+    if -value < FLOAT32_ERROR * sizes.max() and vector**2 @ sizes[: len(vector)] < (
         _SMALL * sizes.max()
     ):
         cause = (

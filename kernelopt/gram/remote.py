@@ -48,7 +48,7 @@ class _RemoteTable(Table):
             "width",
             "cost",
             "resources",
-            "has_single",
+            "has_float32",
             "lengths",
             "anchor_lengths",
         ):
@@ -60,16 +60,16 @@ class _RemoteTable(Table):
         calls = [(method, vector, own, *options) for _, own in shares]
         return _assemble(shares, self.shards.map(_call_table, calls))
 
-    def apply(self, vector: Array, rows: Index, single: bool = False) -> Array:
+    def apply(self, vector: Array, rows: Index, float32: bool = False) -> Array:
         if _is_small(rows, self.size):
-            return self.local.apply(vector, rows, single)
-        return self._by_rows("apply", vector, rows, single)
+            return self.local.apply(vector, rows, float32)
+        return self._by_rows("apply", vector, rows, float32)
 
-    def gather(self, weights: Array, rows: Index, single: bool = False) -> Array:
+    def gather(self, weights: Array, rows: Index, float32: bool = False) -> Array:
         if _is_small(rows, self.size):
-            return self.local.gather(weights, rows, single)
+            return self.local.gather(weights, rows, float32)
         shares = self.shards.share_out(rows)
-        calls = [("gather", weights[places], own, single) for places, own in shares]
+        calls = [("gather", weights[places], own, float32) for places, own in shares]
         return np.sum(self.shards.map(_call_table, calls), axis=0)
 
     def careful_gather(self, weights: Array, rows: Index, slack: Array) -> Array:
@@ -96,9 +96,9 @@ class _RemoteTable(Table):
 
 
 def _kernel_product(resources: Resources, shard: Parcel, call: Parcel, kept: Parcel) -> Array:
-    (given, weights, rows, single), X = call.content, shard.content
+    (given, weights, rows, float32), X = call.content, shard.content
     centres = (given or kept).made(resources)
-    strip = centres.strip_of(X if rows is None else X[rows], single=single)
+    strip = centres.strip_of(X if rows is None else X[rows], float32=float32)
     used = np.flatnonzero(weights)
     return strip.product(used, weights[used])
 
@@ -114,19 +114,19 @@ class _RemoteGram(Gram):
     def __init__(self, local: Gram, encoded: Rows, maker: Any) -> None:
         super().__init__(local.diagonal, local.resources)
         self.local, self.encoded, self.maker = local, encoded, maker
-        self.cost, self.held, self.has_single = local.cost, local.held, local.has_single
+        self.cost, self.held, self.has_float32 = local.cost, local.held, local.has_float32
         # A worker's share of the rows may be short, and so be paired with all columns at once.
-        self.roundings, self.depth = local.roundings, local.depth if self.has_single else self.size
+        self.roundings, self.depth = local.roundings, local.depth if self.has_float32 else self.size
         self.shards = Shards(self.resources, self.size, encoded.__getitem__)
         self._sent: tuple[Index, Parcel | None] = np.zeros(0, np.intp), None
 
-    def strip(self, rows: Index, *, single: bool = False) -> Strip:
-        local = self.local.strip(rows, single=single)
+    def strip(self, rows: Index, *, float32: bool = False) -> Strip:
+        local = self.local.strip(rows, float32=float32)
         return local if _is_small(rows, self.size) else _RemoteStrip(self, self.shards, rows, local)
 
-    def strip_of(self, encoded: Rows, *, single: bool = False) -> Strip:
+    def strip_of(self, encoded: Rows, *, float32: bool = False) -> Strip:
         shards = Shards(self.resources, encoded.shape[0], encoded.__getitem__)
-        local = self.local.strip_of(encoded, single=single)
+        local = self.local.strip_of(encoded, float32=float32)
         return _RemoteStrip(self, shards, np.arange(local.size), local)
 
     def _parcel(self, rows: Index) -> Parcel:
@@ -156,9 +156,9 @@ class _RemoteStrip(Strip):
     def product(self, columns: Index, weights: Array) -> Array:
         if len(columns) == 0:
             return np.zeros(self.size)
-        shares, single = self.shards.share_out(self.rows), self.dtype == np.float32
+        shares, float32 = self.shards.share_out(self.rows), self.dtype == np.float32
         given, kept, weights = self.gram.centres(columns, weights)
-        calls = [(given, weights, own, single) for _, own in shares]
+        calls = [(given, weights, own, float32) for _, own in shares]
         return _assemble(shares, self.shards.map(_kernel_product, calls, kept))
 
 

@@ -21,11 +21,11 @@ T = TypeVar("T")
 _DENSE_COST, _SPARSE_COST, _NUMPY_COST = 20.0, 40.0, 400.0
 _BLOCK_ENTRIES = 1 << 20
 #: float32 is allowed while a wave's argument is typically below this.
-_SINGLE_PHASE = 500
+_FLOAT32_PHASE = 500
 
 
 class Table(ABC):
-    """Passes over some of its `rows`, in which `single` allows float32.
+    """Passes over some of its `rows`, in which `float32` allows float32.
 
     Attributes:
         cost: Roughly the multiply-adds that a pass takes for each row.
@@ -39,7 +39,7 @@ class Table(ABC):
     resources: Resources
     roundings: Array | float
     held: int = 0
-    has_single: bool = False
+    has_float32: bool = False
     #: For a table of kernel values, sqrt(k(x, x)) for each row and for the anchor of each column.
     lengths: Array
     anchor_lengths: Array
@@ -51,11 +51,11 @@ class Table(ABC):
         return table
 
     @abstractmethod
-    def apply(self, vector: Array, rows: Index, single: bool = False) -> Array:
+    def apply(self, vector: Array, rows: Index, float32: bool = False) -> Array:
         """R[rows] @ vector."""
 
     @abstractmethod
-    def gather(self, weights: Array, rows: Index, single: bool = False) -> Array:
+    def gather(self, weights: Array, rows: Index, float32: bool = False) -> Array:
         """weights @ R[rows]."""
 
     @abstractmethod
@@ -114,12 +114,12 @@ class StoredTable(Table):
         parts = self.resources.split(len(rows), self.cost * len(rows) / 8) or [slice(0, 0)]
         return self.resources.map(lambda part: task(sums, rows[part], part), parts)
 
-    def apply(self, vector: Array, rows: Index, single: bool = False) -> Array:
+    def apply(self, vector: Array, rows: Index, float32: bool = False) -> Array:
         out, vector = np.empty(len(rows)), np.array(vector)
         self._in_parts(rows, lambda sums, some, part: sums.dots(self.flat, some, vector, out[part]))
         return out
 
-    def gather(self, weights: Array, rows: Index, single: bool = False) -> Array:
+    def gather(self, weights: Array, rows: Index, float32: bool = False) -> Array:
         def add(sums: Any, some: Index, part: slice) -> Array:
             total = np.zeros(self.width)
             sums.add_rows(self.flat, some, np.array(weights[part]), total)
@@ -210,7 +210,7 @@ class _TiledTable(_SimilarityTable):
         self.cost = self.width * inputs.cost
         largest = max(self.lengths.max(initial=0), self.anchor_lengths.max())
         phase, width = mapping.largest_phase(inputs.X), inputs.X.shape[1]
-        self.has_single = phase / width**0.5 < _SINGLE_PHASE and 1e-6 < largest < 1e6
+        self.has_float32 = phase / width**0.5 < _FLOAT32_PHASE and 1e-6 < largest < 1e6
         # A wave's argument is a sum of as many products as there are columns, and its phase.
         self.roundings = anchors.roundings + (anchors.depth + (width + 2) * phase)
         self.row_roundings = inputs.roundings + (inputs.depth + (width + 2) * phase)
@@ -220,12 +220,12 @@ class _TiledTable(_SimilarityTable):
         table.inputs, table.anchors = self.inputs.using(resources), self.anchors.using(resources)
         return table
 
-    def apply(self, vector: Array, rows: Index, single: bool = False) -> Array:
-        strip = self.anchors.strip_of(self.X, rows=rows, single=single and self.has_single)
+    def apply(self, vector: Array, rows: Index, float32: bool = False) -> Array:
+        strip = self.anchors.strip_of(self.X, rows=rows, float32=float32 and self.has_float32)
         return strip.product(np.arange(self.width), vector)
 
-    def gather(self, weights: Array, rows: Index, single: bool = False) -> Array:
-        strip = self.inputs.strip_of(self.anchors.X, single=single and self.has_single)
+    def gather(self, weights: Array, rows: Index, float32: bool = False) -> Array:
+        strip = self.inputs.strip_of(self.anchors.X, float32=float32 and self.has_float32)
         return strip.product(rows, weights)
 
     def take(self, rows: Index) -> Rows:
@@ -267,12 +267,12 @@ class _StreamedTable(_SimilarityTable):
         threaded = traits(self.mapping.kernel).threadsafe
         return self.resources.map(run, groups if len(rows) else [], threaded=threaded)
 
-    def apply(self, vector: Array, rows: Index, single: bool = False) -> Array:
+    def apply(self, vector: Array, rows: Index, float32: bool = False) -> Array:
         out = np.empty(len(rows))
         self._over_blocks(rows, lambda block, own, places: out.put(places, (block @ vector)[own]))
         return out
 
-    def gather(self, weights: Array, rows: Index, single: bool = False) -> Array:
+    def gather(self, weights: Array, rows: Index, float32: bool = False) -> Array:
         def add(block: Array, own: Index, places: Index) -> Array:
             return np.bincount(own, weights[places], len(block)) @ block
 

@@ -15,7 +15,8 @@ from kernelopt.base.errors import InputError
 from kernelopt.base.parts import is_builtin
 from kernelopt.base.validation import number
 from kernelopt.kernels.distances import inner_products
-from kernelopt.kernels.rows import require_memory, same_rows, unpacked
+from kernelopt.kernels.rows import same_rows, unpacked
+from kernelopt.runtime.memory import require_memory
 from kernelopt.runtime.resources import Resources, single_threaded_blas
 
 _DIAGONAL_BLOCK = 32

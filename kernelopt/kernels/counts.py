@@ -17,8 +17,8 @@ from kernelopt.base.arrays import Array, Rows, as_objects
 from kernelopt.base.errors import InputError
 from kernelopt.base.parts import is_builtin
 from kernelopt.kernels.base import FeatureKernel, Kernel, NotFiniteError
-from kernelopt.kernels.rows import require_memory
 from kernelopt.kernels.wrappers import ByValue
+from kernelopt.runtime.memory import require_memory
 
 _KEY_BITS = 62
 #: Bytes that a counted piece takes while the features are built.

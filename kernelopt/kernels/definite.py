@@ -34,9 +34,9 @@ class _Precision:
     underflow: float
 
 
-SINGLE_ERROR = 16 * float(np.finfo(np.float32).eps)
-_DOUBLE = _Precision(1024 * EPS, 1e-2, 1e-7, float(np.finfo(np.float64).tiny))
-_SINGLE = _Precision(SINGLE_ERROR, 1e-1, 1e-3, float(np.finfo(np.float32).tiny))
+FLOAT32_ERROR = 16 * float(np.finfo(np.float32).eps)
+_FLOAT64 = _Precision(1024 * EPS, 1e-2, 1e-7, float(np.finfo(np.float64).tiny))
+_FLOAT32 = _Precision(FLOAT32_ERROR, 1e-1, 1e-3, float(np.finfo(np.float32).tiny))
 #: A few entries may be off by this many times the error that is allowed to all at once.
 _OUTLIER = 16
 #: The rounding errors in one row are within this factor of each other, unless they are zero.
@@ -54,17 +54,17 @@ class Definiteness:
     Attributes:
         witness: If the matrix failed, a negative v'Kv and the unit vector v, on leading rows.
         tolerance: If it passed, S has no eigenvalue below minus this.
-        single: Whether it passed only at the precision of float32.
+        float32: Whether it passed only at the precision of float32.
         origin: Rows for which `tolerance` is relative to the median row; see `_origin`.
     """
 
     witness: tuple[float, Array] | None
     tolerance: float = 0.0
-    single: bool = False
+    float32: bool = False
     origin: tuple[int, ...] = ()
 
 
-def looks_single(matrix: Array) -> bool:
+def looks_float32(matrix: Array) -> bool:
     """Whether the entries were rounded to float32.
 
     Small whole numbers are exact in any type. So are short binary fractions, such as 3/8, in which
@@ -155,9 +155,9 @@ def _row_sizes(matrix: Array) -> Array:
     return sizes
 
 
-def asymmetric_pair(matrix: Array, *, single: bool) -> tuple[int, int] | None:
+def asymmetric_pair(matrix: Array, *, float32: bool) -> tuple[int, int] | None:
     """The entry that differs most from its mirror image, if by more than rounding."""
-    precision = _SINGLE if single else _DOUBLE
+    precision = _FLOAT32 if float32 else _FLOAT64
     allowed = _OUTLIER * precision.error
 
     def worst(scales: Array) -> tuple[int, int] | None:
@@ -172,8 +172,8 @@ def asymmetric_pair(matrix: Array, *, single: bool) -> tuple[int, int] | None:
     return worst(_scales(_row_sizes(matrix), origin, allowed, generous))
 
 
-def require_symmetric(kernel: object, matrix: Array, subset: Index, single: bool) -> None:
-    if (pair := asymmetric_pair(matrix, single=single)) is not None:
+def require_symmetric(kernel: object, matrix: Array, subset: Index, float32: bool) -> None:
+    if (pair := asymmetric_pair(matrix, float32=float32)) is not None:
         i, j = pair
         raise InputError(
             f"{kernel!r} is not symmetric: it gives {matrix[j, i]:.12g} for rows {subset[i]} and "
@@ -181,19 +181,19 @@ def require_symmetric(kernel: object, matrix: Array, subset: Index, single: bool
         )
 
 
-def definiteness(matrix: Array, *, single: bool) -> Definiteness:
-    """Tests a matrix's symmetric part; `single` says whether its values may be float32."""
-    sizes, tolerance = np.abs(np.diagonal(matrix)), _DOUBLE.error * len(matrix)
-    if _breakdown(matrix, np.maximum(sizes, _DOUBLE.underflow), tolerance) is None:
+def definiteness(matrix: Array, *, float32: bool) -> Definiteness:
+    """Tests a matrix's symmetric part; `float32` says whether its values may be float32."""
+    sizes, tolerance = np.abs(np.diagonal(matrix)), _FLOAT64.error * len(matrix)
+    if _breakdown(matrix, np.maximum(sizes, _FLOAT64.underflow), tolerance) is None:
         return Definiteness(None, tolerance)
-    precision = _SINGLE if single else _DOUBLE
+    precision = _FLOAT32 if float32 else _FLOAT64
     origin = _origin(matrix, precision)
-    for tolerance in _single_tolerances(matrix) if single else [_DOUBLE.error * len(matrix)]:
+    for tolerance in _float32_tolerances(matrix) if float32 else [_FLOAT64.error * len(matrix)]:
         scales = _scales(sizes, origin, tolerance, precision)
         if (vector := _breakdown(matrix, scales, tolerance)) is None:
             own = np.maximum(sizes, precision.underflow)
             greatest = float(np.delete(scales / own, origin).max(initial=1))
-            return Definiteness(None, tolerance * greatest, single, tuple(origin.tolist()))
+            return Definiteness(None, tolerance * greatest, float32, tuple(origin.tolist()))
         # A direction on few rows has a small |v|_1, and rounding explains that much less of it.
         size = len(vector)
         square = vector @ _scaled(matrix[:size, :size], scales[:size]) @ vector
@@ -203,20 +203,20 @@ def definiteness(matrix: Array, *, single: bool) -> Definiteness:
     return Definiteness(_witness(matrix, scales, tolerance, len(vector)))
 
 
-def negative_direction(matrix: Array, *, single: bool) -> tuple[float, Array] | None:
+def negative_direction(matrix: Array, *, float32: bool) -> tuple[float, Array] | None:
     """A negative v'Kv and its unit vector v, if rounding of the entries cannot explain it."""
-    return definiteness(matrix, single=single).witness
+    return definiteness(matrix, float32=float32).witness
 
 
-def _single_tolerances(matrix: Array) -> list[float]:
+def _float32_tolerances(matrix: Array) -> list[float]:
     """Rising tolerances for float32, where e n alone would pass -0.02 at 10,000 rows.
 
     Errors of e times each entry move an eigenvalue by at most e |S|_F, and errors of e with random
     signs by about 2 e sqrt(n) <= 2 e |S|_F. The last tolerance covers both.
     """
-    scaled = _scaled(matrix, np.maximum(np.abs(np.diagonal(matrix)), _SINGLE.underflow))
-    last = _SINGLE.error * min(len(matrix), max(1, 4 * float(np.linalg.norm(scaled))))
-    return [last / share for share in (512, 64, 8) if last / share >= _SINGLE.error] + [last]
+    scaled = _scaled(matrix, np.maximum(np.abs(np.diagonal(matrix)), _FLOAT32.underflow))
+    last = _FLOAT32.error * min(len(matrix), max(1, 4 * float(np.linalg.norm(scaled))))
+    return [last / share for share in (512, 64, 8) if last / share >= _FLOAT32.error] + [last]
 
 
 def _breakdown(matrix: Array, scales: Array, tolerance: float) -> Array | None:

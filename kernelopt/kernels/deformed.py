@@ -12,11 +12,12 @@ from kernelopt.base.parts import set_fields
 from kernelopt.base.validation import integer, number
 from kernelopt.kernels.anchored import Anchored
 from kernelopt.kernels.base import Kernel, Recipe, Traits, require_same_width, tiled_block, traits
-from kernelopt.kernels.definite import looks_single, negative_direction, require_symmetric
+from kernelopt.kernels.definite import looks_float32, negative_direction, require_symmetric
 from kernelopt.kernels.distances import distances
 from kernelopt.kernels.nodes import laplacian_spectrum
-from kernelopt.kernels.rows import Bundle, joined, require_memory
+from kernelopt.kernels.rows import Bundle, joined
 from kernelopt.kernels.wrappers import ByValue, require_composable, shared_traits
+from kernelopt.runtime.memory import require_memory
 
 #: The deformed kernel is a difference, and may be this many times smaller than its two terms.
 _MOST_SHRINKAGE = 1e8
@@ -82,9 +83,9 @@ class Deformed(ByValue, Recipe):
         return Corrected(kernel, self.points, root @ (vectors / np.sqrt(1 + np.maximum(values, 0))))
 
     def _require_psd(self, gram: Array) -> None:
-        single = looks_single(gram)
-        require_symmetric(self.kernel, gram, np.arange(len(gram)), single)
-        if (found := negative_direction(gram, single=single)) is not None:
+        float32 = looks_float32(gram)
+        require_symmetric(self.kernel, gram, np.arange(len(gram)), float32)
+        if (found := negative_direction(gram, float32=float32)) is not None:
             raise NotPSDError(
                 f"{self.kernel!r} has the eigenvalue {found[0]:.3g} on these points, so it has no "
                 "norm to deform. Use a PSD kernel, or kernels.Repaired(kernel).",

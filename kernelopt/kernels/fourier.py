@@ -10,8 +10,8 @@ from kernelopt.base.errors import InputError
 from kernelopt.kernels.approximate import Approximated, Approximation
 from kernelopt.kernels.base import FeatureMap, Kernel, Profile, Shape, Traits, traits
 from kernelopt.kernels.distances import inner_products
-from kernelopt.kernels.rows import require_memory
 from kernelopt.kernels.vector import Stationary
+from kernelopt.runtime.memory import require_memory
 
 #: In turns. With this phase the waves of w and -w span the same as the cosine and sine of w.
 PHASE = -1 / 8

@@ -14,8 +14,8 @@ from kernelopt.base.parts import set_fields
 from kernelopt.base.validation import number
 from kernelopt.kernels.base import Kernel, Recipe, Traits
 from kernelopt.kernels.graphs import require_graph
-from kernelopt.kernels.rows import require_memory
 from kernelopt.kernels.wrappers import ByValue
+from kernelopt.runtime.memory import require_memory
 
 
 def laplacian_spectrum(adjacency: Array) -> tuple[Array, Array]:

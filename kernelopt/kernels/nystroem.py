@@ -10,9 +10,9 @@ from kernelopt.base.lazy import linalg
 from kernelopt.base.validation import choice
 from kernelopt.kernels.approximate import Approximated, Approximation
 from kernelopt.kernels.base import FeatureMap, Kernel, checked_diagonal, tiled_block, traits
-from kernelopt.kernels.definite import looks_single, negative_direction, require_symmetric
-from kernelopt.kernels.rows import require_memory
+from kernelopt.kernels.definite import looks_float32, negative_direction, require_symmetric
 from kernelopt.numerics.cholesky import low_rank_factor, pivoted_cholesky
+from kernelopt.runtime.memory import require_memory
 from kernelopt.runtime.resources import Resources, single_threaded_blas
 
 #: A landmark is dropped if the others explain all but this share of it. Its feature would
@@ -68,9 +68,9 @@ class Nystroem(Approximation):
 
 def _require_psd(kernel: Kernel, X: Rows, places: Index, encoded: Rows) -> None:
     matrix = tiled_block(kernel, encoded, encoded)
-    single = looks_single(matrix)
-    require_symmetric(kernel, matrix, places, single)
-    if (found := negative_direction(matrix, single=single)) is not None:
+    float32 = looks_float32(matrix)
+    require_symmetric(kernel, matrix, places, float32)
+    if (found := negative_direction(matrix, float32=float32)) is not None:
         value, vector = found
         raise NotPSDError(
             f"{kernel!r} is not positive semi-definite: on {len(vector):,} of the training rows "
@@ -104,7 +104,7 @@ def _whitening(kernel: Kernel, encoded: Rows) -> tuple[Index, Array]:
             "approximate. Check the inputs, or raise the rank."
         )
     lengths[lengths == 0] = 1
-    floor = 1e-4 if looks_single(matrix) else _LEAST_PIVOT
+    floor = 1e-4 if looks_float32(matrix) else _LEAST_PIVOT
     factor, kept = pivoted_cholesky(matrix / lengths / lengths[:, None], floor)
     inverse = linalg.solve_triangular(factor[kept], np.diag(1 / lengths[kept]), lower=True)
     return kept, np.ascontiguousarray(inverse.T)

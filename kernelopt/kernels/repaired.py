@@ -11,10 +11,11 @@ from kernelopt.base.parts import require_part
 from kernelopt.base.validation import choice
 from kernelopt.kernels.anchored import Anchored
 from kernelopt.kernels.base import FeatureKernel, Kernel, Recipe, Traits, tiled_block, traits
-from kernelopt.kernels.definite import looks_single, require_symmetric
+from kernelopt.kernels.definite import looks_float32, require_symmetric
 from kernelopt.kernels.distances import distances
-from kernelopt.kernels.rows import Bundle, require_memory
+from kernelopt.kernels.rows import Bundle
 from kernelopt.kernels.wrappers import shared_traits
+from kernelopt.runtime.memory import require_memory
 
 _METHODS = ("clip", "flip", "shift")
 #: Two inputs are the same to a kernel if this many random sums of their values agree this closely.
@@ -58,7 +59,7 @@ class Repaired(Recipe):
             return kernel
         encoded = kernel.encode(X)
         gram = tiled_block(kernel, encoded, encoded)
-        require_symmetric(kernel, gram, np.arange(size), looks_single(gram))
+        require_symmetric(kernel, gram, np.arange(size), looks_float32(gram))
         anchors = X[:0] if traits(kernel).pairwise else X
         if self.method == "shift":
             return _shifted(kernel, anchors, gram)

@@ -1,22 +1,11 @@
 """Containers and conversions for the rows that kernels pass to one another."""
 
-import os
 from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from kernelopt.base.arrays import Array, Rows, is_sparse
-from kernelopt.base.errors import TooLargeError
-from kernelopt.base.validation import size_text
-
-#: Requests below this many bytes are granted without asking the system.
-_SMALL = 1 << 26
-#: Taken as the machine's memory where the system does not tell.
-_ASSUMED_MEMORY = 16 << 30
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 class Bundle:
@@ -88,18 +77,3 @@ def scaled_rows(X: Rows, factors: Array) -> Rows:
         return X * factors[:, None]
     data = X.data * np.repeat(factors, np.diff(X.indptr))
     return type(X)((data, X.indices, X.indptr), shape=X.shape)
-
-
-def require_memory(what: str, size: float, remedy: str) -> None:
-    """Raises if `size` bytes are more than half of the machine's memory, or its container's."""
-    if size < _SMALL:
-        return
-    memory = _ASSUMED_MEMORY
-    with suppress(AttributeError, ValueError, OSError):
-        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        memory = min(memory, int(_CONTAINER_LIMIT.read_text()))
-    if size > memory / 2:
-        raise TooLargeError(
-            f"{what} would take {size_text(min(size, 10**30))}, more than half of this machine's "
-            f"{size_text(memory)}. {remedy}"
-        )

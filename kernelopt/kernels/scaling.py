@@ -9,7 +9,7 @@ from kernelopt.base.arrays import Array, Rows, as_matrix, dense
 from kernelopt.base.errors import InputError
 from kernelopt.kernels.base import Kernel
 from kernelopt.kernels.maps import Transformed
-from kernelopt.kernels.rows import require_memory
+from kernelopt.runtime.memory import require_memory
 
 METHODS = ("standard", "minmax")
 

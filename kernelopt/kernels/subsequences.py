@@ -9,8 +9,9 @@ from kernelopt.base.arrays import Array, Rows
 from kernelopt.base.parts import set_fields
 from kernelopt.base.validation import integer, number
 from kernelopt.kernels.base import Kernel, Traits
-from kernelopt.kernels.rows import Ragged, require_memory
+from kernelopt.kernels.rows import Ragged
 from kernelopt.kernels.strings import as_strings, code_points
+from kernelopt.runtime.memory import require_memory
 
 #: Table cells that one compiled call updates, so that Ctrl-C is noticed between calls.
 _CELLS = 1 << 25

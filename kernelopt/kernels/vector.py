@@ -12,7 +12,7 @@ from kernelopt.base.parts import set_fields
 from kernelopt.base.validation import choice, integer, number
 from kernelopt.kernels.base import FeatureKernel, Profile, Shape, Traits, VectorKernel
 from kernelopt.kernels.distances import distances, inner_products
-from kernelopt.kernels.rows import require_memory
+from kernelopt.runtime.memory import require_memory
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ import numpy as np
 
 from kernelopt.base.arrays import Array, Rows
 from kernelopt.base.errors import InputError
-from kernelopt.kernels.rows import require_memory
+from kernelopt.runtime.memory import require_memory
 
 PathLike: TypeAlias = str | os.PathLike[str]
 

@@ -11,7 +11,7 @@ import numpy as np
 import kernelopt
 from kernelopt.base.errors import InputError, TooLargeError
 from kernelopt.base.validation import integer
-from kernelopt.kernels.rows import require_memory
+from kernelopt.runtime.memory import require_memory
 from kernelopt.solution import Solution, Status
 from kernelopt.storage import files, registry
 from kernelopt.storage.files import PathLike

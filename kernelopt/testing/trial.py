@@ -9,12 +9,12 @@ from kernelopt.base.arrays import Array, Rows, dense
 from kernelopt.base.errors import NotPSDError
 from kernelopt.gram import make_gram
 from kernelopt.kernels.base import Kernel, NotFiniteError, checked_block, checked_diagonal, traits
-from kernelopt.kernels.definite import SINGLE_ERROR, looks_single, median_size, negative_direction
+from kernelopt.kernels.definite import FLOAT32_ERROR, looks_float32, median_size, negative_direction
 from kernelopt.runtime.resources import Resources
 from kernelopt.testing.scalar import CheckFailed
 
 #: Beyond these, float64 and float32 values have lost digits to underflow, or are about to overflow.
-_DOUBLE_RANGE, _SINGLE_LEAST = (1e-280, 1e300), 1e-30
+_DOUBLE_RANGE, _FLOAT32_LEAST = (1e-280, 1e300), 1e-30
 #: Relative changes of the inputs: enough to round float32 afresh, too little to bend a kernel.
 _NUDGES = (3.1e-7, 7.3e-7, 1.7e-6)
 #: A fault must be this many times what rounding was seen to do.
@@ -39,8 +39,8 @@ class Trial:
         self.size, largest = len(self.matrix), np.abs(self.matrix).max()
         if largest > _DOUBLE_RANGE[1]:
             raise NotFiniteError(f"{kernel!r} all but overflows: it reaches {largest:.1g}.")
-        self.single = looks_single(self.matrix)
-        least = _SINGLE_LEAST if self.single else _DOUBLE_RANGE[0]
+        self.float32 = looks_float32(self.matrix)
+        least = _FLOAT32_LEAST if self.float32 else _DOUBLE_RANGE[0]
         self.underflows = largest < least
         self.lengths = np.sqrt(np.maximum(self._sizes(), least))
         self.units = np.outer(self.lengths, self.lengths)
@@ -98,7 +98,7 @@ class Trial:
 
     def _exceeds_rounding(self, fault: float, terms: float) -> bool:
         """Whether errors in this many scaled entries cannot add up to the fault."""
-        if self.underflows or fault <= SINGLE_ERROR * terms:
+        if self.underflows or fault <= FLOAT32_ERROR * terms:
             return False
         return fault > _CLEARANCE * self._noise * terms**0.5
 
@@ -110,7 +110,7 @@ class Trial:
     def borderline(self) -> bool:
         """Whether `solve` would refuse it, although the fault may be rounding."""
         return not self.underflows and (
-            negative_direction(self.matrix, single=self.single) is not None
+            negative_direction(self.matrix, float32=self.float32) is not None
         )
 
     def weakest_rows(self) -> Array:
@@ -166,7 +166,7 @@ class Trial:
         matrix = (self.matrix + self.matrix.T) / 2
         values, vectors = np.linalg.eigh(matrix)
         vector = vectors[:, 0]
-        if values[0] > -SINGLE_ERROR * values[-1]:  # the fault hides among the small rows
+        if values[0] > -FLOAT32_ERROR * values[-1]:  # the fault hides among the small rows
             vector = self._spectrum[1][:, 0] / self.lengths
             vector /= np.abs(vector).max()
             vector /= np.linalg.norm(vector)

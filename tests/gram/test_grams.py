@@ -46,8 +46,8 @@ def test_blocks_and_products_match_the_formula(kernel, formula, layout):
         for count, width in ((331, 331), (70, 49), (1, 5), (9, 0)):
             chosen, columns = random.permutation(331)[:count], random.permutation(331)[:width]
             weights, block = random.normal(size=width), K[np.ix_(chosen, columns)]
-            for single, error in ((False, 1e-13 * K.max()), (True, 3e-5 * K.max())):
-                strip = gram.strip(chosen, single=single)
+            for float32, error in ((False, 1e-13 * K.max()), (True, 3e-5 * K.max())):
+                strip = gram.strip(chosen, float32=float32)
                 np.testing.assert_allclose(strip.block(columns), block.T, rtol=0, atol=error)
                 np.testing.assert_allclose(
                     strip.product(columns, weights), block @ weights, rtol=0, atol=20 * error

@@ -49,7 +49,7 @@ class FeatureNewton(Newton):
     def __init__(self, run: Run, rho: float, start: Candidate | None) -> None:
         super().__init__(run, rho, start)
         self.space, self.random = self.gram.space, np.random.default_rng(0)
-        self.single = self.space.has_single
+        self.single = self.space.has_float32
         self.w = self._weights_of(self.alpha)
         self.error = self.stray_cost = 0.0
         self.effort = 1.0

@@ -43,7 +43,7 @@ class NewtonSystem:
     def __init__(self, gram: Gram, check_time: Callable[[], None]) -> None:
         self.gram, self.check_time = gram, check_time
         self.rank_factor = 1.0
-        self.single = gram.has_single
+        self.single = gram.has_float32
         self._steps = 0
         self._kept: _Kept | None = None
 
@@ -113,7 +113,7 @@ class NewtonSystem:
         )
         leverage = W * gram.diagonal[rows]
         error = float(np.finfo(np.float32).eps) * math.sqrt(leverage.sum() * leverage.max())
-        strip = gram.strip(rows, single=self.single and not direct and error < _SINGLE_ERROR)
+        strip = gram.strip(rows, float32=self.single and not direct and error < _SINGLE_ERROR)
         kept, self._kept = self._kept, None
         if kept is not None and not (kept.direct == direct and np.array_equal(kept.rows, rows)):
             kept = None

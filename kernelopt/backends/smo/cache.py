@@ -34,7 +34,7 @@ class ActiveKernel:
 
     def __init__(self, gram: Gram, rows: Index, single: bool, budget: int) -> None:
         self.gram, self.rows, self.single = gram, rows, single
-        self.strip: Strip = gram.strip(rows, single=single)
+        self.strip: Strip = gram.strip(rows, float32=single)
         self.dtype = np.dtype(self.strip.dtype)
         worthwhile = gram.cost > 2 * _READ_COST and not (gram.stored or gram.remote or gram.space)
         entries = min(budget // self.dtype.itemsize, len(rows) ** 2) if worthwhile else 0
@@ -52,7 +52,7 @@ class ActiveKernel:
         """Keeps only the terms at these increasing places, and moves the cached rows up."""
         self.rows, old = self.rows[places], self.lines
         self.strip, self.lines = (
-            self.gram.strip(self.rows, single=self.single),
+            self.gram.strip(self.rows, float32=self.single),
             self._as_lines(len(places)),
         )
         if len(self.owner):
@@ -66,12 +66,12 @@ class ActiveKernel:
     def block(self, places: Index, out: Array) -> None:
         """Writes the kernel among these terms to the top left of `out`."""
         rows, resources = self.rows[places], self.gram.resources
-        if len(self.lines) and not self.gram.has_single:  # so costly that nothing is done twice
+        if len(self.lines) and not self.gram.has_float32:  # so costly that nothing is done twice
             self._load(rows)
         slots = self.slot_of[rows]
         hits, misses = np.flatnonzero(slots >= 0), np.flatnonzero(slots < 0)
         if len(misses):
-            self.gram.strip(rows, single=self.single).fill(rows[misses], out, misses)
+            self.gram.strip(rows, float32=self.single).fill(rows[misses], out, misses)
         if len(hits):
             parts = resources.split(len(hits), 4 * _READ_COST * len(hits) * len(places))
             resources.map(

@@ -58,7 +58,7 @@ class SMO(RidgeSolver):
         self.fitted = np.zeros(len(form.rows))
         self.theta = np.zeros(form.offsets.count)
         self.typical = float(np.mean(gram.diagonal[form.rows])) or 1.0
-        self.single = gram.has_single
+        self.single = gram.has_float32
         self.block_size = max(8, min(BLOCK, int(math.sqrt(max(gram.spare_memory, 0) / 32))))
         self.order = np.argsort(form.offsets.groups, kind="stable")
         self.work = self.work_since_finish = 0.0

@@ -9,7 +9,7 @@ from kernelopt.base.arrays import Array, Rows, as_floats, as_matrix
 from kernelopt.base.errors import InputError, TooLargeError
 from kernelopt.cli.readers.dataset import MAX_FEATURES, Dataset, Layout, Request
 from kernelopt.cli.readers.labels import whole_if_exact
-from kernelopt.kernels.rows import require_memory
+from kernelopt.runtime.memory import require_memory
 from kernelopt.storage import files
 
 _CSR = ("data", "indices", "indptr", "shape")

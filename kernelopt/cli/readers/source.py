@@ -14,7 +14,7 @@ from typing import Any
 
 from kernelopt.base.errors import InputError
 from kernelopt.cli.readers.dataset import Request
-from kernelopt.kernels.rows import require_memory
+from kernelopt.runtime.memory import require_memory
 
 #: Bytes of memory for each byte of a file, while it is parsed.
 _EXPANSION = 8
