@@ -135,8 +135,6 @@ class FusedGram(Gram):
         X = read_only_view(dense(encoded))
         rows = np.arange(len(X)) if rows is None else rows
         return _FusedStrip(self, self.plans[float32], X, rows)
-            self, self.plans[float32], X, np.arange(len(X)) if rows is None else rows
-        )
 
 
 def fused_gram(profile: Profile, X: Rows, diagonal: Array, resources: Resources) -> Gram | None:
