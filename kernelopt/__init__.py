@@ -5,15 +5,13 @@ from types import ModuleType
 
 from kernelopt import kernels, losses, moved, penalties
 from kernelopt.base.errors import KerneloptError, NotCertifiedWarning, NotPSDError
+from kernelopt.base.version import __version__ as __version__
 from kernelopt.certificate import Certificate
 from kernelopt.certifying import certify
 from kernelopt.modelling.problem import Problem
 from kernelopt.program import to_cvxpy
-from kernelopt.solution import Solution, Status
+from kernelopt.solution import Solution, Status, load
 from kernelopt.solving import solve
-from kernelopt.storage import load
-
-__version__ = "0.1.0"
 
 __all__ = [
     "Certificate",

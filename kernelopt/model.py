@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.base.arrays import Array, Index, Rows, column_names
+from kernelopt.base.arrays import EPS, Array, Index, Rows, column_names, frozen
 from kernelopt.base.errors import InputError
+from kernelopt.certificate import Verdict
 from kernelopt.gram import make_gram
 from kernelopt.gram.features import FeatureGram
 from kernelopt.gram.source import working_diagonal
@@ -19,12 +20,17 @@ from kernelopt.kernels.base import (
     require_same_width,
     traits,
 )
-from kernelopt.modelling.problem import as_covariates
+from kernelopt.losses import EnclosingBall, Loss
+from kernelopt.modelling.problem import Problem, as_covariates, columns_of, form_of, source_of
 from kernelopt.runtime.memory import require_memory
 from kernelopt.runtime.resources import Resources
 
 #: New rows are encoded this many at a time, since encodings may be far larger than inputs.
 _ROWS_AT_ONCE = 1 << 16
+#: On a cluster, whose workers share them.
+_ROWS_AT_ONCE_REMOTE = 1 << 20
+#: In units of the machine epsilon, for kernels whose distances are expanded into inner products.
+_NOISE = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +40,7 @@ class Expansion:
     Attributes:
         kernel: Fitted to the training rows.
         rows: The prepared support rows. For a precomputed kernel it has no rows, only the width.
-        support: Their places among the training rows.
+        support: Their indices among the training rows.
         columns: The names of the training columns, if X was a data frame.
     """
 
@@ -69,7 +75,8 @@ class Expansion:
             return np.zeros(rows.shape[0])
         gram = make_gram(self.kernel, *self._encoded, resources)
         columns = self.support if traits(self.kernel).pairwise else np.arange(len(self.support))
-        parts = resources.split(rows.shape[0], 0, most=_ROWS_AT_ONCE << 4 * gram.remote)
+        most = _ROWS_AT_ONCE_REMOTE if gram.remote else _ROWS_AT_ONCE
+        parts = resources.split(rows.shape[0], 0, most=most)
         with np.errstate(over="ignore", invalid="ignore"):
             strips = (gram.strip_of(self.kernel.encode(rows[part])) for part in parts)
             values = np.concatenate([strip.product(columns, self.coef) for strip in strips])
@@ -116,7 +123,9 @@ class Model:
 
     def decision_function(self, X: Any, covariates: Any, resources: Resources) -> Array:
         rows = self.expansion.prepare(X)
-        free = self.shift + self._covariate_term(covariates, rows.shape[0]) - self._own(rows) / 2
+        free = self.shift + self._covariate_term(covariates, rows.shape[0])
+        if self.self_similarity is not None:
+            free = free - self._diagonal(rows, self.self_similarity) / 2
         return self.expansion(rows, resources) + free
 
     def predict(self, decisions: Array) -> Array:
@@ -124,10 +133,10 @@ class Model:
             return self.labels[(decisions > self.threshold).astype(np.intp)]
         return decisions if self.link is None else self.link(decisions)
 
-    def _own(self, rows: Rows) -> Array | float:
+    def _diagonal(self, rows: Rows, constant: float) -> Array | float:
         kernel = self.expansion.kernel
-        if self.self_similarity is None or not np.isnan(self.self_similarity):
-            return self.self_similarity or 0.0
+        if not np.isnan(constant):
+            return constant
         if traits(kernel).pairwise:
             raise InputError(
                 "An enclosing ball needs k(x, x) for each new input, and this precomputed matrix "
@@ -144,3 +153,72 @@ class Model:
                 "Pass the same ones for the new rows, as `covariates=`."
             )
         return matrix @ self.covariate_weights if wanted else 0.0
+
+
+def fitted_model(problem: Problem, verdict: Verdict) -> Model:
+    """The model that a verdict is about."""
+    coef, kernel = verdict.primal.coef, source_of(problem).fitted
+    intercept, offsets = form_of(problem).published(verdict.primal.offsets)
+    support = np.flatnonzero(coef)
+    rows = support_rows(kernel, problem.X, support)
+    expansion = Expansion(kernel, rows, support, coef[support], columns_of(problem))
+    covariates = 0 if problem.covariates is None else problem.covariates.shape[1]
+    threshold = _inlier_threshold(problem, verdict) if problem.loss.task == "novelty" else 0.0
+    return make_model(
+        expansion, problem.loss, problem.classes, intercept, frozen(offsets), covariates,
+        threshold, _self_similarity(problem),
+    )  # fmt: skip
+
+
+def support_rows(kernel: Kernel, X: Rows, support: Index) -> Rows:
+    """`Expansion.rows`."""
+    return X[support[:0]] if traits(kernel).pairwise else X[support]
+
+
+def make_model(
+    expansion: Expansion,
+    loss: Loss,
+    classes: Array | None,
+    intercept: float,
+    offsets: Array,
+    covariate_count: int,
+    threshold: float,
+    self_similarity: float | None,
+) -> Model:
+    weights = offsets[len(offsets) - covariate_count :]
+    if loss.task == "novelty":
+        labels = np.array([-1, 1])
+        return Model(expansion, -offsets[0], weights, labels, threshold, None, self_similarity)
+    return Model(expansion, intercept, weights, classes, link=loss.predict)
+
+
+def _inlier_threshold(problem: Problem, verdict: Verdict) -> float:
+    """Just below zero, so that rows on the boundary are inliers however the solver left them.
+
+    A term whose multiplier is below its bound is on or inside the boundary at the optimum.
+    """
+    primal = verdict.primal
+    depth = np.max(primal.losses[verdict.dual.v < 1 - 1e-6], initial=0)
+    if not verdict.certificate.certified:
+        depth = 0.0
+    return -float(depth + prediction_noise(problem, verdict)) - 1e-300
+
+
+def prediction_noise(problem: Problem, verdict: Verdict) -> float:
+    """Well above what rounding does to a decision value on the training rows."""
+    primal, source = verdict.primal, source_of(problem)
+    if traits(source.fitted).explicit or traits(source.fitted).feature_map:
+        return 64 * EPS * float(
+            np.abs(primal.fitted).max() + np.abs(primal.offsets).max(initial=0)
+        ) + (8 * float(primal.product.error.max()))
+    lengths = np.sqrt(np.abs(source.diagonal))
+    size = lengths.max() * np.linalg.norm(primal.coef * lengths)
+    return EPS * float(_NOISE * size + 8 * np.abs(primal.offsets).max(initial=0))
+
+
+def _self_similarity(problem: Problem) -> float | None:
+    if not isinstance(problem.loss, EnclosingBall):
+        return None
+    diagonal = source_of(problem).diagonal
+    constant = np.ptp(diagonal) <= 64 * EPS * diagonal.max()
+    return float(diagonal.min()) if constant and traits(problem.kernel).pairwise else np.nan

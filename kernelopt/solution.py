@@ -1,44 +1,22 @@
-"""What a solve returns."""
+"""What a solve returns, and what users can do with it."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernelopt.base.arrays import EPS, Array, Index
+from kernelopt.base.arrays import Array, Index
 from kernelopt.base.errors import InputError
 from kernelopt.certificate import Certificate, Verdict
 from kernelopt.certificate.report import format_table
-from kernelopt.kernels.base import traits
-from kernelopt.losses import EnclosingBall, Loss
-from kernelopt.model import Expansion, Model
-from kernelopt.modelling.problem import Problem, columns_of, form_of, source_of
+from kernelopt.model import fitted_model
+from kernelopt.modelling.problem import Problem, form_of
+from kernelopt.result import Result, Status, Step, model_of
 from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
 
-#: In units of the machine epsilon, for kernels whose distances are expanded into inner products.
-_NOISE = 2048
-
-
-class Status(StrEnum):
-    """How a solve ended. It is "optimal" exactly when the certificate says so."""
-
-    OPTIMAL = "optimal"
-    STALLED = "stalled"
-    TIME_LIMIT = "time_limit"
-    INTERRUPTED = "interrupted"
-    INFEASIBLE = "infeasible"
-    UNBOUNDED = "unbounded"
-
-
-class Step(NamedTuple):
-    """The objectives after `time` seconds: `proved` by a certificate, or a solver's estimates."""
-
-    time: float
-    primal_objective: float
-    dual_objective: float
-    proved: bool
+__all__ = ["MarginRows", "Solution", "Status", "Step", "assemble", "load", "model_of"]
 
 
 class MarginRows(NamedTuple):
@@ -50,7 +28,7 @@ class MarginRows(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Solution:
+class Solution(Result):
     """A model, and the certificate that says how good it is.
 
     Attributes:
@@ -67,20 +45,6 @@ class Solution:
         history: The objectives as the solve went on.
         problem: What was solved. After `load` it has the parts and settings, but no data.
     """
-
-    coef: Array
-    intercept: float
-    offsets: Array
-    dual: Array
-    support: Index
-    status: Status
-    message: str
-    backend: str
-    certificate: Certificate
-    time: float
-    history: tuple[Step, ...]
-    problem: Problem
-    _model: Model
 
     def decision_function(
         self, X: Any, *, covariates: Any = None, n_jobs: int | None = None, client: Any = None
@@ -117,9 +81,8 @@ class Solution:
         edge = self.offsets[0] if problem.offset_names[:1] == ("rho",) else 1.0
         signs = np.where(problem.y == problem.classes[1], 1.0, -1.0)
         rows = form_of(problem).used_rows
-        excess = (signs * self.decision_function(problem.X, covariates=problem.covariates) - edge)[
-            rows
-        ]
+        values = self.decision_function(problem.X, covariates=problem.covariates)
+        excess = (signs * values - edge)[rows]
         on = np.abs(excess) <= tol * abs(edge)
         return MarginRows(rows[~on & (excess > 0)], rows[on], rows[~on & (excess < 0)])
 
@@ -151,7 +114,7 @@ class Solution:
             KerneloptError: If this is not the training data, or the model's support rows, labels
                 or fitted kernel do not follow from it.
         """
-        from kernelopt.storage import verifying
+        from kernelopt import verifying
 
         problem = verifying.rebuild(self, X, y, sample_weight, covariates)
         with Resources(memory, n_jobs) as resources:
@@ -165,28 +128,17 @@ class Solution:
             ("support", f"{len(self.support):,} of {len(self.coef):,} rows"),
             ("time", f"{self.time:.3g} s"),
         ]
-        return format_table("Solution", rows + [("note", self.message)] * bool(self.message))
-
-
-def model_of(solution: Solution) -> Model:
-    """Its fitted function: all that prediction needs."""
-    return solution._model
+        if self.message:
+            rows.append(("note", self.message))
+        return format_table("Solution", rows)
 
 
 def assemble(problem: Problem, verdict: Verdict, **account: Any) -> Solution:
     """The solution for a verdict; `account` is its status, message, backend, time and history."""
     form, coef = form_of(problem), verdict.primal.coef.copy()
     intercept, offsets = form.published(verdict.primal.offsets)
-    dual, support = form.per_row(form.weights * verdict.dual.v), np.flatnonzero(coef)
-    kernel = source_of(problem).fitted
-    rows = problem.X[support[:0] if traits(kernel).pairwise else support]
-    expansion = Expansion(kernel, rows, support, coef[support], columns_of(problem))
-    covariates = 0 if problem.covariates is None else problem.covariates.shape[1]
-    threshold = _inlier_threshold(problem, verdict) if problem.loss.task == "novelty" else 0.0
-    model = make_model(
-        expansion, problem.loss, problem.classes, intercept, offsets, covariates, threshold,
-        _own(problem),
-    )  # fmt: skip
+    dual, model = form.per_row(form.weights * verdict.dual.v), fitted_model(problem, verdict)
+    support = model.expansion.support
     for array in (coef, offsets, dual, support):
         array.flags.writeable = False
     return Solution(
@@ -195,51 +147,23 @@ def assemble(problem: Problem, verdict: Verdict, **account: Any) -> Solution:
     )  # fmt: skip
 
 
-def make_model(
-    expansion: Expansion,
-    loss: Loss,
-    classes: Array | None,
-    intercept: float,
-    offsets: Array,
-    covariate_count: int,
-    threshold: float,
-    self_similarity: float | None,
-) -> Model:
-    weights = offsets[len(offsets) - covariate_count :]
-    if loss.task == "novelty":
-        labels = np.array([-1, 1])
-        return Model(expansion, -offsets[0], weights, labels, threshold, None, self_similarity)
-    return Model(expansion, intercept, weights, classes, link=loss.predict)
+def load(path: str | os.PathLike[str], *, functions: Mapping[str, Any] | None = None) -> Any:
+    """Reads the solution or the estimator that `save` or `kernelopt fit` wrote. It runs no code.
 
+    The result predicts exactly as the original did. Its certificate is the stored one; its
+    `verify` method computes a new one from the training data.
 
-def _inlier_threshold(problem: Problem, verdict: Verdict) -> float:
-    """Just below zero, so that rows on the boundary are inliers however the solver left them.
+    Args:
+        path: The model file.
+        functions: Your own code, which a file never holds: each function under its name, and
+            each object of your own kernel, loss or penalty class under the class's name.
+            Prediction needs the kernel's, and `verify` needs them all.
 
-    A term whose multiplier is below its bound is on or inside the boundary at the optimum.
+    Raises:
+        KerneloptError: If the file is damaged, foreign or too new, or its kernel needs a function
+            that was not passed, or one that was passed gives other values than the saved ones.
+            The message gives that function's name.
     """
-    primal = verdict.primal
-    depth = np.max(primal.losses[verdict.dual.v < 1 - 1e-6], initial=0)
-    if not verdict.certificate.certified:
-        depth = 0.0
-    return -float(depth + prediction_noise(problem, verdict)) - 1e-300
+    from kernelopt.storage.models import read
 
-
-def prediction_noise(problem: Problem, verdict: Verdict) -> float:
-    """Well above what rounding does to a decision value on the training rows."""
-    primal, source = verdict.primal, source_of(problem)
-    if traits(source.fitted).explicit or traits(source.fitted).feature_map:
-        return 64 * EPS * float(
-            np.abs(primal.fitted).max() + np.abs(primal.offsets).max(initial=0)
-        ) + (8 * float(primal.product.error.max()))
-    lengths = np.sqrt(np.abs(source.diagonal))
-    size = lengths.max() * np.linalg.norm(primal.coef * lengths)
-    return EPS * float(_NOISE * size + 8 * np.abs(primal.offsets).max(initial=0))
-
-
-def _own(problem: Problem) -> float | None:
-    """`Model.self_similarity`."""
-    if not isinstance(problem.loss, EnclosingBall):
-        return None
-    diagonal = source_of(problem).diagonal
-    constant = np.ptp(diagonal) <= 64 * EPS * diagonal.max()
-    return float(diagonal.min()) if constant and traits(problem.kernel).pairwise else np.nan
+    return read(path, Solution, functions)[0]

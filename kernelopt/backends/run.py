@@ -13,8 +13,8 @@ from kernelopt.certificate import Judge, Verdict
 from kernelopt.certificate.primal import PrimalPoint
 from kernelopt.form import Candidate
 from kernelopt.numerics.ball import Ball
+from kernelopt.result import Status, Step
 from kernelopt.runtime.progress import Progress
-from kernelopt.solution import Status, Step
 
 #: A hard margin below this share of the inputs' length in feature space counts as none.
 _LEAST_MARGIN = 1e-6

@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import copy
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from kernelopt.kernels.anchored import Anchored
 from kernelopt.kernels.approximate import Approximated
 from kernelopt.kernels.base import traits
 from kernelopt.kernels.scaling import Standardised
+from kernelopt.result import with_expansion
 from kernelopt.solution import Solution, model_of
 from kernelopt.storage import models
 from kernelopt.storage.refitting import parts_within
@@ -51,7 +51,7 @@ def named(X: Rows, columns: Any) -> Any:
 
 def read_for_model(options: argparse.Namespace, targets: str) -> tuple[Any, Dataset]:
     """The saved model, and the data with its columns in the model's order."""
-    model, stored = models.read(options.model)
+    model, stored = models.read(options.model, Solution)
     first, classes = solutions_of(model)[0], classes_of(model)
     layout = _layout(model, stored, options.model)
     if first.problem.covariate_count:  # type: ignore[attr-defined]
@@ -138,11 +138,8 @@ def for_estimator(model: Any, X: Rows) -> Any:
 
 def _widened(model: Any, width: int) -> Any:
     if isinstance(model, Solution):
-        old = model_of(model).expansion
-        expansion = dataclasses.replace(old, rows=compact(_padded(old.rows, width)), columns=None)
-        return dataclasses.replace(
-            model, _model=dataclasses.replace(model_of(model), expansion=expansion)
-        )
+        rows = compact(_padded(model_of(model).expansion.rows, width))
+        return with_expansion(model, rows=rows, columns=None)
     wide = copy.copy(model)
     wide.solutions_ = [_widened(solution, width) for solution in model.solutions_]
     wide.n_features_in_ = width

@@ -4,7 +4,7 @@ import argparse
 
 from kernelopt.cli import inputs, output
 from kernelopt.solution import Solution
-from kernelopt.storage.verifying import Mismatch
+from kernelopt.verifying import Mismatch
 
 
 def run(options: argparse.Namespace) -> int:

@@ -18,6 +18,7 @@ from kernelopt.batch.jobs import Job, joint_certificate
 from kernelopt.certificate import Certificate
 from kernelopt.estimators.inputs import checked_inputs, own_errors, scale_gamma, weights_of
 from kernelopt.estimators.polish import carry_out_and_polish, carry_out_pair
+from kernelopt.estimators.saveable import Saveable
 from kernelopt.gram import GramSource
 from kernelopt.kernels import Gaussian, Kernel
 from kernelopt.kernels.base import traits
@@ -25,7 +26,6 @@ from kernelopt.losses import Loss
 from kernelopt.modelling.problem import Problem, uses_lam
 from kernelopt.penalties import SquaredNorm
 from kernelopt.solution import Solution, Status, model_of
-from kernelopt.storage.estimators import Saveable
 
 _TEAM_OPTIONS = ("backend", "memory", "n_jobs", "progress", "time_limit")
 

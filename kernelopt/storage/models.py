@@ -8,11 +8,11 @@ from typing import IO, Any
 
 import numpy as np
 
-import kernelopt
 from kernelopt.base.errors import InputError, TooLargeError
 from kernelopt.base.validation import integer
+from kernelopt.base.version import __version__
+from kernelopt.result import Result, Status
 from kernelopt.runtime.memory import require_memory
-from kernelopt.solution import Solution, Status
 from kernelopt.storage import files, registry
 from kernelopt.storage.files import PathLike
 from kernelopt.storage.solutions import from_record, to_record
@@ -32,7 +32,7 @@ class _ModelEncoder(Encoder):
         self._digests: dict[int, Any] = {}
 
     def _large(self, value: Any) -> Any:
-        if isinstance(value, Solution):
+        if isinstance(value, Result):
             return {"solution": to_record(value, self, self._digests)}
         return super()._large(value)
 
@@ -51,14 +51,18 @@ class _ModelEncoder(Encoder):
 
 
 class _ModelDecoder(Decoder):
+    def __init__(self, solution_class: type[Result], *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._solution_class = solution_class
+
     def __call__(self, node: Any) -> Any:
         if isinstance(node, dict) and "solution" in node:
-            return from_record(node["solution"], self)
+            return from_record(node["solution"], self, self._solution_class)
         return super().__call__(node)
 
     def model(self, node: dict[str, Any]) -> Any:
         if "estimator" not in node:
-            return from_record(node["solution"], self)
+            return from_record(node["solution"], self, self._solution_class)
         kind: Any = registry.estimator_class(node["estimator"])
         if kind is None or not node["state"].keys() <= set(kind._stored):
             raise Unavailable(
@@ -66,7 +70,7 @@ class _ModelDecoder(Decoder):
                 "If a newer one wrote it, upgrade kernelopt."
             )
         state = self.each(node["state"])
-        if {type(solution) for solution in state["solutions_"]} != {Solution}:
+        if {type(solution) for solution in state["solutions_"]} != {self._solution_class}:
             raise ValueError("`solutions_` must be a list of solutions")
         estimator = kind(**self.each(node["parameters"]))
         vars(estimator).update(state)
@@ -77,8 +81,8 @@ def save(model: Any, path: PathLike, layout: dict[str, Any] | None = None) -> No
     """Writes a solution or a fitted estimator, and the layout of its data file, if any."""
     encode = _ModelEncoder()
     try:
-        node = encode(model) if isinstance(model, Solution) else encode.estimator(model)
-        header = {"format": FORMAT, "version": VERSION, "written_by": kernelopt.__version__}
+        node = encode(model) if isinstance(model, Result) else encode.estimator(model)
+        header = {"format": FORMAT, "version": VERSION, "written_by": __version__}
         body = {"model": node, "parts": encode.parts, "layout": layout}
         text = json.dumps(header | body, allow_nan=False, separators=(",", ":"))
     except RecursionError:
@@ -94,7 +98,9 @@ def save(model: Any, path: PathLike, layout: dict[str, Any] | None = None) -> No
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def read(path: PathLike, functions: Mapping[str, Any] | None = None) -> tuple[Any, Any]:
+def read(
+    path: PathLike, solution_class: type[Result], functions: Mapping[str, Any] | None = None
+) -> tuple[Any, Any]:
     """The model in a file, and its `layout`."""
     functions, name = {} if functions is None else functions, str(files.as_path(path))
     if not isinstance(functions, Mapping):
@@ -105,6 +111,7 @@ def read(path: PathLike, functions: Mapping[str, Any] | None = None) -> tuple[An
                 manifest = _manifest(archive, name)
                 _require_known_names(manifest["parts"], functions)
                 decode = _ModelDecoder(
+                    solution_class,
                     manifest["parts"],
                     lambda number: files.read_array(archive, f"arrays/{number}.npy"),
                     functions,
@@ -173,7 +180,8 @@ def _manifest(archive: zipfile.ZipFile, name: str) -> dict[str, Any]:
 
 def _require_known_names(parts: list[dict[str, Any]], functions: Mapping[str, Any]) -> None:
     wanted = [entry["user"] for entry in parts if "user" in entry]
-    for name in functions.keys() - set(wanted):
+    if unknown := [name for name in functions if name not in wanted]:
         raise Unavailable(
-            f"functions has {name!r}, which this model does not use. It uses {wanted or 'none'}."
+            f"functions has {unknown[0]!r}, which this model does not use. "
+            f"It uses {wanted or 'none'}."
         )

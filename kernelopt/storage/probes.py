@@ -15,7 +15,8 @@ from kernelopt.base.parts import function_name, is_builtin, summands
 from kernelopt.losses import Loss
 from kernelopt.modelling.problem import form_of
 from kernelopt.penalties import Penalty
-from kernelopt.solution import Solution
+from kernelopt.result import Result, model_of
+from kernelopt.runtime.resources import Resources, single_threaded_blas
 from kernelopt.storage import registry
 from kernelopt.storage.absent import Absent
 from kernelopt.storage.values import Unavailable
@@ -35,7 +36,7 @@ _NORMS = np.append(0, np.geomspace(1e-8, 1e8, 65))
 _ROOM = 1e-9
 
 
-def take(solution: Solution) -> tuple[Probe | None, ...]:
+def take(solution: Result) -> tuple[Probe | None, ...]:
     """A probe for each term of the loss and then of the penalty; None for the library's own."""
     probes: list[Probe | None] = []
     for term in _terms(solution.problem.loss, solution.problem.penalty):
@@ -71,7 +72,7 @@ def _code(term: Any) -> Any:
     return getattr(term, "function", term) if is_builtin(term) else term
 
 
-def _loss_probe(loss: Loss, solution: Solution) -> Probe:
+def _loss_probe(loss: Loss, solution: Result) -> Probe:
     problem, used = solution.problem, form_of(solution.problem).used_rows
     y = np.zeros(len(solution.coef)) if problem.y is None else problem.y
     if problem.classes is not None:
@@ -79,7 +80,8 @@ def _loss_probe(loss: Loss, solution: Solution) -> Probe:
     # A cvxpy loss may hold a constant for each row, and then takes only all the rows at once.
     for rows in (used[_varied_rows(y[used])], used):
         covariates = None if problem.covariates is None else problem.covariates[rows]
-        centres = solution.decision_function(problem.X[rows], covariates=covariates)
+        with Resources() as resources, single_threaded_blas():
+            centres = model_of(solution).decision_function(problem.X[rows], covariates, resources)
         steps = np.append(_STEPS * (np.ptp(centres) or 1.0), _FIXED_STEPS)
         points = {"p": centres + np.concatenate([[0], steps, -steps])[:, None], "y": y[rows]}
         probe = points | _results(loss, points)

@@ -15,10 +15,10 @@ from kernelopt.base.validation import integer, number
 from kernelopt.certificate.report import KKT, Certificate
 from kernelopt.kernels.base import Kernel, checked_block, traits
 from kernelopt.losses import Loss
-from kernelopt.model import Expansion
+from kernelopt.model import Expansion, make_model
 from kernelopt.modelling.problem import Problem
 from kernelopt.penalties import Penalty
-from kernelopt.solution import Solution, Status, Step, make_model, model_of
+from kernelopt.result import Result, Status, Step, model_of
 from kernelopt.storage import probes
 from kernelopt.storage.fingerprint import fingerprint
 from kernelopt.storage.values import Decoder, Encoder, Unavailable
@@ -83,7 +83,7 @@ def _pick(source: object, names: tuple[str, ...]) -> dict[str, Any]:
     return {name: getattr(source, name) for name in names}
 
 
-def to_record(solution: Solution, encode: Encoder, known: dict[int, Any]) -> dict[str, Any]:
+def to_record(solution: Result, encode: Encoder, known: dict[int, Any]) -> dict[str, Any]:
     problem, model = saved_problem(solution.problem, known), model_of(solution)
     expansion, certificate = model.expansion, solution.certificate
     record = encode.each(
@@ -124,7 +124,7 @@ def _probe(expansion: Expansion) -> Array:
     return checked_block(expansion.kernel, rows, rows)
 
 
-def from_record(record: dict[str, Any], decode: Decoder) -> Solution:
+def from_record(record: dict[str, Any], decode: Decoder, kind: type[Result]) -> Result:
     decode.require_code([record["kernel"], record["fitted_kernel"]])
     problem = _problem(record, decode)
     dual, offsets, values = (_vector(decode(record[n]), n) for n in ("dual", "offsets", "coef"))
@@ -152,7 +152,7 @@ def from_record(record: dict[str, Any], decode: Decoder) -> Solution:
     history, kkt = decode(record["history"]).tolist(), KKT(**decode.each(record["kkt"]))
     bounds = {name: float(decode(node)) for name, node in record.get("bounds", {}).items()}
     proof: dict[str, Any] = decode.each(record["certificate"]) | bounds
-    solution = Solution(
+    solution = kind(
         frozen(coef), intercept, offsets, dual, support, Status(record["status"]),
         certificate=Certificate(kkt=kkt, **proof),
         history=tuple(Step(time, high, low, bool(proved)) for time, high, low, proved in history),

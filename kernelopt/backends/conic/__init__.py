@@ -17,7 +17,7 @@ from kernelopt.backends.run import Backend, Run, Stop, not_separable
 from kernelopt.base.errors import InputError
 from kernelopt.base.lazy import cp
 from kernelopt.form import Candidate
-from kernelopt.solution import Status
+from kernelopt.result import Status
 
 #: The interior-point solvers that are tried first. Their word on infeasibility is taken.
 _PREFERRED = ("CLARABEL", "ECOS")

@@ -9,10 +9,10 @@ from kernelopt.backends.improve import judge_as_given
 from kernelopt.base.errors import InputError
 from kernelopt.base.validation import number
 from kernelopt.certificate import Certificate, Judge, Verdict
-from kernelopt.model import Model
+from kernelopt.model import Model, fitted_model, prediction_noise
 from kernelopt.modelling.problem import Problem, form_of, source_of
+from kernelopt.result import Result, model_of
 from kernelopt.runtime.resources import Resources, single_threaded_blas
-from kernelopt.solution import Solution, Status, assemble, model_of, prediction_noise
 from kernelopt.storage.absent import ask_for
 from kernelopt.storage.fingerprint import digest, fingerprint
 from kernelopt.storage.refitting import REFIT_ROUNDING, agree, unproved_part
@@ -23,13 +23,13 @@ class Mismatch(InputError):
     """The model does not belong to this data."""
 
 
-def require_objective(solution: Solution) -> None:
+def require_objective(solution: Result) -> None:
     problem: Any = solution.problem
     if isinstance(problem, SavedProblem) and problem.absent:
         raise ask_for(problem.absent, "be verified")
 
 
-def rebuild(solution: Solution, X: Any, y: Any, sample_weight: Any, covariates: Any) -> Problem:
+def rebuild(solution: Result, X: Any, y: Any, sample_weight: Any, covariates: Any) -> Problem:
     """The solution's problem, on the data that is given."""
     require_objective(solution)
     saved = solution.problem
@@ -46,7 +46,7 @@ def rebuild(solution: Solution, X: Any, y: Any, sample_weight: Any, covariates: 
 
 
 def verify(
-    solution: Solution, problem: Problem, tol: float, resources: Resources, known: dict[int, Any]
+    solution: Result, problem: Problem, tol: float, resources: Resources, known: dict[int, Any]
 ) -> Certificate:
     """The certificate for `problem`, once the solution is known to be about that problem."""
     tol, form = number("tol", tol, above=0, below=1), form_of(problem)
@@ -56,9 +56,8 @@ def verify(
         offsets = form.internal(solution.intercept, solution.offsets)
         verdict = judge_as_given(judge, solution.coef, offsets, form.per_term(solution.dual))
         if verdict.certificate.certified:
-            account = {"message": "", "backend": "", "time": 0.0, "history": ()}
-            fresh = assemble(problem, verdict, status=Status.OPTIMAL, **account)
-            if flaw := _flaw(model_of(solution), model_of(fresh), problem, verdict, resources):
+            fresh = fitted_model(problem, verdict)
+            if flaw := _flaw(model_of(solution), fresh, problem, verdict, resources):
                 raise Mismatch(
                     f"The model's {flaw} not follow from this data, so it does not predict with "
                     "the function that its coefficients describe. The file has been altered."
@@ -66,7 +65,7 @@ def verify(
     return verdict.certificate
 
 
-def _require_same_problem(solution: Solution, problem: Problem, known: dict[int, Any]) -> None:
+def _require_same_problem(solution: Result, problem: Problem, known: dict[int, Any]) -> None:
     saved, size = saved_problem(solution.problem, known), form_of(problem).size
     if size != len(solution.coef):
         raise Mismatch(
@@ -102,9 +101,9 @@ def _flaw(
     saved: Model, fresh: Model, problem: Problem, verdict: Verdict, resources: Resources
 ) -> str:
     """Which part of a model, other than its coefficients, is not what the data gives."""
-    places = np.flatnonzero(np.isin(saved.expansion.support, fresh.expansion.support))
+    kept = np.flatnonzero(np.isin(saved.expansion.support, fresh.expansion.support))
     if fresh.expansion.rows.shape[0] and (
-        digest(saved.expansion.rows[places]) != digest(fresh.expansion.rows)
+        digest(saved.expansion.rows[kept]) != digest(fresh.expansion.rows)
     ):
         return "support rows do"
     if not np.array_equal(saved.labels, fresh.labels):  # type: ignore[arg-type]

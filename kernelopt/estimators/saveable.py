@@ -9,7 +9,7 @@ from kernelopt.certificate import Certificate
 from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources
 from kernelopt.storage.files import PathLike
 from kernelopt.storage.models import save
-from kernelopt.storage.verifying import Mismatch, require_objective, verify
+from kernelopt.verifying import Mismatch, require_objective, verify
 
 
 class Saveable:
