@@ -92,7 +92,9 @@ def _dual_guesses(judge: Judge, primal: PrimalPoint) -> Iterator[Array]:
     slopes = np.where(np.isfinite(slopes), slopes, 0)
     if isinstance(cost, RadialCost) and 0 < primal.square < math.inf:
         norm = math.sqrt(primal.square)
-        ratio = cost.slope(norm) / norm or float(slopes @ primal.fitted[form.rows]) / primal.square
+        ratio = (
+            cost.slope(norm) / norm or float(slopes @ form.map.apply(primal.fitted)) / primal.square
+        )
         yield form.per_term(ratio * primal.coef)
     yield slopes
     yield np.zeros(len(slopes))

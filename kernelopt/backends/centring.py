@@ -12,7 +12,7 @@ import numpy as np
 from kernelopt.backends.run import Run
 from kernelopt.base.arrays import EPS, Array, Index, Rows, dense, is_sparse
 from kernelopt.certificate import Judge
-from kernelopt.form import Candidate
+from kernelopt.form import Candidate, Form
 from kernelopt.gram import GramSource
 from kernelopt.kernels import Linear
 from kernelopt.modelling.problem import Problem
@@ -31,6 +31,10 @@ def _centre(features: Rows) -> Array | None:
     return centre if np.linalg.norm(centre) > _FAR * np.linalg.norm(span) else None
 
 
+def _is_ball(form: Form) -> bool:
+    return all(block.on_diagonal for block in form.blocks)
+
+
 class Centred:
     """The same problem on centred features, and the way between the two.
 
@@ -47,7 +51,7 @@ class Centred:
             shifted = type(features)((data, features.indices, features.indptr), features.shape)
         else:
             shifted = features - centre
-        if form.on_diagonal:
+        if _is_ball(form):
             form = problem.replace(X=shifted, kernel=Linear())._form
         self.outer, self.centre, self.shifted = outer, centre, shifted
         self.widest = np.argsort(-dense(abs(shifted).max(axis=0)).ravel())[:_COLUMNS]
@@ -64,8 +68,8 @@ class Centred:
     def of(cls, problem: Problem, run: Run) -> "Centred | None":
         """None unless the features are far from zero and the problem allows a shift."""
         features, form = run.gram.features, run.form
-        invariant = form.offsets.has_intercept or form.on_diagonal
-        if features is None or not invariant:
+        invariant = form.offsets.has_intercept or _is_ball(form)
+        if features is None or not (invariant and form.is_selection):
             return None
         if (
             is_sparse(features)
@@ -93,8 +97,8 @@ class Centred:
         assert self.run.best is not None
         self.outer.backend = self.run.best_backend
         primal, form = self.run.best.primal, self.run.form
-        coef, offsets, total = primal.coef, primal.offsets, float(form.on_diagonal)
-        if form.loss.hard:  # leave room for the rounding of the intercept
+        coef, offsets, total = primal.coef, primal.offsets, float(_is_ball(form))
+        if not form.has_losses:  # leave room for the rounding of the intercept
             spare = 1 + self.outer.tol / 16 + 16 * EPS * abs(self._moved(offsets, coef, -1.0)[0])
             coef, offsets = spare * coef, spare * offsets
         self.wanted, support = coef, np.flatnonzero(coef)
@@ -119,7 +123,7 @@ class Centred:
             return coef
         changed = np.flatnonzero(coef != self.wanted)
         lost = (self.wanted - coef)[changed] @ dense(self.shifted[changed][:, self.widest])
-        missing = -math.fsum([*coef, -float(self.run.form.on_diagonal)])
+        missing = -math.fsum([*coef, -float(_is_ball(self.run.form))])
         matrix = np.c_[dense(self.shifted[rows][:, self.widest]), np.ones(len(rows))]
         sizes = np.abs(matrix).max(axis=0) + TINY
         change = np.linalg.lstsq((matrix / sizes).T, np.r_[lost, missing] / sizes)[0]

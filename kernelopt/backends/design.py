@@ -32,23 +32,28 @@ def design(form: Form, gram: Gram) -> tuple[Any, Callable[[Array], Array]]:
     valid kernels.
     """
     used = form.used_rows
-    places = np.searchsorted(used, form.rows)
 
     def spread(rows: Array, values: Array) -> Array:
         return np.bincount(rows, values, form.size).astype(float)
 
     if isinstance(form.cost, CoefficientCost):
-        return gram.square(used)[places], lambda beta: spread(used, beta)
+        return _to_terms(form, gram.square(used)), lambda beta: spread(used, beta)
     if gram.features is not None and has_narrow_features(form, gram):
         features = gram.features[used]
-        return features[places], lambda beta: spread(used, linalg.lstsq(dense(features).T, beta)[0])
+        matrix = form.map.apply(gram.features)
+        return matrix, lambda beta: spread(used, linalg.lstsq(dense(features).T, beta)[0])
     factor, pivots = pivoted_cholesky(gram.square(used))
     if len(pivots) == 0:
-        return np.zeros((len(places), 1)), lambda beta: np.zeros(form.size)
+        return np.zeros((len(form.weights), 1)), lambda beta: np.zeros(form.size)
     triangle = factor[pivots].T
-    return factor[places], lambda beta: spread(
+    return _to_terms(form, factor), lambda beta: spread(
         used[pivots], linalg.solve_triangular(triangle, beta)
     )
+
+
+def _to_terms(form: Form, matrix: Array) -> Array:
+    """A @ matrix, for a matrix with a row for each of the rows that are used."""
+    return form.map.among_used().apply(matrix)
 
 
 def has_precise_design(source: GramSource) -> bool:
@@ -92,4 +97,4 @@ def precise_design(
             rest = rest - Doubled(high[:rank, pivot], low[:rank, pivot]) * coef[used[pivot]]
         return coef
 
-    return high[: max(rank, 1), np.searchsorted(used, form.rows)].T, to_coef
+    return _to_terms(form, high[: max(rank, 1)].T), to_coef

@@ -16,7 +16,7 @@ def diagnosis(run: Run, backend: str, reasons: list[str]) -> str:
     assert run.best is not None
     best, form = run.best, run.form
     text = f"The solve stalled ({'; '.join(reasons)})." if reasons else "The solve stalled."
-    if form.loss.hard and best.primal.objective == math.inf:
+    if form.has_constraints and best.primal.objective == math.inf:
         return f"{text} The classes may be not separable: use losses.Hinge() with a large C."
     if best.primal.assumptions:
         text += f" Note that {'; '.join(best.primal.assumptions)}."
@@ -60,7 +60,7 @@ def _cost_of_rounding(run: Run) -> float:
     assert run.best is not None
     form, primal, u = run.form, run.best.primal, run.form.weights * run.best.dual.v
     with np.errstate(all="ignore"):
-        moves = graininess(run.judge, primal.coef)[form.rows]
+        moves = form.map.magnitude(graininess(run.judge, primal.coef))
         moves += EPS * (np.abs(primal.offsets) @ np.abs(form.offsets.columns) + abs(form.origin))
         rises = [form.loss.value(primal.predictions + side * moves) for side in (-1, 1)]
         rise = np.nan_to_num(np.maximum(*rises) - form.loss.value(primal.predictions), posinf=0)

@@ -10,6 +10,7 @@ from kernelopt.base.arrays import EPS, Array
 from kernelopt.certificate import Judge, Verdict
 from kernelopt.certificate.primal import PrimalPoint
 from kernelopt.certificate.products import Product
+from kernelopt.form import Form
 from kernelopt.penalties.bound import RadialCost
 
 #: The share of `tol` that keeping clear of a constraint may cost before double-double is used.
@@ -43,10 +44,10 @@ def improved(judge: Judge, coef: Array, offsets: Array, precise: bool = False) -
         if isinstance(cost, RadialCost):
             coef = judge.gram.compact(coef)
         product, scale, clearance = judge.product(coef, precise), 1.0, 0.0
-        if isinstance(cost, RadialCost) and cost.radius < math.inf and not form.loss.hard:
+        if isinstance(cost, RadialCost) and cost.radius < math.inf and form.has_losses:
             scale, clearance = _into_ball(judge, product, cost.radius)
         better = best_offsets(form, scale * product.values.high, offsets)
-        if form.loss.hard or (precise and _all_but_separates(judge, product, better)):
+        if not form.has_losses or (precise and _all_but_separates(judge, product, better)):
             scale, clearance = _to_margin(judge, product, better)
             better = scale * better
         if not precise and _CLEARANCE * judge.tol < clearance < math.inf:
@@ -75,24 +76,29 @@ def _into_ball(judge: Judge, product: Product, radius: float) -> tuple[float, fl
     return min(1.0, radius / math.sqrt(outer) * (1 - 4 * EPS)), 2 * float(square.error) / outer
 
 
+def _margins(form: Form, product: Product, offsets: Array) -> Array:
+    labels = np.concatenate([block.targets for block in form.blocks])
+    return labels * form.predictions(product.values.high, offsets)
+
+
 def _all_but_separates(judge: Judge, product: Product, offsets: Array) -> bool:
     """At a huge C, a margin that falls short by its last digit can outweigh the whole penalty."""
     form = judge.form
-    if form.source.task != "classification" or getattr(form.cost, "radius", math.inf) < math.inf:
+    margins = [block.loss.task == "classification" for block in form.blocks]
+    if not all(margins) or getattr(form.cost, "radius", math.inf) < math.inf:
         return False
-    margins = form.targets * form.predictions(product.values.high, offsets)
-    return bool(abs(margins.min() - 1) < _CLEARANCE * judge.tol)
+    return bool(abs(_margins(form, product, offsets).min() - 1) < _CLEARANCE * judge.tol)
 
 
 def _to_margin(judge: Judge, product: Product, offsets: Array) -> tuple[float, float]:
     """The same, for the least margin to be 1."""
-    form, rows = judge.form, judge.form.rows
-    margins = form.targets * form.predictions(product.values.high, offsets)
+    form = judge.form
+    margins, own = _margins(form, product, offsets), form.map.magnitude(product.error)
     if not (least := margins.min()) > 0:
         return 1.0, 0.0
-    errors = 4 * product.error[rows] + 4 * EPS * (np.abs(offsets) @ np.abs(form.offsets.columns))
-    safe = np.min(margins - errors - 8 * graininess(judge, product.coef)[rows])
+    errors = 4 * own + 4 * EPS * (np.abs(offsets) @ np.abs(form.offsets.columns))
+    safe = np.min(margins - errors - 8 * form.map.magnitude(graininess(judge, product.coef)))
     if np.min(margins - errors) > 1 + 4 * EPS and safe < 1 + _CLEARANCE * judge.tol:
         return 1.0, 0.0
-    clearance = 2 * (1 - np.min(margins - 4 * product.error[rows]) / least)
+    clearance = 2 * (1 - np.min(margins - 4 * own) / least)
     return (1 + 4 * EPS) / safe if safe > 0 else 1.0, float(clearance)

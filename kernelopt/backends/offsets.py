@@ -36,8 +36,9 @@ def _descend(form: Form, fitted: Array, offsets: Array, directions: Array, cycle
     for direction in list(directions) * cycles:
         p, move = form.predictions(fitted, offsets), direction @ form.offsets.columns
         price, pieces = float(direction @ form.offsets.prices), form.loss.pieces
-        if pieces is not None and form.loss.hard:
-            step = _widest_margin(pieces, p, move) if form.offsets.count == 1 else 0.0
+        if form.has_constraints:
+            alone = form.offsets.count == 1 and not form.has_losses
+            step = _widest_margin(pieces, p, move) if alone and pieces else 0.0
         elif pieces is not None and pieces.is_linear:
             step = _weighted_quantile(pieces, form.weights, p, move, price)
         else:

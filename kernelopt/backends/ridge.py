@@ -81,7 +81,7 @@ def solve_by_ridge(run: Run, make: type[RidgeSolver]) -> str:
     assert isinstance(cost, RadialCost)
     start = run.current_start()
     search = _WeightSearch(cost, cost.ridge or _first_weight(run, cost, start))
-    fixed = cost.ridge is not None or run.form.loss.hard  # a hard margin's f ignores the penalty
+    fixed = cost.ridge is not None or not run.form.has_losses  # then f ignores the penalty
     solver = make(run, search.rho, start)
     run.latest = solver.candidate
     target = _AIM * run.tol if fixed else max(_ROUGH, run.tol)
@@ -132,13 +132,13 @@ def solve_by_ridge(run: Run, make: type[RidgeSolver]) -> str:
 def _first_weight(run: Run, cost: RadialCost, start: Candidate | None) -> float:
     """From the start if there is one, and otherwise from a norm that moves f by a few units."""
     form = run.form
-    if form.loss.hard:
+    if not form.has_losses:
         return 0.5
     if start is not None and start.coef.any():
         ratio = float(form.per_row(start.dual) @ start.coef) / float(start.coef @ start.coef)
         if ratio > 0:
             return ratio / 2
-    typical = float(form.weights @ run.gram.diagonal[form.rows]) or 1.0
+    typical = float(form.weights @ form.map.magnitude(run.gram.diagonal)) or 1.0
     norm = min(3 * form.loss.unit / math.sqrt(typical), cost.radius / 2)
     moderate = typical / (2 * len(form.rows) * form.loss.unit)  # C = 1, on standardised data
     return min(max(cost.slope(norm) / (2 * norm), moderate), 1e6 * moderate)
@@ -164,7 +164,7 @@ class _WeightSearch:
         cost, earlier, self.earlier = self.cost, self.earlier, (self.rho, candidate.dual)
         if norm == 0 or verdict.primal.objective == math.inf:
             return
-        if run.form.loss.hard:  # the same f, with multipliers in proportion to the slope
+        if not run.form.has_losses:  # the same f, with multipliers in proportion to the slope
             norm = math.sqrt(verdict.primal.square)
             run.offer_dual(
                 verdict.primal, candidate.dual * cost.slope(norm) / (2 * self.rho * norm)

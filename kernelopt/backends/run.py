@@ -64,7 +64,11 @@ class Run:
     @property
     def prefers_features(self) -> bool:
         """Whether to work in feature space. Few rows are better solved through their kernel."""
-        return self.gram.space is not None and len(self.form.rows) > _FEW_ROWS
+        return (
+            self.form.is_selection
+            and self.gram.space is not None
+            and len(self.form.rows) > _FEW_ROWS
+        )
 
     @property
     def elapsed(self) -> float:
@@ -183,8 +187,8 @@ class Run:
         """Under a hard margin, a dual point u bounds every margin by |u|_K / sum |u|."""
         total = float(np.abs(self.form.weights * verdict.dual.v).sum())
         feasible = self.best is not None and self.best.primal.objective < math.inf
-        if self.form.loss.hard and not feasible and total > 0:
-            reach = math.sqrt(self.gram.diagonal[self.form.rows].max())
+        if self.form.has_constraints and not feasible and total > 0:
+            reach = math.sqrt(self.gram.diagonal[self.form.used_rows].max())
             margin = math.sqrt(max(verdict.dual.square.upper, 0)) / total
             radius = getattr(self.form.cost, "radius", None)
             if radius is not None and (margin <= _LEAST_MARGIN * reach or margin * radius < 1):

@@ -102,7 +102,7 @@ def report(solution: Solution, *, delta: float = 0.05) -> Report:
             alignment = matrix.aligned(gram, rows, targets, center=False)
     spectrum = linalg.eigvalsh(square)[::-1]
     ridge = form.cost.ridge
-    if ridge is not None and not form.loss.hard:
+    if ridge is not None and form.has_losses:
         weighted = spectrum
         if problem.sample_weight is not None:
             roots = np.sqrt(problem.sample_weight[rows] / problem.sample_weight[rows].mean())

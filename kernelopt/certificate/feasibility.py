@@ -12,7 +12,6 @@ import numpy as np
 from kernelopt.base.arrays import Array
 from kernelopt.form import Form
 from kernelopt.numerics.ball import SAFE, TINY, Ball, U
-from kernelopt.numerics.doubled import exact_sum
 
 #: Rational arithmetic on more constraints than this is slow, and so is the last resort.
 _FEW = 6
@@ -25,11 +24,7 @@ def exactly_feasible(form: Form, v: Array) -> Ball | None:
 
     The given v must be in that domain.
     """
-    offsets = form.offsets
-    wanted = [
-        form.total * Fraction(price) - exact_sum(form.counts, v, column)
-        for column, price in zip(offsets.columns, offsets.prices, strict=True)
-    ]
+    offsets, wanted = form.offsets, form.shortfall(v)
     if not any(wanted):
         return Ball(v, np.zeros(len(v)))
     reach = float(np.abs(v).max()) or 1.0

@@ -21,7 +21,6 @@ from kernelopt.gram import Gram, GramSource
 from kernelopt.gram.features import FeatureGram
 from kernelopt.gram.psd import Evidence, refute
 from kernelopt.kernels.base import traits
-from kernelopt.losses.by_values import ValueLoss
 from kernelopt.numerics.ball import SAFE, UNDERFLOW, Ball
 from kernelopt.penalties.bound import RadialCost
 
@@ -134,10 +133,10 @@ class Judge:
 
     def _shift(self, precise: bool) -> Ball | None:
         """The exact targets less the rounded ones, where they come from the kernel."""
-        if self.form.on_diagonal and precise not in self._shifts:
-            self._shifts[precise] = (
-                self.products(precise).diagonal_remainder()[self.form.rows] * 0.5
-            )
+        form = self.form
+        if precise not in self._shifts and any(block.on_diagonal for block in form.blocks):
+            rest = self.products(precise).diagonal_remainder()[form.rows]
+            self._shifts[precise] = rest * (form.each_term("on_diagonal") / 2)
         return self._shifts.get(precise)
 
     def evaluate(self, coef: Array, offsets: Array, precise: bool = False) -> PrimalPoint:
@@ -167,9 +166,11 @@ class Judge:
     def _compare(self, primal: PrimalPoint, dual: DualPoint) -> Verdict:
         form, evidence, u = self.form, self.evidence, self.form.weights * dual.v
         assumptions = evidence.assumptions + form.loss.assumptions + form.cost.assumptions
-        assumptions += self.products(primal.precise).assumptions + primal.assumptions
+        assumptions += (
+            form.assumptions + self.products(primal.precise).assumptions + primal.assumptions
+        )
         term_gaps = form.weights * (primal.losses + dual.phi) + u * primal.predictions
-        stationarity = primal.penalty + dual.conjugate - float(u @ primal.fitted[form.rows])
+        stationarity = primal.penalty + dual.conjugate - float(u @ form.map.apply(primal.fitted))
         upper, lower = float(primal.height.upper), float(dual.height.lower)
         gap, scale = primal.objective - dual.objective, self._scale(primal, dual)
         if evidence.psd == "unchecked":
@@ -199,7 +200,7 @@ class Judge:
             psd=evidence.psd,
             assumptions=assumptions,
             distance_bound=None if ridge is None else SAFE * math.sqrt(width / ridge),
-            row_gaps=form.per_row(term_gaps),
+            row_gaps=form.map.share_out(term_gaps),
             lower_bound=float((base + min(lower, upper)).lower),
             upper_bound=float((base + upper).upper),
         )
@@ -226,9 +227,11 @@ class Judge:
 
     @cached_property
     def _loss_inside(self) -> Ball:
-        loss = self.form.loss
-        assert isinstance(loss, ValueLoss)  # every built-in loss has a floor
-        return self.form.mean(loss.enclose(Ball(loss.inside)))
+        """The loss at a point that no candidate affects. Only a custom loss has no floor."""
+        points = [
+            getattr(block.bound, "inside", np.zeros(len(block))) for block in self.form.blocks
+        ]
+        return self.form.mean(self.form.loss.enclose(Ball(np.concatenate(points))))
 
     @cached_property
     def _zero_slack(self) -> float:
@@ -238,9 +241,9 @@ class Judge:
         takes the squared distances between rows in feature space, or their lengths if those are 0.
         """
         form, rows = self.form, self.form.used_rows
-        scale = float(form.mean(form.loss.enclose(Ball(np.zeros(len(form.rows))))).lower)
+        scale = float(form.mean(form.loss.enclose(Ball(np.zeros(len(form.weights))))).lower)
         if form.loss.floor is None:
-            one_unit = Ball(np.full(len(form.rows), form.loss.unit))
+            one_unit = Ball(np.full(len(form.weights), form.loss.unit))
             scale = float(form.mean(abs(form.loss.enclose(one_unit))).lower)
         elif form.offsets.prices.any() and not scale > UNDERFLOW:
             squares = self.gram.diagonal[rows]

@@ -7,12 +7,14 @@ value at zero. What was taken out is added only to the bounds that are reported.
 import math
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
 from kernelopt.base.arrays import Array
 from kernelopt.certificate.products import Product
 from kernelopt.form import Form
+from kernelopt.form.blocks import joined
 from kernelopt.numerics.ball import SAFE, Ball, U
 from kernelopt.numerics.doubled import Doubled, dot, weighted_rows
 from kernelopt.penalties.bound import CoefficientCost
@@ -69,8 +71,10 @@ def predictions(form: Form, product: Product, offsets: Array, shift: Ball | None
 
     A loss whose exact target is `shift` above its rounded one sees p that much lower.
     """
-    fitted, error = product.values.map(lambda part: part[form.rows]), product.error[form.rows]
-    addends, factors = [fitted.high, fitted.low, *form.offsets.columns], [1.0, 1.0, *offsets]
+    fitted, error = form.map.enclose(product.values, product.error)
+    addends, factors = [fitted.high, *form.offsets.columns], [1.0, *offsets]
+    if np.ndim(fitted.low):
+        addends, factors = [*addends, fitted.low], [*factors, 1.0]
     if shift is not None:
         addends, factors, error = [*addends, shift.value], [*factors, -1.0], error + shift.error
     if form.origin:  # the model that users get has the intercept b, and its own is b - origin
@@ -78,7 +82,7 @@ def predictions(form: Form, product: Product, offsets: Array, shift: Ball | None
         error = error + (abs(back - offsets[0]) + U * abs(back))
     p, own = weighted_rows(
         Doubled(np.array(factors)), np.zeros(len(factors)),
-        lambda span: np.array(addends[span]), len(form.rows), 4,
+        lambda span: np.array(addends[span]), len(form.weights), 4,
     )  # fmt: skip
     return p.ball(SAFE * (error + own))
 
@@ -89,15 +93,16 @@ def evaluate(
     p, cost, coef = predictions(form, product, offsets, shift), form.cost, product.coef
     # Each constraint is a ball that must not exceed zero, with the size of its terms.
     limits = [(Ball(form.offsets.least - offsets), 0.0)]
-    if form.loss.hard:
-        assert form.loss.pieces is not None
-        low, high, target_up, target_down = form.loss.pieces[:4]
-        below = np.where(high > 0, target_up - p.value, -np.inf)
-        above = np.where(low < 0, p.value - target_down, -np.inf)
-        limits.append((Ball(np.maximum(below, above), p.error), np.abs(p.value)))
-        losses = Ball(np.where(limits[-1][0].value > 0, np.inf, 0.0))
-    else:
-        losses = form.loss.enclose(p)
+    heights = []
+    for block, span in form.spans:
+        if block.is_constraint:
+            limits.append((_excess(block.bound.pieces, p[span]), np.abs(p.value[span])))
+            heights.append(Ball(np.where(limits[-1][0].value > 0, np.inf, 0.0)))
+        else:
+            heights.append(block.bound.enclose(p[span]))
+            if not np.isfinite(heights[-1].value).all():
+                limits.append((Ball(math.inf), 0.0))
+    losses = joined(heights)
     if len(form.used_rows) < form.size and isinstance(cost, CoefficientCost):
         limits.append((Ball(np.abs(np.delete(coef, form.used_rows))), 0.0))
     violation = max(float(np.max(limit.value, initial=0)) for limit, _ in limits)
@@ -118,14 +123,19 @@ def evaluate(
     if feasible and not all(map(np.all, proved)):
         assumptions += (_TIED,)
     height = form.mean(losses) + dot(form.offsets.prices, offsets) + penalty
-    if not (form.loss.hard or np.isfinite(losses.value).all()):
-        violation = math.inf
     if not (feasible and np.isfinite(height.value)):
         height = Ball(math.inf)
     return PrimalPoint(
         product, np.array(offsets), p.value, losses.value, float(penalty.value), height, violation,
         undecided, precise, assumptions,
     )  # fmt: skip
+
+
+def _excess(pieces: Any, p: Ball) -> Ball:
+    """How far each prediction is outside the range in which its constraint holds."""
+    below = np.where(pieces.high > 0, pieces.target_up - p.value, -np.inf)
+    above = np.where(pieces.low < 0, p.value - pieces.target_down, -np.inf)
+    return Ball(np.maximum(below, above), p.error)
 
 
 def _beyond(square: Ball, radius: float) -> Ball:

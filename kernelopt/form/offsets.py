@@ -1,5 +1,8 @@
 """The unpenalised part of a model: an intercept, a loss's own offset, and covariates."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from kernelopt.base.arrays import Array, Index
@@ -7,6 +10,15 @@ from kernelopt.base.errors import InputError
 
 #: A covariate counts as dependent if the other columns leave less than this share of it.
 _INDEPENDENT = 1e-10
+
+
+class Offset(NamedTuple):
+    """A free number c, at least `least`, that adds c `column` to the terms and costs c `price`."""
+
+    name: str
+    column: Array | float
+    price: float = 0.0
+    least: float = -np.inf
 
 
 class Offsets:
@@ -23,12 +35,14 @@ class Offsets:
         totals: The dual constraint in the basis: `basis @ u == totals`.
     """
 
-    def __init__(
-        self, names: list[str], columns: Array, prices: Array, least: Array, weights: Array
-    ) -> None:
-        self.names, self.columns, self.prices, self.least = tuple(names), columns, prices, least
-        self.count = len(names)
-        self.has_intercept = "intercept" in names
+    def __init__(self, offsets: Sequence[Offset], weights: Array) -> None:
+        self.names, self.count = tuple(each.name for each in offsets), len(offsets)
+        self.columns = columns = np.empty((self.count, len(weights)))
+        for column, each in zip(columns, offsets, strict=True):
+            column[:] = each.column
+        self.prices = np.array([each.price for each in offsets], float)
+        self.least = np.array([each.least for each in offsets], float)
+        self.has_intercept = "intercept" in self.names
         self.change = np.eye(self.count)
         self.groups: Index = np.zeros(len(weights), np.intp)
         self.group_count = 0
@@ -40,7 +54,7 @@ class Offsets:
         self.basis = self.change @ columns
         for j in range(self.group_count, self.count):
             self._orthonormalise(j, weights)
-        self.totals = self.change @ prices
+        self.totals = self.change @ self.prices
 
     def _orthonormalise(self, j: int, weights: Array) -> None:
         earlier, before = self.basis[:j], np.sqrt(weights @ self.basis[j] ** 2)

@@ -4,7 +4,6 @@ All of it is in terms of v = -l'(p) and phi(v) = l*(-v), the convention of the d
 """
 
 from abc import ABC, abstractmethod
-from functools import cached_property
 
 import numpy as np
 
@@ -72,14 +71,6 @@ class BoundLoss(ABC):
     @abstractmethod
     def pull_at(self, p: Array, terms: Index) -> Array:
         """-l'(p) for these terms only."""
-
-    @cached_property
-    def hard(self) -> bool:
-        """Whether it is a constraint: zero or infinite."""
-        pieces = self.pieces
-        return (
-            pieces is not None and pieces.is_linear and bool(np.isinf(self.high - self.low).all())
-        )
 
 
 def spread(values: Array) -> float:

@@ -4,19 +4,21 @@ Each is a sum of one-sided *terms*, max(0, sign * (target - f - column * offset)
 for the offset. That is an ordinary problem with one more unpenalised column beside the intercept.
 """
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernelopt.base.arrays import EPS, Array, Index
+from kernelopt.base.arrays import EPS, Array
 from kernelopt.base.errors import InputError
 from kernelopt.base.lazy import cp
 from kernelopt.base.parts import overrides, set_fields
 from kernelopt.base.validation import number
 from kernelopt.losses.base import Formulas, Loss, Pieces, Piecewise, one_sided
+from kernelopt.numerics.doubled import exact_sum
 
 
 @dataclass(frozen=True)
@@ -33,17 +35,29 @@ class OneSided(Piecewise):
         return one_sided(y[:, 0], y[:, 1].copy(), 1.0)
 
 
-@dataclass(frozen=True)
-class Terms:
-    """A model's terms, each with the place of its row, and the offset that they share."""
+class Side(NamedTuple):
+    """A term for each row, with its share of the offset; see `form.blocks.Block` for `neutral`."""
 
-    places: Index
     signs: Array
     targets: Array
-    weights: Array
     column: Array
+    neutral: float = 0.0
+
+
+class Terms(NamedTuple):
+    """A model's blocks of terms, and the price and the least value of the offset that they share.
+
+    Attributes:
+        weight: That of every term, if they do not take their rows' weights.
+        on_diagonal: Whether the targets stand for k(x, x) / 2.
+    """
+
+    sides: tuple[Side, ...]
     price: float
-    least_offset: float = -np.inf
+    least: float = -np.inf
+    weight: float | None = None
+    on_diagonal: bool = False
+    assumptions: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -66,19 +80,19 @@ class OffsetModel(Loss):
         return None
 
     @abstractmethod
-    def _terms(self, y: Array, weights: Array, diagonal: Callable[[], Array]) -> Terms: ...
+    def _own_terms(self, y: Array, diagonal: Callable[[], Array]) -> Terms: ...
 
-    def _check_plain(self) -> None:
-        """Raises for a subclass whose changes the model's terms would ignore."""
+    def _terms(
+        self, y: Array, weights: Array, fit_intercept: bool, diagonal: Callable[[], Array]
+    ) -> Terms:
+        """Raises if the model has no solution, or a subclass's changes would be ignored."""
         if changed := overrides(self):
             raise InputError(
                 f"{type(self).__name__} overrides `{changed[0]}`, but a nu model is solved from "
                 "its own formulas, so that would be ignored. Subclass losses.Loss instead, with a "
                 f"fixed {self._offset_name}."
             )
-
-    def _check_weights(self, y: Array, weights: Array, fit_intercept: bool) -> None:
-        """Raises if the model has no solution for these normalised weights."""
+        return self._own_terms(y, diagonal)
 
 
 @dataclass(frozen=True)
@@ -97,16 +111,28 @@ class NuHinge(OffsetModel):
         """The loss at rho = 0."""
         return np.maximum(-y * p, 0)
 
-    def _terms(self, y: Array, weights: Array, diagonal: Callable[[], Array]) -> Terms:
-        return Terms(np.arange(len(y)), y, np.zeros(len(y)), weights, -y, -self.nu)
+    def _own_terms(self, y: Array, diagonal: Callable[[], Array]) -> Terms:
+        return Terms((Side(y, 0 * y, -y),), -self.nu)
 
-    def _check_weights(self, y: Array, weights: Array, fit_intercept: bool) -> None:
-        limit = 2 * min(weights[y > 0].sum(), weights[y < 0].sum())
-        if fit_intercept and self.nu > limit * (1 + 4 * EPS):
+    def _terms(
+        self, y: Array, weights: Array, fit_intercept: bool, diagonal: Callable[[], Array]
+    ) -> Terms:
+        terms, classes = super()._terms(y, weights, fit_intercept, diagonal), (y > 0, y < 0)
+        limit = 2 * min(weights[rows].sum() for rows in classes) / weights.sum()
+        if not fit_intercept or self.nu < limit * (1 - 1e-9):
+            return terms
+        exact = 2 * min(exact_sum(weights[rows]) for rows in classes) / exact_sum(weights)
+        if self.nu > float(exact) * (1 + 16 * EPS):
             raise InputError(
                 f"nu={self.nu:g} is infeasible: it can be at most {limit:.6g}, twice the smaller "
                 "class's share of the weight. Lower nu, or give that class more weight."
             )
+        if self.nu <= exact:
+            return terms
+        # The float 0.8 is above 4 / 5, and where that is its limit the problem would be unbounded.
+        nu = float(exact) if float(exact) <= exact else math.nextafter(float(exact), 0)
+        note = f"nu is {nu!r}, as {self.nu!r} is above its limit by rounding"
+        return terms._replace(price=-nu, assumptions=(note,))
 
 
 @dataclass(frozen=True)
@@ -122,10 +148,11 @@ class NuInsensitive(OffsetModel):
         """The loss at epsilon = 0."""
         return np.abs(y - p)
 
-    def _terms(self, y: Array, weights: Array, diagonal: Callable[[], Array]) -> Terms:
+    def _own_terms(self, y: Array, diagonal: Callable[[], Array]) -> Terms:
         # One term for each wall of the tube. As nu <= 1, a negative width never pays.
-        places, signs = np.tile(np.arange(len(y)), 2), np.repeat([1.0, -1.0], len(y))
-        return Terms(places, signs, y[places], weights[places], signs, self.nu, 0.0)
+        walls = (np.ones(len(y)), -np.ones(len(y)))
+        sides = tuple(Side(wall, y, wall, wall[0] * self.nu / 2) for wall in walls)
+        return Terms(sides, self.nu, least=0.0)
 
 
 @dataclass(frozen=True)
@@ -143,9 +170,9 @@ class OneClass(OffsetModel):
         """The loss at rho = 0."""
         return np.maximum(-p, 0)
 
-    def _terms(self, y: Array, weights: Array, diagonal: Callable[[], Array]) -> Terms:
-        ones = np.ones(len(weights))
-        return Terms(np.arange(len(ones)), ones, 0 * ones, weights, -ones, -self.nu)
+    def _own_terms(self, y: Array, diagonal: Callable[[], Array]) -> Terms:
+        ones = np.ones(len(y))
+        return Terms((Side(ones, 0 * ones, -ones),), -self.nu)
 
 
 @dataclass(frozen=True)
@@ -173,8 +200,8 @@ class EnclosingBall(OffsetModel):
         """The loss at rho = 0, for y = k(x, x) / 2."""
         return np.maximum(y - p, 0)
 
-    def _terms(self, y: Array, weights: Array, diagonal: Callable[[], Array]) -> Terms:
-        ones = np.ones(len(weights))
+    def _own_terms(self, y: Array, diagonal: Callable[[], Array]) -> Terms:
+        sides = (Side(np.ones(len(y)), diagonal() / 2, -np.ones(len(y))),)
         # The multipliers sum to 1, so a weight of 2 on every term is an exact penalty.
-        weights = 2 * ones if self.nu is None else weights
-        return Terms(np.arange(len(ones)), ones, diagonal() / 2, weights, -ones, -2 * self._lam)
+        weight = 2.0 if self.nu is None else None
+        return Terms(sides, -2 * self._lam, weight=weight, on_diagonal=True)

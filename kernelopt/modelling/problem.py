@@ -8,7 +8,8 @@ from kernelopt.base.arrays import Array, Rows, as_floats, column_names, frozen
 from kernelopt.base.errors import InputError
 from kernelopt.base.parts import is_plain, require_part, set_fields, summands
 from kernelopt.base.validation import choice, number
-from kernelopt.form.standard import Form, reduce, total_weight
+from kernelopt.form import Form
+from kernelopt.form.reduction import reduce, total_weight
 from kernelopt.gram import GramSource
 from kernelopt.kernels.base import Kernel, traits
 from kernelopt.losses import HardMargin, Loss

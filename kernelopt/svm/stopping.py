@@ -68,7 +68,7 @@ class LibsvmRule:
         smo.steps, smo.step_limit, run.latest = steps, limit, smo.candidate
         run.has_successor = run.judge.evidence.psd != "unchecked"
         # A hard margin's dual may be unbounded, which only the general route can find out.
-        allowed, met, noise = self.tol / scale, not run.form.loss.hard, 0.0
+        allowed, met, noise = self.tol / scale, not run.form.has_constraints, 0.0
         for _ in range(_RETRIES):
             met = met and smo.advance(0.0, violation=allowed)
             if problem.classes is None or not problem.offset_names:
@@ -84,7 +84,7 @@ class LibsvmRule:
         else:
             run.tol = run.judge.tol = min(run.tol, _FALLBACK_GAP)
             run.start = smo.candidate()
-            solution = carry_out(problem, run, "auto" if run.form.loss.hard else "newton")
+            solution = carry_out(problem, run, "auto" if run.form.has_constraints else "newton")
             met = solution.certificate.certified
         if smo.steps >= smo.step_limit or solution.certificate.primal_objective < 0:
             noise = 0.0  # the user cut the solve short, or beating f = 0 proves a margin

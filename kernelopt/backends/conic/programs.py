@@ -1,5 +1,6 @@
 """The primal and the dual as cvxpy programs, compiled from the parts and their conjugates."""
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from kernelopt.backends.design import design, has_narrow_features
+from kernelopt.base.arrays import Array
 from kernelopt.base.errors import InputError, TooLargeError
 from kernelopt.base.lazy import cp
 from kernelopt.base.parts import summands
 from kernelopt.base.validation import size_text
 from kernelopt.form import Candidate, Form
+from kernelopt.form.blocks import Block
 from kernelopt.gram import Gram
 from kernelopt.losses.base import Loss
 from kernelopt.losses.custom import CvxpyLoss
@@ -51,7 +54,7 @@ def objection(form: Form, gram: Gram) -> Exception | None:
             f"`memory` allows {size_text(gram.resources.memory)}. Use backend='smo' or 'newton', "
             "which never hold the whole Gram matrix, or raise `memory`"
         )
-    for _, part in summands(form.source).terms:
+    for _, part in (term for block in form.blocks for term in summands(block.loss).terms):
         if type(part).expression is Loss.expression:
             return InputError(f"the loss {part!r} has no cvxpy form; losses.from_cvxpy gives one")
     for _, penalty in form.cost.curved if isinstance(form.cost, RadialCost) else ():
@@ -62,15 +65,22 @@ def objection(form: Form, gram: Gram) -> Exception | None:
     return None
 
 
-def _loss_expression(form: Form, p: Any) -> Any:
+def _loss_expression(block: Block, p: Any) -> Any:
     """The terms' losses without `form.loss.constant`, whose size would only blunt a solver."""
     terms = []
-    for weight, part in summands(form.source).terms:
-        expression = as_written(part.expression(p, form.targets))
+    for weight, part in summands(block.loss).terms:
+        expression = as_written(part.expression(p, block.targets))
         if isinstance(part, CvxpyLoss):
             expression = split_constant(expression)[0]
         terms.append(expression if weight == 1 else weight * expression)
     return sum(terms[1:], terms[0])
+
+
+def _by_block(form: Form, vector: Any) -> list[tuple[Block, Array, Any]]:
+    """Each block, with its weights and its part of a cvxpy vector."""
+    if len(form.blocks) == 1:
+        return [(form.blocks[0], form.weights, vector)]
+    return [(block, form.weights[span], vector[span]) for block, span in form.spans]
 
 
 def _curved(cost: RadialCost, r: Any) -> Any:
@@ -95,12 +105,12 @@ def primal(form: Form, gram: Gram) -> Compiled:
     constraints += [
         c >= least for c, least in zip(free, offsets.least, strict=True) if least > -math.inf
     ]
-    losses = _loss_expression(form, p)
     terms = [price * c for c, price in zip(free, offsets.prices, strict=True) if price]
-    if form.loss.hard:
-        constraints += losses.args
-    else:
-        terms.insert(0, form.weights @ losses)
+    for block, weights, own in reversed(_by_block(form, p)):
+        if block.is_constraint:
+            constraints += _loss_expression(block, own).args
+        else:
+            terms.insert(0, weights @ _loss_expression(block, own))
     if isinstance(cost, CoefficientCost):
         terms += [
             w * e for w, e in ((cost.l1, cp.norm1(beta)), (cost.l2, cp.sum_squares(beta))) if w
@@ -129,7 +139,8 @@ def dual(form: Form, gram: Gram) -> Compiled:
         column @ u == price
         for column, price in zip(form.offsets.columns, form.offsets.prices, strict=True)
     ]
-    loss_term, loss_limits = _loss_conjugate(form, v)
+    conjugates, limits = zip(*itertools.starmap(_loss_conjugate, _by_block(form, v)), strict=True)
+    loss_term, loss_limits = sum(conjugates[1:], conjugates[0]), itertools.chain(*limits)
     penalty_term, penalty_limits = _penalty_conjugate(form.cost, pull)
 
     def read(scale: float) -> Candidate:
@@ -148,27 +159,27 @@ def _support_function(size: int, epigraph: Callable[[Any, Any], list[Any]]) -> A
     return cp.suppfunc(point, epigraph(point[:size], point[size:]))
 
 
-def _loss_conjugate(form: Form, v: Any) -> tuple[Any, list[Any]]:
+def _loss_conjugate(block: Block, weights: Array, v: Any) -> tuple[Any, list[Any]]:
     """sum_t w_t phi(v_t), and the constraints of its domain."""
-    (weight, part), *others = summands(form.source).terms
+    (weight, part), *others = summands(block.loss).terms
     known = (
         None
         if others
-        else part.conjugate_expression(-v if weight == 1 else -v / weight, form.targets)
+        else part.conjugate_expression(-v if weight == 1 else -v / weight, block.targets)
     )
     if known is None:
-        support = _support_function(v.size, lambda p, t: [_loss_expression(form, p) <= t])
+        support = _support_function(v.size, lambda p, t: [_loss_expression(block, p) <= t])
         count = v.size  # so that the cone program's variables are near 1, like v
-        direction = cp.hstack([-cp.multiply(count * form.weights, v), -count * form.weights])
+        direction = cp.hstack([-cp.multiply(count * weights, v), -count * weights])
         return support(direction) / count, []
-    least, greatest = (np.broadcast_to(s, v.size) for s in part.conjugate_domain(form.targets))
+    least, greatest = (np.broadcast_to(s, v.size) for s in part.conjugate_domain(block.targets))
     limits = []
     for bound, sign in ((-weight * greatest, -1), (-weight * least, 1)):
         finite = np.isfinite(bound)
         if finite.any():
             chosen = v if finite.all() else v[np.flatnonzero(finite)]
             limits.append(chosen <= bound[finite] if sign > 0 else chosen >= bound[finite])
-    return (weight * form.weights) @ known, limits
+    return (weight * weights) @ known, limits
 
 
 def _penalty_conjugate(cost: RadialCost | CoefficientCost, pull: Any) -> tuple[Any, list[Any]]:

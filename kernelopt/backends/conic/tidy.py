@@ -6,6 +6,7 @@ import numpy as np
 
 from kernelopt.backends.finish import finish, free_terms, scaled_pieces, take
 from kernelopt.backends.run import Run
+from kernelopt.backends.terms import term_gram
 from kernelopt.form import Candidate
 from kernelopt.penalties.bound import RadialCost
 
@@ -24,7 +25,7 @@ def variants(run: Run, raw: Candidate) -> Iterator[Candidate]:
         yield Candidate(np.where(unused, 0, raw.coef), raw.offsets, raw.dual)
     else:
         fitted = run.judge.times(raw.coef)
-        square, overlap = float(raw.coef @ fitted), float(raw.dual @ fitted[form.rows])
+        square, overlap = float(raw.coef @ fitted), float(raw.dual @ form.map.apply(fitted))
         rho = form.cost.ridge or (overlap / square / 2 if square > 0 else 0.0)
         if rho > 0:
             if form.loss.pieces is not None:
@@ -38,17 +39,16 @@ def variants(run: Run, raw: Candidate) -> Iterator[Candidate]:
 def _finished(run: Run, raw: Candidate, p: np.ndarray, rho: float) -> Candidate:
     """Reads off which terms are free, from both p and u, and solves for those exactly."""
     form, offsets, pieces = run.form, run.form.offsets, scaled_pieces(run.form, rho)
-    alpha = raw.dual / (2 * rho)
+    alpha, gram = raw.dual / (2 * rho), term_gram(form, run.gram)
     softness = form.loss.unit / (np.abs(alpha).max() or 1.0)
     alpha = pieces.respond(p - softness * alpha, softness)[0]
     for _ in range(_FINISH_ROUNDS):
         free = free_terms(pieces, alpha)
         if len(free) == 0:
             break
-        rows = form.rows[free]
-        fitted = run.judge.times(form.per_row(alpha))[rows]
+        fitted = form.map.apply(run.judge.times(form.per_row(alpha)))[free]
         residual = offsets.residual(2 * rho * alpha) / (2 * rho)
-        kernel, basis = run.gram.square(rows), offsets.basis[:, free]
+        kernel, basis = gram.square(form.rows[free]), offsets.basis[:, free]
         alpha[free] = finish(kernel, take(pieces, free), alpha[free], fitted, basis, residual)
         if len(free_terms(pieces, alpha)) == len(free):
             break

@@ -14,7 +14,7 @@ _FAR, _LEVELLED = 1e3, 2.0
 
 def _objection(run: Run) -> Exception | None:
     form, loss = run.form, run.form.loss
-    if run.gram.space is None:
+    if run.gram.space is None or not form.is_selection:
         return InputError(
             "it needs a kernel with finite features, such as kernels.Linear() or "
             "kernels.Nystroem(kernel, rank)"
@@ -22,7 +22,8 @@ def _objection(run: Run) -> Exception | None:
     if form.cost.ridge is None:
         return InputError("it needs the penalty penalties.SquaredNorm()")
     steepest = max(np.abs(loss.low).max(), np.abs(loss.high).max())
-    far = _FAR * (loss.unit + np.abs(form.targets[np.isfinite(form.targets)]).max(initial=0))
+    targets = np.concatenate([block.targets.ravel() for block in form.blocks])
+    far = _FAR * (loss.unit + np.abs(targets[np.isfinite(targets)]).max(initial=0))
     with np.errstate(all="ignore"):
         seen = np.abs([loss.pull(np.full(len(form.rows), side * far)) for side in (-1, 1)]).max()
     if not steepest <= _LEVELLED * seen < np.inf:

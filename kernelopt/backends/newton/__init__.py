@@ -20,6 +20,8 @@ _KERNEL_ROWS = 20_000
 def _solve_coefficients(run: Run, cost: CoefficientCost) -> str:
     """The working set is quicker where it converges, so it gets as much work as the next method."""
     terms = len(run.form.rows)
+    if not run.form.is_selection:  # the working set holds columns of K itself
+        return solve_by_interior(run) if fits_interior(run) else "it takes only plain rows"
     if fits_interior(run):
         solve_sparse(run, cost, work.interior_point(terms))
         reason = "" if run.certified else solve_by_interior(run)

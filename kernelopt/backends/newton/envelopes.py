@@ -11,6 +11,7 @@ import numpy as np
 
 from kernelopt.base.arrays import EPS, Array, Index
 from kernelopt.form import Form
+from kernelopt.form.blocks import Block
 from kernelopt.losses.bound import BoundLoss
 from kernelopt.losses.by_values import ValueLoss
 from kernelopt.numerics.roots import find_minima
@@ -58,7 +59,7 @@ class Envelope(ABC):
 
     def values(self) -> Array:
         """The real loss at q."""
-        return np.zeros(len(self.q)) if self.loss.hard else self.loss.value(self.q)
+        return self.loss.value(self.q)
 
     def recentre(self, *, stiffen: bool = True) -> None:
         self.centre = self.v
@@ -89,6 +90,12 @@ class _Piecewise(Envelope):
 
     def curvature(self) -> Array:
         return self._curvature
+
+
+class _Constraint(_Piecewise):
+    def values(self) -> Array:
+        """q meets the constraint, but for rounding."""
+        return np.zeros(len(self.q))
 
 
 class _ByValues(Envelope):
@@ -132,22 +139,56 @@ class _ByValues(Envelope):
             return 1 / (self.softness + 1 / self.loss.curvature(self.q))
 
 
+class _Stacked(Envelope):
+    """The envelopes of several blocks, one after another."""
+
+    def __init__(self, parts: list[tuple[Envelope, slice]]) -> None:
+        self.parts = parts
+        self.v = np.hstack([part.v for part, _ in parts])
+
+    def respond(self, p: Array) -> Array:
+        self.v = np.hstack([part.respond(p[span]) for part, span in self.parts])
+        return self.v
+
+    def curvature(self) -> Array:
+        return np.hstack([part.curvature() for part, _ in self.parts])
+
+    def travel(self) -> Array:
+        return np.hstack([part.travel() for part, _ in self.parts])
+
+    def mismatch(self) -> Array:
+        return np.hstack([part.mismatch() for part, _ in self.parts])
+
+    def values(self) -> Array:
+        return np.hstack([part.values() for part, _ in self.parts])
+
+    def recentre(self, *, stiffen: bool = True) -> None:
+        for part, _ in self.parts:
+            part.recentre(stiffen=stiffen)
+
+    def soften(self, factor: float) -> None:
+        for part, _ in self.parts:
+            part.soften(factor)
+
+
 def envelope(form: Form, dual: Array | None, reach: float) -> Envelope:
     """The envelope for a start at the dual point `dual`, if any.
 
-    `reach` is how far a unit pull on one term moves its own prediction.
+    `reach` is how far a unit v on one term moves its own prediction.
     """
-    loss = form.loss
-    centre = (
-        np.zeros(len(form.rows))
-        if dual is None
-        else np.clip(dual / form.weights, loss.low, loss.high)
-    )
+    centre, share = np.zeros(len(form.weights)), _COLD
+    if dual is not None:
+        centre, share = np.clip(dual / form.weights, form.loss.low, form.loss.high), _WARM
+    parts = [(_of_block(block, centre[span], share, reach), span) for block, span in form.spans]
+    return parts[0][0] if len(parts) == 1 else _Stacked(parts)
+
+
+def _of_block(block: Block, centre: Array, share: float, reach: float) -> Envelope:
+    loss = block.bound
     if loss.smooth:
         return _Smooth(loss, centre, 0.0)
-    share = _COLD if dual is None else _WARM
-    if loss.hard:
-        return _Piecewise(loss, centre, share * reach / 30)
+    if block.is_constraint:
+        return _Constraint(loss, centre, share * reach / 30)
     if not isinstance(loss, ValueLoss):
         return _Piecewise(loss, centre, share * loss.unit / float(np.mean(loss.high - loss.low)))
     pulls = np.abs([loss.pull(loss.lowest + side * loss.unit) for side in (-1, 1)])

@@ -16,6 +16,7 @@ from kernelopt.backends.newton.line_search import step_length
 from kernelopt.backends.newton.system import NewtonSystem
 from kernelopt.backends.ridge import RidgeSolver
 from kernelopt.backends.run import Run
+from kernelopt.backends.terms import term_gram
 from kernelopt.base.arrays import EPS, Array
 from kernelopt.form import Candidate
 from kernelopt.gram import Gram
@@ -65,15 +66,21 @@ class Newton(RidgeSolver):
     def __init__(self, run: Run, rho: float, start: Candidate | None) -> None:
         form = run.form
         self.run, self.form, self.rho = run, form, rho
-        self.gram = stored_if_cheaper(run)
+        self.kernel = stored_if_cheaper(run)
+        self.gram = term_gram(form, self.kernel)
         self.system = NewtonSystem(self.gram, run.check_time)
         self.diagonal = self.gram.diagonal[form.rows]
         self.basis = form.offsets.basis
         reach = float(np.mean(self.C * self.diagonal)) or 1.0
         self.envelope = envelope(form, None if start is None else start.dual, reach)
         start = start or form.zero()
-        self.alpha = (start.coef / np.maximum(form.per_row(np.ones(len(form.rows))), 1))[form.rows]
-        self.fitted = run.judge.times(start.coef)[form.rows]
+        if form.is_selection:  # a row's terms share its coefficient
+            coef, repeats = start.coef, form.per_row(np.ones(len(form.rows)))
+            self.alpha = form.map.apply(coef / np.maximum(repeats, 1))
+        else:
+            self.alpha = start.dual / (2 * rho)
+            coef = form.per_row(self.alpha)
+        self.fitted = form.map.apply(run.judge.times(coef))
         self.theta = form.offsets.in_basis(start.offsets)
         self.steps_here = 0
         if not np.isfinite(self._respond()).all():  # a start so far out that the loss overflows
@@ -88,7 +95,7 @@ class Newton(RidgeSolver):
         return Candidate(self.form.per_row(alpha), offsets, 2 * self.rho * alpha)
 
     def correct(self, candidate: Candidate, fitted: Array) -> None:
-        self.fitted = fitted[self.form.rows]
+        self.fitted = self.form.map.apply(fitted)
 
     def reweigh(self, rho: float) -> None:
         self.envelope.soften(1 + 30 * abs(math.log(rho / self.rho)))
@@ -100,6 +107,10 @@ class Newton(RidgeSolver):
 
     def _respond(self) -> Array:
         return self.envelope.respond(self.fitted + self.theta @ self.basis)
+
+    def _times(self, alpha: Array) -> Array:
+        """A K A' alpha."""
+        return self.form.map.apply(self.kernel.times(self.form.per_row(alpha)))
 
     def _square(self) -> float:
         """|f|^2."""
@@ -137,7 +148,7 @@ class Newton(RidgeSolver):
             ):
                 shell.recentre(stiffen=self.steps_here <= _HARD_WORK)
                 self.steps_here = 0
-                if loss.hard and np.abs(self.alpha).sum() > 30 * first_size:
+                if self.form.has_constraints and np.abs(self.alpha).sum() > 30 * first_size:
                     return True  # the classes may not be separable, which is for the judge to see
                 wanted, W = C * self._respond() - self.alpha, C * shell.curvature()
             if not self._step(wanted, W, totals, scale, tol):
@@ -176,7 +187,7 @@ class Newton(RidgeSolver):
     ) -> Direction:
         form, basis, alpha = self.form, self.basis, self.alpha
         change = np.where(curved, 0, wanted)
-        shift = self.gram.times(form.per_row(change))[form.rows]
+        shift = self._times(change)
         W, own = W[curved], wanted[curved]
 
         def enough(x: Array, residual: Array) -> float:
@@ -185,7 +196,7 @@ class Newton(RidgeSolver):
         right = own / W - shift[curved], totals - basis @ (alpha + change)
         x, step = self.system.solve(form.rows[curved], W, basis[:, curved], damping, *right, enough)
         change[curved] = x
-        shift += self.gram.times(np.bincount(form.rows[curved], x, form.size))[form.rows]
+        shift += self._times(np.where(curved, change, 0))
 
         def slope(t: float, pull: Array) -> float:
             return float((alpha + t * change - pull) @ shift)

@@ -20,7 +20,7 @@ def _objection(run: Run) -> Exception | None:
 def has_cheap_steps(run: Run) -> bool:
     """Whether a step can cost one row of features, rather than one of the kernel."""
     stored = run.gram.features is not None and not run.gram.remote
-    return run.prefers_features and stored and not run.form.loss.hard
+    return run.prefers_features and stored and not run.form.has_constraints
 
 
 def _solve(run: Run) -> str:

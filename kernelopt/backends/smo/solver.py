@@ -21,6 +21,7 @@ from kernelopt.backends.smo import inner
 from kernelopt.backends.smo.active import ActiveSet
 from kernelopt.backends.smo.cache import ActiveKernel
 from kernelopt.backends.smo.start import feasible_start
+from kernelopt.backends.terms import term_gram
 from kernelopt.base.arrays import EPS, Array, Index
 from kernelopt.form import Candidate
 from kernelopt.losses.base import Pieces
@@ -50,7 +51,7 @@ class _Diverged(Exception):
 
 class SMO(RidgeSolver):
     def __init__(self, run: Run, rho: float, start: Candidate | None) -> None:
-        form, gram = run.form, run.gram
+        form, gram = run.form, term_gram(run.form, run.gram)
         self.run, self.form, self.gram, self.rho = run, form, gram, rho
         self.groups = form.offsets.group_count
         self.pieces = np.array(scaled_pieces(form, rho))
@@ -66,7 +67,7 @@ class SMO(RidgeSolver):
         self.steps, self.step_limit = 0, 1 << 62
         self.random = np.random.default_rng(0)
         if self.alpha.any():
-            self.fitted = run.judge.times(form.per_row(self.alpha))[form.rows]
+            self.fitted = form.map.apply(run.judge.times(form.per_row(self.alpha)))
 
     def candidate(self) -> Candidate:
         form, alpha = self.form, self.alpha.copy()
@@ -87,7 +88,7 @@ class SMO(RidgeSolver):
         alpha = candidate.dual / (2 * self.rho)
         moved = np.abs(alpha - self.alpha) > 4 * EPS * np.abs(alpha)
         self.alpha = np.where(moved, np.clip(alpha, *self.pieces[:2]), self.alpha)
-        self.fitted = fitted[self.form.rows]
+        self.fitted = self.form.map.apply(fitted)
 
     def reweigh(self, rho: float) -> None:
         old, ratio = self.pieces, self.rho / rho
@@ -151,7 +152,9 @@ class SMO(RidgeSolver):
             if not self._finish(active):
                 wanted = max(tol / max(relative, tol, EPS), allowed / max(violation, finest))
                 self._sweep(active, max(violation, finest), wanted)
-            if self.form.loss.hard and self.dual > _RUNAWAY * max(first_dual, 1 / self.typical):
+            if self.form.has_constraints and self.dual > _RUNAWAY * max(
+                first_dual, 1 / self.typical
+            ):
                 return True  # the classes may not be separable, which is for the judge to see
         return False
 
@@ -182,7 +185,7 @@ class SMO(RidgeSolver):
     def _measure(self, active: ActiveSet) -> tuple[float, float]:
         cap = (
             2 * float(np.abs(active.alpha).max()) or 1 / self.typical
-            if self.form.loss.hard
+            if self.form.has_constraints
             else 0.0
         )
         violation, gap = active.measure(cap)

@@ -63,8 +63,11 @@ def _solve_coefficients(run: Run, cost: CoefficientCost) -> None:
     """
     form = run.form
 
+    def design_of(columns: Index) -> Array:
+        return form.map.among_used().apply(run.gram.strip(form.used_rows).block(columns).T)
+
     def follow(columns: Index, *, prune: bool) -> tuple[Candidate, Index]:
-        path = Path(form, OnCoefficients(cost), run.gram.strip(form.rows).block(columns).T)
+        path = Path(form, OnCoefficients(cost), design_of(columns))
         best = _follow(run, path, lambda beta: np.bincount(columns, beta, form.size), prune=prune)
         return best, columns[path.needed()]
 
@@ -94,7 +97,7 @@ def _follow(
         path.advance()
         if not (np.isfinite(path.x).all() and np.isfinite(path.dual).all()):
             break
-        if run.form.loss.hard or path.objective < least:
+        if run.form.has_constraints or path.objective < least:
             best, least = (path.x, path.dual), path.objective
         if path.doubt <= _NEARLY * run.tol:
             run.offer(candidate(path.x, path.dual, path.needed() if prune else True))

@@ -67,7 +67,7 @@ class Path:
 
         self.x = np.zeros(self.free + width)
         reach = form.loss.unit + float(np.abs(self.target).max(initial=0))
-        if form.loss.hard:
+        if form.has_constraints:
             lone = np.array([reach / (float(np.abs(design).max()) or 1.0)])
             self.s = np.where(self.capped, limit / 2, _HARD_START * penalty.value(lone) / reach)
         else:
@@ -105,9 +105,8 @@ class Path:
     def _objective(self) -> float:
         form, loss = self.form, self.form.loss
         above = float(form.offsets.totals @ self.x[: self.free])
-        if not loss.hard:
-            floor = 0 if loss.floor is None else loss.floor
-            above += float(form.weights @ (loss.value(self.design @ self.x) - floor))
+        heights = loss.value(self.design @ self.x) - (0 if loss.floor is None else loss.floor)
+        above += float(form.weights @ np.where(form.each_term("is_constraint"), 0, heights))
         return above + self.penalty.value(self.x[self.free :])
 
     def _loss(self, p: Array) -> tuple[Array, Array]:

@@ -1,0 +1,103 @@
+"""Runs of terms that have one loss each, and several of them taken as one loss."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernelopt.base.arrays import Array, Index
+from kernelopt.losses.base import Loss, Pieces
+from kernelopt.losses.binding import bind
+from kernelopt.losses.bound import BoundLoss
+from kernelopt.numerics.ball import Ball
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Terms with one loss. They are constraints if it is zero or infinite everywhere.
+
+    Attributes:
+        on_diagonal: Whether each target stands for k(x, x) / 2 at its row, which it only rounds.
+        neutral: Each term's v at a dual point that the kernel cannot see; see `Form.neutral`.
+    """
+
+    loss: Loss
+    targets: Array
+    bound: BoundLoss
+    on_diagonal: bool = False
+    neutral: float = 0.0
+
+    @classmethod
+    def of(cls, loss: Loss, targets: Array, **options: Any) -> "Block":
+        targets.flags.writeable = False  # a user's function gets to see it
+        return cls(loss, targets, bind(loss, targets), **options)
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    @property
+    def is_constraint(self) -> bool:
+        pieces = self.bound.pieces
+        if pieces is None or not pieces.is_linear:
+            return False
+        return bool(np.isinf(pieces.high - pieces.low).all())
+
+
+def spans(blocks: Sequence[Block]) -> list[slice]:
+    """Where each block's terms are among all."""
+    ends = itertools.accumulate(map(len, blocks), initial=0)
+    return list(itertools.starmap(slice, itertools.pairwise(ends)))
+
+
+def joined(balls: Sequence[Ball]) -> Ball:
+    if len(balls) == 1:
+        return balls[0]
+    return Ball(*np.hstack([np.broadcast_arrays(each.value, each.error) for each in balls]))
+
+
+class Stacked(BoundLoss):
+    """The losses of several blocks, one after another."""
+
+    def __init__(self, blocks: Sequence[Block]) -> None:
+        losses = [block.bound for block in blocks]
+        self.parts = list(zip(losses, spans(blocks), strict=True))
+        self.low, self.high = np.hstack([(loss.low, loss.high) for loss in losses])
+        floors, pieces = [loss.floor for loss in losses], [loss.pieces for loss in losses]
+        self.floor = None if any(floor is None for floor in floors) else np.r_[*floors]
+        self.pieces = None if None in pieces else Pieces(*np.concatenate(pieces, axis=1))  # type: ignore[arg-type]
+        self.constant = np.hstack([np.broadcast_to(b.bound.constant, len(b)) for b in blocks])
+        self.base = joined([block.bound.base + np.zeros(len(block)) for block in blocks])
+        self.smooth = all(loss.smooth for loss in losses)
+        self.unit = max(loss.unit for loss in losses)
+        self.assumptions = tuple(dict.fromkeys(a for loss in losses for a in loss.assumptions))
+
+    def value(self, p: Array) -> Array:
+        return np.hstack([loss.value(p[span]) for loss, span in self.parts])
+
+    def phi(self, v: Array, near: Array) -> Array:
+        return np.hstack([loss.phi(v[span], near[span]) for loss, span in self.parts])
+
+    def enclose(self, p: Ball) -> Ball:
+        return joined([loss.enclose(p[span]) for loss, span in self.parts])
+
+    def enclose_phi(self, v: Ball, near: Array) -> Ball:
+        return joined([loss.enclose_phi(v[span], near[span]) for loss, span in self.parts])
+
+    def caveats(self, p: Array) -> tuple[str, ...]:
+        return tuple(text for loss, span in self.parts for text in loss.caveats(p[span]))
+
+    def never_least(self) -> bool:
+        return any(loss.never_least() for loss, _ in self.parts)
+
+    def derivatives(self, p: Array) -> tuple[Array, Array]:
+        first, second = np.hstack([loss.derivatives(p[span]) for loss, span in self.parts])
+        return first, second
+
+    def pull_at(self, p: Array, terms: Index) -> Array:
+        pulls = np.empty(len(p))
+        for loss, span in self.parts:
+            own = (span.start <= terms) & (terms < span.stop)
+            pulls[own] = loss.pull_at(p[own], terms[own] - span.start)
+        return pulls
