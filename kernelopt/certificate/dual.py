@@ -65,7 +65,9 @@ def evaluate(
         return _no_bound(near)
     counted, square = form.counted(v), Ball(0.0)
     if isinstance(cost, RadialCost):
-        square = products.square(counted, primal.product) * form.inverse_total * form.inverse_total
+        if v.value.any() or np.any(v.error):  # u = 0 needs no allowance, which a root magnifies
+            square = products.square(counted, primal.product)
+            square = square * form.inverse_total * form.inverse_total
         least, greatest = (math.sqrt(max(end, 0)) for end in (square.lower, square.upper))
     else:
         product = products.multiply(counted)

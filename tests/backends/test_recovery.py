@@ -112,8 +112,9 @@ def test_a_kernel_of_1e100_ends_no_worse_than_a_constant(backend, loss, capsys):
     assert capsys.readouterr().out == ""
 
 
-def test_a_norm_penalty_whose_optimum_is_zero():
+@pytest.mark.parametrize("penalty", [penalties.Norm(), penalties.NormBall(3)], ids=str)
+@pytest.mark.parametrize("kernel", [kernels.Gaussian(1), kernels.Linear()], ids=str)
+def test_a_norm_penalty_whose_optimum_is_zero(penalty, kernel):
     X, y = data()
-    loss = losses.EpsilonInsensitive(10)
-    problem = Problem(X, y, kernel=kernels.Gaussian(1), loss=loss, penalty=penalties.Norm(), C=1)
+    problem = Problem(X, y, kernel=kernel, loss=losses.EpsilonInsensitive(10), penalty=penalty, C=1)
     assert solve(problem).status == "optimal"
