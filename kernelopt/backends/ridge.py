@@ -12,6 +12,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from kernelopt.backends.run import Run
+from kernelopt.backends.work import StallCounter
 from kernelopt.base.arrays import Array
 from kernelopt.certificate import Verdict
 from kernelopt.form import Candidate
@@ -85,7 +86,7 @@ def solve_by_ridge(run: Run, make: type[RidgeSolver]) -> str:
     solver = make(run, search.rho, start)
     run.latest = solver.candidate
     target = _AIM * run.tol if fixed else max(_ROUGH, run.tol)
-    best, idle = math.inf, 0
+    stall = StallCounter(_PATIENCE if fixed else 3 * _PATIENCE, factor=0.9)
     for _ in range(_ROUNDS):
         moving = solver.advance(target)
         candidate, lowest, solver.lowest = solver.candidate(), solver.lowest, None
@@ -110,12 +111,12 @@ def solve_by_ridge(run: Run, make: type[RidgeSolver]) -> str:
             return "its steps overflowed"
         solver.correct(candidate, fitted)
         assert run.best is not None
-        gap = run.best.certificate.gap + run.best.certificate.rounding
-        best, idle = (gap, 0) if gap < 0.9 * best else (best, idle + 1)
+        stall.see(run.best.certificate.gap + run.best.certificate.rounding)
+        idle = stall.waited
         careful = (not moving or (idle and fixed)) and solver.tighten()
         if not (moving or careful) and (fixed or idle):
             return "it stopped making progress"
-        if idle > (_PATIENCE if fixed else 3 * _PATIENCE):
+        if stall.stalled:
             break
         if fixed:
             target /= 4 if idle else 1.25

@@ -13,6 +13,7 @@ from kernelopt.gram.base import Strip
 from kernelopt.gram.blocks import BlockGram, KernelStrip
 from kernelopt.gram.tables import StoredTable, Table
 from kernelopt.kernels.base import Kernel
+from kernelopt.numerics.cholesky import weighted_square
 from kernelopt.runtime.resources import Resources
 
 #: Products may be in float32 while their error, magnified by the basis, stays below this.
@@ -71,13 +72,12 @@ class FeatureSpace:
             root, block = np.sqrt(weights[batch]), table.take(rows[batch])
             edge = border[:, batch] * root
             if is_sparse(block) and block.nnz < math.prod(block.shape) / 32:
-                block = block.multiply(root[:, None]).tocsr()
-                total[:width, :width] += dense(block.T @ block)
+                scaled = block.multiply(root[:, None]).tocsr()
+                total[:width, :width] += dense(scaled.T @ scaled)
             else:
-                block = dense(block)
-                block *= root[:, None]
-                total[:width, :width] += _square(block, table.resources)
-            total[width:, :width] += edge @ block
+                inner = weighted_square(dense(block).T, weights[batch], table.resources, pause)
+                total[:width, :width] += inner
+            total[width:, :width] += edge * root @ block
             total[width:, width:] += edge @ edge.T
         inner = np.dot(np.transpose(self.basis), np.dot(total[:width, :width], self.basis))
         mixed = np.dot(total[width:, :width], self.basis)
@@ -95,12 +95,6 @@ class FeatureSpace:
         if isinstance(self.basis, np.ndarray):
             return weights @ (block @ self.basis) ** 2
         return self.basis**2 * (weights @ (block.power(2) if is_sparse(block) else block**2))
-
-
-def _square(block: Array, resources: Resources) -> Array:
-    parts = resources.split(len(block), min(block.size * block.shape[1] / 2, 1e9))
-    first, *others = resources.map(lambda part: block[part].T @ block[part], parts)
-    return sum(others, first)
 
 
 class FeatureGram(BlockGram):

@@ -23,6 +23,24 @@ def pivoted_cholesky(matrix: Array, floor: float = -1.0) -> tuple[Array, Index]:
     return factor, (order[:rank] - 1).astype(np.intp)
 
 
+def weighted_square(
+    matrix: Array, weights: Array, resources: Resources, pause: Callable[[], None]
+) -> Array:
+    """M diag(weights) M' on every thread, for weights of at least 0. `pause` may raise."""
+    used, total = np.flatnonzero(weights), np.zeros((len(matrix), len(matrix)))
+
+    def square(part: slice) -> Array:
+        columns = part if len(used) == len(weights) else used[part]
+        scaled = matrix[:, columns] * np.sqrt(weights[columns])
+        return scaled @ scaled.T
+
+    parts = resources.split(len(used), total.size * len(used) / 2, most=4096)
+    for first in range(0, len(parts), resources.threads):
+        total += sum(resources.map(square, parts[first : first + resources.threads]))
+        pause()
+    return total
+
+
 def low_rank_factor(
     diagonal: Array,
     square: Callable[[Index], Array],

@@ -14,6 +14,7 @@ from kernelopt.backends.newton.line_search import step_length
 from kernelopt.backends.offsets import best_offsets
 from kernelopt.backends.repair import feasible_dual
 from kernelopt.backends.run import Run
+from kernelopt.backends.work import StallCounter
 from kernelopt.base.arrays import Array
 from kernelopt.form import Candidate, Form
 
@@ -105,8 +106,8 @@ def solve_by_cuts(run: Run) -> str:
     w, everything = space.gather(coef, np.arange(form.size)), np.arange(form.size)
     fitted = probe = space.apply(w, everything)
     run.latest = lambda: Candidate(coef, offsets, 2 * rho * dual)
-    record, waited, gap, target = math.inf, 0, math.inf, 0.8 * run.tol
-    while waited < _PATIENCE:
+    stall, gap, target = StallCounter(_PATIENCE), math.inf, 0.8 * run.tol
+    while not stall.stalled:
         p = form.predictions(probe, best_offsets(form, probe, offsets))
         if (v := _touching(form, p)) is None:
             return "it found no plane that meets the offsets' constraints"
@@ -124,7 +125,7 @@ def solve_by_cuts(run: Run) -> str:
         gap = max(primal - bound, 0.0)
         relative = gap / (max(abs(primal), abs(bound)) or 1.0)
         run.report(relative, (2 * rho * primal, 2 * rho * bound))
-        record, waited = (gap, 0) if gap < record / 2 else (record, waited + 1)
+        stall.see(gap)
         if relative <= target:
             run.offer(run.latest())
             if run.certified or gap == 0:
@@ -134,14 +135,19 @@ def solve_by_cuts(run: Run) -> str:
     return "the planes stopped closing the gap"
 
 
-def _best_share(form: Form, C: Array, start: tuple[Array, ...], way: tuple[Array, ...]) -> float:
-    """How much of the `way`, in w, f and the offsets, to go from `start`."""
-    p, move = form.predictions(*start[1:]), form.predictions(*way[1:])
-    price = float(form.offsets.prices @ way[2]) * C[0] / form.weights[0]
+def _best_share(
+    form: Form, C: Array, start: tuple[Array, ...], direction: tuple[Array, ...]
+) -> float:
+    """How much of the `direction`, in w, f and the offsets, to go from `start`."""
+    p, move = form.predictions(*start[1:]), form.predictions(*direction[1:])
+    price = float(form.offsets.prices @ direction[2]) * C[0] / form.weights[0]
 
     def slope(t: float) -> float:
         return (
-            float((start[0] + t * way[0]) @ way[0] - C * form.loss.pull(p + t * move) @ move)
+            float(
+                (start[0] + t * direction[0]) @ direction[0]
+                - C * form.loss.pull(p + t * move) @ move
+            )
             + price
         )
 

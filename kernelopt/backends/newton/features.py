@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kernelopt.backends.newton.linear import Operator, conjugate_gradients
 from kernelopt.backends.newton.solver import Direction, Newton
 from kernelopt.backends.run import Run
 from kernelopt.backends.saddle import Inverse, cholesky_inverse
@@ -36,6 +37,14 @@ class _Preconditioner(NamedTuple):
     solve: Inverse
 
 
+def _with_energy(function: Callable[[Array], Array]) -> Operator:
+    def operator(vector: Array) -> tuple[Array, float]:
+        image = function(vector)
+        return image, float(vector @ image)
+
+    return operator
+
+
 def factors_hessian(gram: FeatureGram) -> bool:
     """Whether the features are few enough for that."""
     width, table = gram.space.width, gram.space.table
@@ -49,7 +58,7 @@ class FeatureNewton(Newton):
     def __init__(self, run: Run, rho: float, start: Candidate | None) -> None:
         super().__init__(run, rho, start)
         self.space, self.random = self.gram.space, np.random.default_rng(0)
-        self.single = self.space.has_float32
+        self.float32 = self.space.has_float32
         self.w = self._weights_of(self.alpha)
         self.error = self.stray_cost = 0.0
         self.effort = 1.0
@@ -68,8 +77,8 @@ class FeatureNewton(Newton):
         """Its own f is that of w, in float64, and is better than that of the coefficients."""
 
     def tighten(self) -> bool:
-        was_single, self.single = self.single, False
-        return was_single
+        was_float32, self.float32 = self.float32, False
+        return was_float32
 
     def _square(self) -> float:
         return float(self.w @ self.w)
@@ -123,9 +132,9 @@ class FeatureNewton(Newton):
         preconditioner, exact = self._preconditioner(rows, W, border, own)
 
         def hessian(z: Array) -> Array:
-            pulls = W * (space.apply(z[:width], rows, self.single) + z[width:] @ border)
+            pulls = W * (space.apply(z[:width], rows, self.float32) + z[width:] @ border)
             return own * z + np.concatenate(
-                [space.gather(pulls, rows, self.single), border @ pulls]
+                [space.gather(pulls, rows, self.float32), border @ pulls]
             )
 
         times = preconditioner.times if exact else hessian
@@ -137,29 +146,25 @@ class FeatureNewton(Newton):
         # A diagonal can understate that cost a hundredfold, so it is checked before it is trusted.
         surely = preconditioner.times if factors_hessian(self.gram) else hessian
         understated, left = 1.0, 0.0
-        z, residual, direction = np.zeros(len(right)), right, preconditioner.solve(right)
-        first = error = float(residual @ direction) / 2
-        for count in range(_MOST_STEPS):
+        iterates = conjugate_gradients(
+            _with_energy(times), _with_energy(preconditioner.solve), right
+        )
+        z, _, energy = next(iterates)
+        first = error = energy / 2
+        for count, (step, residual, energy) in enumerate(iterates, 1):
             self.run.check_time()
-            if count == _MANY_STEPS:  # the next sample is to be larger
+            if count == _MANY_STEPS + 1:  # the next sample is to be larger
                 self.effort = min(1.5 * self.effort, _MOST_EFFORT)
-            image = times(direction)
-            if not (curvature := float(direction @ image)) > 0:
-                break
-            length = 2 * error / curvature
-            z, residual = z + length * direction, residual - length * image
-            solved = preconditioner.solve(residual)
-            last, error = error, max(float(residual @ solved) / 2, 0.0)
+            z, error = step, max(energy / 2, 0.0)
             left = understated * cost(residual, preconditioner.times)
             if max(error, left) <= floor and left > 0:
                 found = cost(residual, surely)
                 understated, left = understated * found / left, found
             if floor < error <= _FORCING * first or max(error, left) <= floor:
                 break
-            if not error > 1e-30 * first:
+            if not error > 1e-30 * first or count == _MOST_STEPS:
                 break
-            direction = solved + error / last * direction
-        return z, error, left
+        return z + np.zeros(len(right)), error, left
 
     def _preconditioner(
         self, rows: Index, W: Array, border: Array, own: Array

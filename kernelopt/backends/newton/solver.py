@@ -5,6 +5,7 @@ optimum has a = C v(p). A term with no curvature takes that value at once, so th
 covers the curved terms only.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from kernelopt.backends.newton.system import NewtonSystem
 from kernelopt.backends.ridge import RidgeSolver
 from kernelopt.backends.run import Run
 from kernelopt.backends.terms import term_gram
+from kernelopt.backends.work import StallCounter
 from kernelopt.base.arrays import EPS, Array
 from kernelopt.form import Candidate
 from kernelopt.gram import Gram
@@ -102,8 +104,8 @@ class Newton(RidgeSolver):
         self.rho = rho
 
     def tighten(self) -> bool:
-        was_single, self.system.single = self.system.single, False
-        return was_single
+        was_float32, self.system.float32 = self.system.float32, False
+        return was_float32
 
     def _respond(self) -> Array:
         return self.envelope.respond(self.fitted + self.theta @ self.basis)
@@ -121,18 +123,18 @@ class Newton(RidgeSolver):
         return 0.0, 0.0
 
     def advance(self, tol: float) -> bool:
-        loss, C, shell = self.form.loss, self.C, self.envelope
+        loss, C, smoothed = self.form.loss, self.C, self.envelope
         totals = self.form.offsets.totals / (2 * self.rho)
-        record, waited, first_size = math.inf, 0, float(np.abs(self.alpha).sum())
+        stall, first_size = StallCounter(_PATIENCE), float(np.abs(self.alpha).sum())
         self._respond()
-        for count in range(1 << 62):
-            wanted, W = C * shell.v - self.alpha, C * shell.curvature()
+        for count in itertools.count():
+            wanted, W = C * smoothed.v - self.alpha, C * smoothed.curvature()
             with np.errstate(all="ignore"):
                 inner = float(np.fmin(wanted**2 / (2 * W), np.abs(wanted) * loss.unit).sum())
             inner += float(np.abs(self.basis @ self.alpha - totals).sum()) * loss.unit
             error, beyond = self._inexactness()
-            inner, mismatch = inner + error, float(C @ shell.mismatch())
-            gap, values = inner + mismatch + beyond, shell.values()
+            inner, mismatch = inner + error, float(C @ smoothed.mismatch())
+            gap, values = inner + mismatch + beyond, smoothed.values()
             rest = self._square() / 2 + float(totals @ self.theta)
             scale = abs(rest + float(C @ (values - (0 if loss.floor is None else loss.floor))))
             primal = 2 * self.rho * (rest + float(C @ values) + mismatch)
@@ -140,44 +142,49 @@ class Newton(RidgeSolver):
             self.report(relative, primal, primal - 2 * self.rho * gap)
             if gap <= tol * scale and count:
                 return True
-            record, waited = (gap, 0) if gap < record / 2 else (record, waited + 1)
-            if waited > _PATIENCE or not math.isfinite(gap):
+            stall.see(gap)
+            if stall.stalled or not math.isfinite(gap):
                 return False
             if self.steps_here and inner <= max(
-                _SOLVED * (C @ shell.travel()), 0.1 * mismatch * tol
+                _SOLVED * (C @ smoothed.travel()), 0.1 * mismatch * tol
             ):
-                shell.recentre(stiffen=self.steps_here <= _HARD_WORK)
+                smoothed.recentre(stiffen=self.steps_here <= _HARD_WORK)
                 self.steps_here = 0
                 if self.form.has_constraints and np.abs(self.alpha).sum() > 30 * first_size:
                     return True  # the classes may not be separable, which is for the judge to see
-                wanted, W = C * self._respond() - self.alpha, C * shell.curvature()
+                wanted, W = C * self._respond() - self.alpha, C * smoothed.curvature()
             if not self._step(wanted, W, totals, scale, tol):
-                waited += _PATIENCE // 8
+                stall.waited += _PATIENCE // 8
             self.steps_here += 1
         return False
 
     def _step(self, wanted: Array, W: Array, totals: Array, scale: float, tol: float) -> bool:
         """One damped step; False if it changed nothing beyond rounding."""
-        C, basis, shell, unit = self.C, self.basis, self.envelope, self.form.loss.unit
+        C, basis, smoothed, unit = self.C, self.basis, self.envelope, self.form.loss.unit
         # Curvatures that are negligible, even all together, are left out of the system.
         curved = (W * self.diagonal > 0.01 / len(W)) | (1e-6 * W.max() < W)
-        pull = C * shell.v
+        pull = C * smoothed.v
         imbalance = totals - basis @ pull
         # Damping that fades with the imbalance bounds the offsets' step where nothing is curved.
         damping = np.abs(imbalance) / (10 * unit) + EPS * C.sum() / unit * 1e-3
-        way = self._direction(wanted, W, curved, damping, totals, 0.1 * tol * scale)
-        p, move = self.fitted + self.theta @ basis, way.shift + way.step @ basis
+        direction = self._direction(wanted, W, curved, damping, totals, 0.1 * tol * scale)
+        p, move = self.fitted + self.theta @ basis, direction.shift + direction.step @ basis
         last = math.nan
 
         def slope(t: float) -> float:
             nonlocal last
-            pull, last = C * shell.respond(p + t * move), t
-            return way.slope(t, pull) + float((totals - basis @ pull) @ way.step)
+            pull, last = C * smoothed.respond(p + t * move), t
+            return direction.slope(t, pull) + float((totals - basis @ pull) @ direction.step)
 
-        t = step_length(slope, way.slope(0, pull) + float(imbalance @ way.step), size=scale)
-        self.alpha, self.fitted = self.alpha + t * way.change, self.fitted + t * way.shift
-        self.theta = self.theta + t * way.step
-        way.accept(t)
+        t = step_length(
+            slope, direction.slope(0, pull) + float(imbalance @ direction.step), size=scale
+        )
+        self.alpha, self.fitted = (
+            self.alpha + t * direction.change,
+            self.fitted + t * direction.shift,
+        )
+        self.theta = self.theta + t * direction.step
+        direction.accept(t)
         if last != t:
             self._respond()
         return bool(t * np.abs(move).max() > 4 * EPS * np.abs(p).max())

@@ -13,9 +13,11 @@ from kernelopt.backends.newton.envelopes import envelope
 from kernelopt.backends.newton.lasso import lasso_step
 from kernelopt.backends.newton.line_search import step_length
 from kernelopt.backends.run import Run
+from kernelopt.backends.work import StallCounter
 from kernelopt.base.arrays import EPS, Array, Index
 from kernelopt.base.validation import size_text
 from kernelopt.form import Candidate
+from kernelopt.numerics.cholesky import weighted_square
 from kernelopt.penalties.bound import CoefficientCost
 
 #: Rounds that may pass without halving the gap or doubling the support.
@@ -111,28 +113,14 @@ class _WorkingSet:
         self.state = np.append(columns, wanting), np.append(x[kept], np.zeros(len(wanting)))
         return room > 0
 
-    def _hessian(self, W: Array) -> Array:
-        curved, resources = np.flatnonzero(W), self.run.gram.resources
-        hessian = np.zeros((len(self.design),) * 2)
-
-        def partial(part: slice) -> Array:
-            scaled = self.design[:, curved[part]] * np.sqrt(W[curved[part]])
-            return scaled @ scaled.T
-
-        parts = resources.split(len(curved), hessian.size * len(curved) / 2, most=2048)
-        for first in range(0, len(parts), resources.threads):
-            hessian += sum(resources.map(partial, parts[first : first + resources.threads]))
-            self.run.check_time()
-        return hessian
-
     def step(self) -> tuple[float, float]:
         """One proximal Newton step; returns what it was expected to gain, and its length."""
-        form, shell, (columns, x) = self.form, self.envelope, self.state
+        form, smoothed, (columns, x) = self.form, self.envelope, self.state
         penalised = np.arange(len(x)) >= self.free
         l1, l2 = self.cost.l1 * penalised, 2 * self.cost.l2 * penalised
         prices = np.append(form.offsets.totals, np.zeros(len(columns)))
         p = x @ self.design
-        u, W = form.weights * shell.respond(p), form.weights * shell.curvature()
+        u, W = form.weights * smoothed.respond(p), form.weights * smoothed.curvature()
         pull = self.design @ u - l2 * x - prices
         residual = np.where(
             x == 0, np.maximum(np.abs(pull) - l1, 0), np.abs(pull - l1 * np.sign(x))
@@ -140,7 +128,10 @@ class _WorkingSet:
         # Damping that fades with the residual bounds the step where nothing is curved.
         damping = residual.max(initial=0) / (30 * max(np.abs(x).max(initial=0), self.unit))
         self._spend(2 * work.STEP + len(x) ** 2 * len(p))
-        hessian, height = self._hessian(W), self.height()
+        hessian, height = (
+            weighted_square(self.design, W, self.run.gram.resources, self.run.check_time),
+            self.height(),
+        )
         hessian[np.diag_indices_from(hessian)] += l2 + damping + EPS * self.cost.l1 / self.unit
         goal = lasso_step(hessian, pull, x, l1, self._factored)
         change = goal - x
@@ -149,7 +140,7 @@ class _WorkingSet:
         def slope(t: float) -> float:
             point = x + t * change
             smooth = (l2 * point + prices) @ change - (
-                form.weights * shell.respond(p + t * move)
+                form.weights * smoothed.respond(p + t * move)
             ) @ move
             signs = np.sign(np.where(goal == 0, x, point) if t else np.where(x == 0, change, x))
             return float(smooth + l1 @ (signs * change))
@@ -159,7 +150,7 @@ class _WorkingSet:
         t = step_length(slope, at_zero, size=height)
         self.state = columns, goal if t == 1 else x + t * change
         # The linearised pull meets the optimality conditions on these columns exactly.
-        self.dual = u - W * move if t == 1 else form.weights * shell.respond(p + t * move)
+        self.dual = u - W * move if t == 1 else form.weights * smoothed.respond(p + t * move)
         return expected, t
 
 
@@ -178,15 +169,20 @@ def solve_sparse(run: Run, cost: CoefficientCost, budget: float) -> str:
 
 
 def _descend(run: Run, working: _WorkingSet) -> str:
-    form, cost, shell, random = run.form, working.cost, working.envelope, np.random.default_rng(0)
-    record, waited, gap, widest, target = math.inf, 0, math.inf, 1, run.tol
-    while waited <= _PATIENCE:
+    form, cost, smoothed, random = (
+        run.form,
+        working.cost,
+        working.envelope,
+        np.random.default_rng(0),
+    )
+    stall, gap, widest, target = StallCounter(_PATIENCE), math.inf, 1, run.tol
+    while not stall.stalled:
         steps = 0
         while steps < _NEWTON_STEPS:
             (expected, length), steps = working.step(), steps + 1
-            shell.respond(working.state[1] @ working.design)
-            working.remember(shell.p)
-            travel = float(form.weights @ shell.travel())
+            smoothed.respond(working.state[1] @ working.design)
+            working.remember(smoothed.p)
+            travel = float(form.weights @ smoothed.travel())
             if length == 0 or (length == 1 and expected <= max(0.3 * travel, 1e-3 * gap)):
                 break
         excess = np.zeros(form.size)
@@ -196,26 +192,26 @@ def _descend(run: Run, working: _WorkingSet) -> str:
         scale = working.height()
         pricing, smoothing = (
             _pricing_gap(working, excess, scale),
-            float(form.weights @ shell.mismatch()),
+            float(form.weights @ smoothed.mismatch()),
         )
         gap = pricing + smoothing + max(expected, 0)
         run.report(gap / scale if scale else math.inf)
-        if gap <= target * scale or waited % 10 == 9:
+        if gap <= target * scale or stall.waited % 10 == 9:
             verdict = run.offer(working.candidate())
             if run.certified:
                 return ""
             run.check_separable(verdict)
         columns: Index = working.state[0]
-        record, waited = (gap, 0) if gap < record / 2 else (record, waited + 1)
+        stall.see(gap)
         if len(columns) > 2 * widest:
-            widest, waited = len(columns), 0
+            widest, stall.waited = len(columns), 0
         if not working.exchange(excess, random) and pricing > smoothing:
             return (
                 f"the model needs more than {working.capacity:,} columns, the most for "
                 f"{size_text(run.gram.resources.memory)} of memory; raise lam, l1_ratio or memory"
             )
         if pricing <= 3 * smoothing:  # otherwise the missing columns matter more
-            shell.recentre(stiffen=steps < _NEWTON_STEPS // 2)
+            smoothed.recentre(stiffen=steps < _NEWTON_STEPS // 2)
     return "the gap stopped falling"
 
 

@@ -10,9 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kernelopt.backends.newton.linear import conjugate_gradients
 from kernelopt.backends.saddle import Bordered, Inverse, cholesky_inverse
+from kernelopt.backends.work import StallCounter
 from kernelopt.base.arrays import Array, Index, dense
 from kernelopt.gram import Gram
+from kernelopt.numerics.cholesky import weighted_square
 
 #: Sizes that are always factored directly, and that never are, since Ctrl-C would have to wait.
 _SMALL, _LARGE = 1200, 4500
@@ -43,7 +46,7 @@ class NewtonSystem:
     def __init__(self, gram: Gram, check_time: Callable[[], None]) -> None:
         self.gram, self.check_time = gram, check_time
         self.rank_factor = 1.0
-        self.single = gram.has_float32
+        self.float32 = gram.has_float32
         self._steps = 0
         self._kept: _Kept | None = None
 
@@ -61,38 +64,33 @@ class NewtonSystem:
         if len(rows) == 0:
             return r, -s / damping
         inverse, multiply = self._operators(rows, W)
-        precondition = Bordered(inverse, border, damping)
+        bordered, size = Bordered(inverse, border, damping), len(rows)
+
+        def times(z: Array) -> tuple[Array, float]:
+            x, y = z[:size], z[size:]
+            image = multiply(x) + x / W
+            return image + y @ border, float(x @ image + y @ (bordered.damping * y))
+
+        def precondition(residual: Array) -> tuple[Array, float]:
+            x, y = bordered(residual, np.zeros(len(s)))
+            # Taking B'y out of the residual first keeps this product from cancelling.
+            return np.r_[x, y], float((residual - y @ border) @ x + y @ (bordered.damping * y))
+
         # Every iterate meets the second equation, which makes this plain CG in the first.
-        x, y = precondition(r, s)
-        residual = r - (multiply(x) + x / W + y @ border)
-        best, improved, zero = (math.inf, x, y), 0, np.zeros(len(s))
-        direction, shift, last = np.zeros(len(x)), zero, math.inf
-        for count in range(_MOST_STEPS):
-            size = float(W @ residual**2)
-            if size < best[0]:
-                best, improved = (size, x, y), count
-            if not size > enough(x, residual) or count > improved + _MANY_STEPS:
+        best = start = np.r_[*bordered(r, s)]
+        stall = StallCounter(_MANY_STEPS, factor=1.0)
+        iterates = conjugate_gradients(times, precondition, r - times(start)[0])
+        for count, (step, residual, _) in enumerate(iterates):
+            z, error = start + step, float(W @ residual**2)
+            best = z if error < stall.record else best
+            stall.see(error)
+            if not error > enough(z[:size], residual) or stall.stalled or count == _MOST_STEPS:
                 break
             self.check_time()
-            z, t = precondition(residual, zero)
-            # Taking B't out of the residual first keeps this product from cancelling.
-            energy = float((residual - t @ border) @ z + t @ (precondition.damping * t))
-            direction, shift, last = (
-                z + energy / last * direction,
-                t + energy / last * shift,
-                energy,
-            )
-            image = multiply(direction) + direction / W
-            curvature = float(direction @ image + shift @ (precondition.damping * shift))
-            if not (curvature > 0 and energy > 0):
-                break
-            step = energy / curvature
-            x, y = x + step * direction, y + step * shift
-            residual = residual - step * (image + shift @ border)
         self._steps = count
         if count > _MANY_STEPS:
             self.rank_factor, self._kept = 1.5 * self.rank_factor, None
-        return best[1:]
+        return best[:size], best[size:]
 
     def _operators(self, rows: Index, W: Array) -> tuple[Inverse, Callable[[Array], Array]]:
         """An approximate inverse of K + 1/W, and the product with K."""
@@ -113,7 +111,7 @@ class NewtonSystem:
         )
         leverage = W * gram.diagonal[rows]
         error = float(np.finfo(np.float32).eps) * math.sqrt(leverage.sum() * leverage.max())
-        strip = gram.strip(rows, float32=self.single and not direct and error < _SINGLE_ERROR)
+        strip = gram.strip(rows, float32=self.float32 and not direct and error < _SINGLE_ERROR)
         kept, self._kept = self._kept, None
         if kept is not None and not (kept.direct == direct and np.array_equal(kept.rows, rows)):
             kept = None
@@ -138,19 +136,12 @@ class NewtonSystem:
 
     def _woodbury(self, factor: Array, rows: Index, W: Array, exact: bool) -> Inverse:
         """The inverse of L L' + 1/W, for `factor` = L', with K's diagonal unless L is `exact`."""
-        resources, core = self.gram.resources, np.eye(len(factor))
         if not exact:
             left = self.gram.diagonal[rows] - np.einsum("ij,ij->j", factor, factor)
             W = W / (1 + W * np.maximum(left, 0))
-
-        def square(part: slice) -> Array:
-            scaled = factor[:, part] * np.sqrt(W[part])
-            return scaled @ scaled.T
-
-        parts = resources.split(len(W), factor.size * len(factor) / 2, most=8192)
-        for first in range(0, len(parts), resources.threads):
-            core += sum(resources.map(square, parts[first : first + resources.threads]))
-            self.check_time()
+        core = np.eye(len(factor)) + weighted_square(
+            factor, W, self.gram.resources, self.check_time
+        )
         core_inverse = cholesky_inverse(core) if len(core) else np.copy
 
         def inverse(right: Array) -> Array:

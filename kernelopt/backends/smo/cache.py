@@ -32,9 +32,9 @@ class ActiveKernel:
     It keeps the most recently used rows within `budget` bytes, where that pays.
     """
 
-    def __init__(self, gram: Gram, rows: Index, single: bool, budget: int) -> None:
-        self.gram, self.rows, self.single = gram, rows, single
-        self.strip: Strip = gram.strip(rows, float32=single)
+    def __init__(self, gram: Gram, rows: Index, float32: bool, budget: int) -> None:
+        self.gram, self.rows, self.float32 = gram, rows, float32
+        self.strip: Strip = gram.strip(rows, float32=float32)
         self.dtype = np.dtype(self.strip.dtype)
         worthwhile = gram.cost > 2 * _READ_COST and not (gram.stored or gram.remote or gram.space)
         entries = min(budget // self.dtype.itemsize, len(rows) ** 2) if worthwhile else 0
@@ -52,7 +52,7 @@ class ActiveKernel:
         """Keeps only the terms at these increasing places, and moves the cached rows up."""
         self.rows, old = self.rows[places], self.lines
         self.strip, self.lines = (
-            self.gram.strip(self.rows, float32=self.single),
+            self.gram.strip(self.rows, float32=self.float32),
             self._as_lines(len(places)),
         )
         if len(self.owner):
@@ -71,7 +71,7 @@ class ActiveKernel:
         slots = self.slot_of[rows]
         hits, misses = np.flatnonzero(slots >= 0), np.flatnonzero(slots < 0)
         if len(misses):
-            self.gram.strip(rows, float32=self.single).fill(rows[misses], out, misses)
+            self.gram.strip(rows, float32=self.float32).fill(rows[misses], out, misses)
         if len(hits):
             parts = resources.split(len(hits), 4 * _READ_COST * len(hits) * len(places))
             resources.map(

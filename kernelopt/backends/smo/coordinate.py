@@ -5,6 +5,7 @@ treats their columns as more features and moves its centre after each pass. The 
 of `backends.finish`.
 """
 
+import itertools
 import math
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from kernelopt.backends.finish import scaled_pieces
 from kernelopt.backends.ridge import RidgeSolver
 from kernelopt.backends.run import Run
+from kernelopt.backends.work import StallCounter
 from kernelopt.base.arrays import Array, Index
 from kernelopt.compiled import compiled, inlined
 from kernelopt.compiled.rows import Flat, prefetch_row, row_add, row_dot
@@ -25,7 +27,7 @@ _LOW, _HIGH, _UP, _DOWN, _CURVATURE_UP, _CURVATURE_DOWN, _SQUARE, _ALPHA = range
 _STIFFNESS = 0.1
 #: A round ends when the violation has fallen to this share, or after this many passes' work.
 _REDUCTION, _ROUND_PASSES = 0.1, 5
-#: In a focused round, a term is dropped after two visits below this share of the typical urge.
+#: In a focused round, a term is dropped after two visits below this share of the typical violation.
 _CALM = 0.3
 #: Entries of F that a round may read, which bounds the time for which Ctrl-C goes unnoticed.
 _ROUND_ENTRIES = 2e8
@@ -45,7 +47,7 @@ def _shuffle(active: Index, count: int, state: np.uint64) -> np.uint64:
 
 
 @inlined
-def _urge(records: Array, t: int, p: float) -> float:
+def _violation(records: Array, t: int, p: float) -> float:
     """How fast the objective improves as term t moves the better way; negative if it is settled."""
     alpha = records[t, _ALPHA]
     above = records[t, _UP] - records[t, _CURVATURE_UP] * alpha - p
@@ -70,17 +72,21 @@ def _psi(records: Array, t: int, alpha: float) -> float:
 
 
 @compiled
-def survey(records: Array, p: Array, urges: Array) -> tuple[float, float, float, float]:
-    """Fills `urges`. Returns the gap, the sum of psi, and the greatest and the typical urge."""
+def survey(records: Array, p: Array, violations: Array) -> tuple[float, float, float, float]:
+    """Fills `violations`. Returns the gap, the sum of psi, the greatest and the typical one."""
     gap, total, worst, squares, count = 0.0, 0.0, 0.0, 0.0, 0
     for t in range(len(p)):
-        alpha, urge = records[t, _ALPHA], _urge(records, t, p[t])
-        urges[t], own = urge, _psi(records, t, alpha)
+        alpha, violation = records[t, _ALPHA], _violation(records, t, p[t])
+        violations[t], own = violation, _psi(records, t, alpha)
         total += own
-        if urge > 0:
+        if violation > 0:
             best = min(max(_response(records, t, p[t], 0.0), records[t, _LOW]), records[t, _HIGH])
             gap += own - _psi(records, t, best) + (alpha - best) * p[t]
-            worst, squares, count = max(worst, urge), squares + urge * urge, count + 1
+            worst, squares, count = (
+                max(worst, violation),
+                squares + violation * violation,
+                count + 1,
+            )
     return max(gap, 0.0), total, worst, math.sqrt(squares / max(count, 1))
 
 
@@ -99,8 +105,8 @@ def descend(
     """Passes over the `active` terms in random order, dropping settled ones; returns its steps.
 
     `vectors` are w, the offsets and their constraints' residual, all updated in place. `scales`
-    are the constraints' stiffness, the typical urge to move, the greatest urge that may remain,
-    and the share of the typical urge below which a term counts as calm.
+    are the constraints' stiffness, the typical violation, the greatest violation that may remain,
+    and the share of the typical violation below which a term counts as calm.
     """
     (w, theta, residual), (stiffness, typical, enough, calm) = vectors, scales
     count, steps, state = len(active), 0, np.uint64(seed)
@@ -115,14 +121,18 @@ def descend(
             p, alpha = row_dot(matrix, rows[t], w), records[t, _ALPHA]
             for k in range(len(theta)):
                 p += theta[k] * columns[t, k]
-            urge = _urge(records, t, p)
+            violation = _violation(records, t, p)
             active[kept] = t
-            is_calm = urge < calm * typical
-            kept += urge >= -typical and not (is_calm and was_calm[t])
+            is_calm = violation < calm * typical
+            kept += violation >= -typical and not (is_calm and was_calm[t])
             was_calm[t] = is_calm
-            if urge <= 0:
+            if violation <= 0:
                 continue
-            worst, squares, moved = max(worst, urge), squares + urge * urge, moved + 1
+            worst, squares, moved = (
+                max(worst, violation),
+                squares + violation * violation,
+                moved + 1,
+            )
             best = _response(records, t, p - records[t, _SQUARE] * alpha, records[t, _SQUARE])
             records[t, _ALPHA] = best = min(max(best, records[t, _LOW]), records[t, _HIGH])
             row_add(matrix, rows[t], best - alpha, w)
@@ -184,31 +194,32 @@ class Coordinate(RidgeSolver):
         form, size = self.form, len(self.form.rows)
         totals, rows = form.offsets.totals / (2 * self.rho), np.array(form.rows)
         most = int(min(_ROUND_PASSES * size, 20 * _ROUND_ENTRIES / (self.table.cost + 1)))
-        urges, record, waited, last, focused = np.empty(size), math.inf, 0, math.inf, False
-        for count in range(1 << 62):
+        violations, last, focused = np.empty(size), math.inf, False
+        stall, steps = StallCounter(_PATIENCE * size), 0
+        for count in itertools.count():
             p = self.table.apply(self.w, rows) if self.w.any() else np.zeros(size)
             residual = form.offsets.basis @ self.records[:, _ALPHA] - totals
             if len(residual):
                 p += self.theta @ form.offsets.basis
-            gap, total, violation, typical = survey(self.records, p, urges)
+            gap, total, worst, typical = survey(self.records, p, violations)
             imbalance = float(np.abs(residual).sum())
-            violation = max(violation, self.typical * imbalance)
-            gap, dual = gap + imbalance * violation, -float(self.w @ self.w / 2 + total)
+            worst = max(worst, self.typical * imbalance)
+            gap, dual = gap + imbalance * worst, -float(self.w @ self.w / 2 + total)
             relative = gap / (max(abs(dual), abs(dual + gap)) or 1.0)
             self.report(relative, 2 * self.rho * (dual + gap), 2 * self.rho * dual)
-            if violation <= 0 or (relative <= tol and count):
+            if worst <= 0 or (relative <= tol and count):
                 return True
-            record, waited = (gap, 0) if gap < record / 2 else (record, waited)
-            if waited > _PATIENCE * size or not math.isfinite(gap):
+            stall.see(gap, steps)
+            if stall.stalled or not math.isfinite(gap):
                 return False
-            enough = violation * max(_REDUCTION, 0.5 * tol / max(relative, tol))
+            enough = worst * max(_REDUCTION, 0.5 * tol / max(relative, tol))
             typical += self.typical * imbalance
             # A few nearly equal rows can hold everything up, and need many steps of their own.
             focused, last = focused != (gap > last / 2), gap
             scales = _STIFFNESS * self.typical, typical, enough, _CALM if focused else -math.inf
-            active, self.rounds = np.flatnonzero(urges >= -typical), self.rounds + 1
+            active, self.rounds = np.flatnonzero(violations >= -typical), self.rounds + 1
             arrays = self.table.flat, rows, self.records, self.columns, active
-            waited += size + descend(
+            steps = size + descend(
                 *arrays, (self.w, self.theta, residual), scales, most, self.rounds
             )
         return False

@@ -8,6 +8,7 @@ Sums over groups of terms are kept by moving pairs. Any other constraint, such a
 is met by an augmented Lagrangian, which adds a low-rank term to the kernel.
 """
 
+import itertools
 import math
 
 import numpy as np
@@ -22,6 +23,7 @@ from kernelopt.backends.smo.active import ActiveSet
 from kernelopt.backends.smo.cache import ActiveKernel
 from kernelopt.backends.smo.start import feasible_start
 from kernelopt.backends.terms import term_gram
+from kernelopt.backends.work import StallCounter
 from kernelopt.base.arrays import EPS, Array, Index
 from kernelopt.form import Candidate
 from kernelopt.losses.base import Pieces
@@ -59,7 +61,7 @@ class SMO(RidgeSolver):
         self.fitted = np.zeros(len(form.rows))
         self.theta = np.zeros(form.offsets.count)
         self.typical = float(np.mean(gram.diagonal[form.rows])) or 1.0
-        self.single = gram.has_float32
+        self.float32 = gram.has_float32
         self.block_size = max(8, min(BLOCK, int(math.sqrt(max(gram.spare_memory, 0) / 32))))
         self.order = np.argsort(form.offsets.groups, kind="stable")
         self.work = self.work_since_finish = 0.0
@@ -99,8 +101,8 @@ class SMO(RidgeSolver):
         self.fitted = ratio * self.fitted
 
     def tighten(self) -> bool:
-        was_single, self.single = self.single, False
-        return was_single
+        was_float32, self.float32 = self.float32, False
+        return was_float32
 
     def advance(self, tol: float, *, violation: float = 0.0) -> bool:
         """With `violation`, it also ends once no term's is greater, which is LIBSVM's rule."""
@@ -121,14 +123,14 @@ class SMO(RidgeSolver):
     def _descend(self, tol: float, allowed: float) -> bool:
         active, passes = self._activate(), 2 * len(self.alpha) ** 2 * min(self.gram.cost, 100)
         patience = (_PATIENCE + passes) * (
-            1 if self.run.has_successor or self.single else _LAST_RESORT
+            1 if self.run.has_successor or self.float32 else _LAST_RESORT
         )
         self.dual = -float(
             self.alpha @ self.fitted / 2 + Pieces(*self.pieces).phi(self.alpha).sum()
         )
-        record, record_at, finest, first_dual = math.inf, self.work, None, self.dual
+        stall, seen, finest, first_dual = StallCounter(patience), self.work, None, self.dual
         ceiling = self._ceiling()
-        for sweep in range(1 << 62):
+        for sweep in itertools.count():
             self.sweeps = sweep
             if not -math.inf < self.dual < ceiling:
                 raise _Diverged
@@ -139,12 +141,12 @@ class SMO(RidgeSolver):
             finest = finest or 8 * EPS * (np.abs(active.fitted).max() + self.form.loss.unit)
             if relative <= tol and (sweep or violation <= finest):
                 return True
-            if gap < record / 2:
-                record, record_at = gap, self.work
+            stall.see(gap, self.work - seen)
+            seen = self.work
             if violation <= max(finest, allowed) and len(active.extra) == 0:
                 return True
             self.spent = self.run.has_successor and self.work > work.newton(len(self.alpha))
-            stuck = self.work - record_at > patience or self.steps >= self.step_limit
+            stuck = stall.stalled or self.steps >= self.step_limit
             if self.spent or stuck or not math.isfinite(gap):
                 return False
             if sweep % 2 == 1 or (sweep == 0 and self.work):
@@ -172,7 +174,7 @@ class SMO(RidgeSolver):
         self.finish_limit = min(_FINISH_LIMIT, int(math.sqrt(max(self.gram.spare_memory, 0) / 200)))
         small = len(self.alpha) <= self.block_size
         kernel = ActiveKernel(
-            self.gram, self.form.rows[self.order], self.single, 0 if small else budget
+            self.gram, self.form.rows[self.order], self.float32, 0 if small else budget
         )
         extra = offsets.basis[self.groups :]
         arrays = self.pieces, self.alpha, self.fitted + self.theta[self.groups :] @ extra, extra

@@ -15,6 +15,7 @@ from kernelopt.backends.design import design, has_precise_design, precise_design
 from kernelopt.backends.newton.interior.costs import OnCoefficients, OnNorm
 from kernelopt.backends.newton.interior.path import Path
 from kernelopt.backends.run import Run
+from kernelopt.backends.work import StallCounter
 from kernelopt.base.arrays import Array, Index, dense
 from kernelopt.form import Candidate
 from kernelopt.penalties.bound import CoefficientCost, RadialCost
@@ -91,7 +92,7 @@ def _follow(
         offsets = x[: path.free] @ run.form.offsets.change
         return Candidate(to_coef(kept * x[path.free :]), offsets, dual)
 
-    best, least, record, waited = (path.x, path.dual), math.inf, math.inf, 0
+    best, least, stall = (path.x, path.dual), math.inf, StallCounter(_PATIENCE)
     run.latest = lambda: candidate(*best)
     for _ in range(_MOST_STEPS):
         path.advance()
@@ -101,8 +102,8 @@ def _follow(
             best, least = (path.x, path.dual), path.objective
         if path.doubt <= _NEARLY * run.tol:
             run.offer(candidate(path.x, path.dual, path.needed() if prune else True))
-        record, waited = (path.gap, 0) if path.gap < record / 2 else (record, waited + 1)
-        if run.certified or path.doubt <= _HOPELESS * run.tol or waited > _PATIENCE:
+        stall.see(path.gap)
+        if run.certified or path.doubt <= _HOPELESS * run.tol or stall.stalled:
             break
         run.report(path.doubt)
     return candidate(*best)
