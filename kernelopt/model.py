@@ -10,7 +10,7 @@ import numpy as np
 from kernelopt.base.arrays import EPS, Array, Index, Rows, column_names, frozen
 from kernelopt.base.errors import InputError
 from kernelopt.certificate import Verdict
-from kernelopt.gram import make_gram
+from kernelopt.gram import Gram, make_gram
 from kernelopt.gram.features import FeatureGram
 from kernelopt.gram.source import working_diagonal
 from kernelopt.kernels.base import (
@@ -55,6 +55,11 @@ class Expansion:
         encoded = self.kernel.encode(self.rows)
         return encoded, working_diagonal(self.kernel, encoded)
 
+    def gram(self, resources: Resources) -> tuple[Gram, Index]:
+        """A Gram matrix that has the support rows, and their columns in it."""
+        columns = self.support if traits(self.kernel).pairwise else np.arange(len(self.support))
+        return make_gram(self.kernel, *self._encoded, resources), columns
+
     def prepare(self, X: Any) -> Rows:
         """New inputs, validated; a data frame's columns are matched by name."""
         names = column_names(X)
@@ -73,8 +78,7 @@ class Expansion:
         """f at prepared rows."""
         if len(self.support) == 0 or rows.shape[0] == 0:
             return np.zeros(rows.shape[0])
-        gram = make_gram(self.kernel, *self._encoded, resources)
-        columns = self.support if traits(self.kernel).pairwise else np.arange(len(self.support))
+        gram, columns = self.gram(resources)
         most = _ROWS_AT_ONCE_REMOTE if gram.remote else _ROWS_AT_ONCE
         parts = resources.split(rows.shape[0], 0, most=most)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -86,13 +90,13 @@ class Expansion:
     def weight_vector(self) -> Array:
         """w with f(x) = w'x, in the kernel's explicit features."""
         with Resources() as resources:
-            gram = make_gram(self.kernel, *self._encoded, resources)
+            gram, support = self.gram(resources)
             if not isinstance(gram, FeatureGram):
                 raise InputError(
                     f"{self.kernel!r} has no explicit features, so the model has no weight "
                     "vector. Use kernels.Linear(), or read `coef`."
                 )
-            w = gram.weight_vector(np.arange(len(self.coef)), self.coef)
+            w = gram.weight_vector(support, self.coef)
         if (columns := getattr(gram.space.table, "columns", None)) is None:
             return w
         width = gram.X.shape[1]

@@ -12,12 +12,14 @@ MODULES = {
     "errors": "base.errors",
     "problem": "modelling.problem",
     "sharing": "batch",
-    "sharing.bank": "batch.bank",
+    "sharing.bank": "batch.expansions",
     "sharing.jobs": "batch.jobs",
     "storage.scaling": "kernels.scaling",
 }
 #: The names in those modules that went elsewhere or changed, as "module:name".
-NAMES: dict[str, str] = {}
+NAMES: dict[str, str] = {
+    "sharing.bank:Bank": "batch.expansions:Expansions",
+}
 
 
 def _look_up(module: str, name: str) -> Any:

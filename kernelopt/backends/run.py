@@ -45,7 +45,8 @@ class Run:
     def __init__(
         self, judge: Judge, progress: Progress, started: float, time_limit: float | None = None
     ) -> None:
-        self.judge, self.form, self.gram, self.tol = judge, judge.form, judge.gram, judge.tol
+        self.judge, self.form, self.tol = judge, judge.form, judge.tol
+        self.gram = judge.source.solvers_gram(judge.gram)
         self.progress, self.started, self.time_limit = progress, started, time_limit
         self.start: Candidate | None = None
         self.solver: str | None = None

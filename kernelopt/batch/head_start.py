@@ -13,7 +13,8 @@ from kernelopt.backends.run import Run
 from kernelopt.base.arrays import Array, aligned_empty, dense, read_only_view
 from kernelopt.batch.least_squares import ridge_of
 from kernelopt.form import Candidate, Form
-from kernelopt.kernels.base import Shape, traits
+from kernelopt.kernels.base import known_profile
+from kernelopt.kernels.hints import Shape
 from kernelopt.losses import Hinge
 from kernelopt.modelling.problem import Problem
 from kernelopt.solution import Solution, Status
@@ -55,14 +56,19 @@ class HeadStart:
         """None unless the run's problem suits."""
         form, source, gram = run.form, run.judge.source, run.gram
         hinge = type(form.source) is Hinge and ridge_of(form) > 0
-        profile = traits(source.fitted).profile
+        profile = known_profile(source.fitted)
         if not (hinge and form.offsets.names == ("intercept",) and profile and gram.has_float32):
             return None
         from kernelopt.batch.sweeps import BLOCK, place
 
         X, size = source.encoded, len(form.rows)
         gaussian = (profile.shape, profile.pairing) == (Shape.EXP, "sqeuclidean")
-        if not gaussian or X.shape[1] > _WIDTH or gram.resources.threads > _THREADS:
+        if (
+            not gaussian
+            or profile.weight != 1
+            or X.shape[1] > _WIDTH
+            or gram.resources.threads > _THREADS
+        ):
             return None
         if 4 * min(size, BLOCK) ** 2 + 16 * X.shape[0] * X.shape[1] > gram.spare_memory:
             return None

@@ -17,7 +17,7 @@ from kernelopt.capacity.geometry import checked_source, psd_gram
 from kernelopt.gram import GramSource
 from kernelopt.gram.psd import looks_float32
 from kernelopt.kernels import Kernel
-from kernelopt.kernels.base import traits
+from kernelopt.kernels.base import known_profile, traits
 from kernelopt.runtime.resources import Resources
 
 _MOST_POINTS = 1000
@@ -64,7 +64,7 @@ def shatters(kernel: Kernel, X: Any, *, fit_intercept: bool = True) -> Shatterin
             f"shatters takes at most {_MOST_POINTS:,} points, but X has {size:,}. Try a subset: "
             "if that is not shattered, neither is X."
         )
-    profile = traits(source.fitted).profile
+    profile = known_profile(source.fitted)
     if profile is not None and profile.pairing != "dot":  # strictly positive definite
         return Shattering(_split_twins(source.encoded))
     dependence = _dependence(source, bool(fit_intercept))

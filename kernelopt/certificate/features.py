@@ -25,7 +25,7 @@ from kernelopt.gram import GramSource
 from kernelopt.gram.features import FeatureGram
 from kernelopt.kernels.accuracy import accuracy
 from kernelopt.kernels.approximate import Approximated
-from kernelopt.kernels.base import checked_block, traits
+from kernelopt.kernels.base import checked_block, hints, known_profile, traits
 from kernelopt.kernels.fourier import Wave
 from kernelopt.kernels.precise import precise_block, precise_diagonal
 from kernelopt.kernels.vector import Linear
@@ -73,7 +73,7 @@ class FeatureProducts(Products):
                 sides = [accuracy(mapping.kernel, side) for side in (rows, mapping.anchors)]
                 self.has_formula = sides[0].derived
                 self.roundings = max(side.roundings for side in sides)
-            elif traits(mapping.kernel).profile:  # `block` errs no more than the compiled form
+            elif known_profile(mapping.kernel):  # `block` errs no more than the compiled form
                 self.roundings = float(np.max(self.table.roundings))
             plain = isinstance(source.fitted, Approximated) and rows is source.rows
             exact = self.has_formula and plain
@@ -115,7 +115,7 @@ class FeatureProducts(Products):
         total, error = blockwise(
             Doubled(used.value), used.error, table.width, self.gram,
             lambda part, span: self._block(support[span], part),
-            threaded=traits(self.source.fitted).threadsafe,
+            threaded=hints(self.source.fitted).threadsafe,
         )  # fmt: skip
         sizes = (np.abs(used.value) + used.error) @ table.lengths[support]
         return total, error + self.roundings * DOUBLED_U * sizes * table.anchor_lengths
@@ -171,12 +171,12 @@ class FeatureProducts(Products):
                 return block.map(np.transpose)
             return block.T.tocsr() if is_sparse(block) else block.T
 
-        table, threaded = self.table, traits(self.source.fitted).threadsafe
+        table, threaded = self.table, hints(self.source.fitted).threadsafe
         exact, step = np.zeros(table.width), SIDE if self.mapping else table.width
         return blockwise(r, exact, table.size, self.gram, transposed, threaded=threaded, step=step)
 
     def _check(self, coef: Array, values: Array, error: Array) -> None:
-        if self.mapping is not None and traits(self.mapping.kernel).profile is not None:
+        if self.mapping is not None and known_profile(self.mapping.kernel) is not None:
             rows, mapping = sample(np.arange(len(values))), self.mapping
             block = checked_block(mapping.kernel, self.source.encoded[rows], mapping.anchors)
             allowed = (2 + len(coef)) * error[rows]

@@ -96,13 +96,10 @@ class Judge:
             self._last = dict(earlier._last)
         return self
 
-    @cached_property
+    @property
     def _always_precise(self) -> bool:
-        """Bounds that are known beforehand need a PSD kernel, and the code that defines it."""
-        known = traits(self.source.fitted)
-        if known.psd or self.evidence.psd == "unchecked":
-            return False
-        return self.evidence.psd == "unneeded" or known.profile is not None
+        """Bounds that are known beforehand need a PSD kernel."""
+        return self.evidence.psd == "unneeded" and not traits(self.source.fitted).psd
 
     def products(self, precise: bool) -> Products:
         if precise not in self._products:

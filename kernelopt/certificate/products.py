@@ -12,7 +12,8 @@ import numpy as np
 from kernelopt.base.arrays import Array, Index
 from kernelopt.base.errors import KerneloptError
 from kernelopt.gram import Gram, GramSource
-from kernelopt.kernels.base import Kernel, checked_block, traits
+from kernelopt.kernels.base import Kernel, checked_block, hints, traits
+from kernelopt.kernels.hints import rows_for
 from kernelopt.kernels.precise import precise_block, precise_diagonal
 from kernelopt.numerics.ball import SAFE, Ball, U
 from kernelopt.numerics.doubled import DOUBLED_U, Doubled, dot, weighted_rows
@@ -167,9 +168,11 @@ class FastProducts(Products):
 
     def _check(self, coef: Array, values: Array, spread: float) -> None:
         kernel, encoded = self.source.fitted, self.source.encoded
-        if traits(kernel).profile is None:  # the Gram has called `block` itself
+        profiles = hints(kernel).profiles
+        if not (profiles and traits(kernel).psd):  # the Gram has called `block` itself
             return
-        support, step = np.flatnonzero(coef), max(SIDE, 2**20 // encoded.shape[1])
+        width = sum(rows_for(term, encoded).shape[1] for term in profiles)
+        support, step = np.flatnonzero(coef), max(SIDE, 2**20 // width)
         rows, expected = sample(support), np.zeros(_CHECKED_ROWS)
         for start in range(0, len(support), step):
             columns = support[start : start + step]
@@ -207,8 +210,9 @@ class PreciseProducts(FastProducts):
         super().__init__(source, gram)
         self.pause, known = pause, traits(source.fitted)
         self.has_formula = known.psd and source.accuracy.derived
-        self.entry_error = self.roundings * (DOUBLED_U if self.has_formula else U) * known.psd
-        self._is_stored = gram.stored and known.profile is None
+        unit = DOUBLED_U if self.has_formula else U
+        self.entry_error = self.roundings * unit if known.psd else 0.0
+        self._is_stored = gram.stored and not (known.psd and hints(source.fitted).profiles)
 
     def diagonal_remainder(self) -> Ball:
         source = self.source
@@ -231,7 +235,7 @@ class PreciseProducts(FastProducts):
         values, error = blockwise(
             Doubled(used.value), used.error, self.gram.size, self.gram,
             lambda part, span: self._transposed_block(part, support[span]),
-            threaded=traits(self.source.fitted).threadsafe,
+            threaded=hints(self.source.fitted).threadsafe,
         )  # fmt: skip
         if self.entry_error:
             sizes = (np.abs(used.value) + used.error) @ self.lengths[support]

@@ -9,7 +9,7 @@ from sklearn.base import ClassifierMixin
 from kernelopt.base.arrays import Array, Index, as_floats
 from kernelopt.base.errors import InputError
 from kernelopt.base.validation import choice
-from kernelopt.batch.bank import Bank
+from kernelopt.batch.expansions import Expansions
 from kernelopt.batch.jobs import Job
 from kernelopt.estimators.base import KernelEstimator
 from kernelopt.estimators.calibration import Calibration
@@ -134,7 +134,7 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
             raise InputError(f"Its solutions are not those of multiclass={self.multiclass!r}.")
         return scheme.jobs(source, weights, arguments, columns, named=True)
 
-    def _finish(self) -> Bank:
+    def _finish(self) -> Expansions:
         cut_short = any(each.status == Status.INTERRUPTED for each in self.solutions_)
         native = type(self.solutions_[0].problem.loss) is Logistic
         self.__dict__["_slope"] = 1.0 if native or cut_short else None
@@ -146,7 +146,7 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
         return Scheme(self.classes_, self._labels, self._pairs, whole)
 
     @cached_property
-    def _bank(self) -> Bank:
+    def _bank(self) -> Expansions:
         return self._scheme.bank(self.solutions_)
 
     @property

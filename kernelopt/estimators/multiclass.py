@@ -11,7 +11,7 @@ import numpy as np
 from kernelopt.base.arrays import Array, Index
 from kernelopt.base.errors import InputError
 from kernelopt.base.lazy import special
-from kernelopt.batch.bank import Bank
+from kernelopt.batch.expansions import Expansions
 from kernelopt.batch.jobs import Job
 from kernelopt.gram import GramSource
 from kernelopt.solution import Solution
@@ -90,11 +90,11 @@ class Scheme:
             jobs.append(Job(source, rows, own, columns, name * (len(self.present) > 2)))
         return jobs
 
-    def bank(self, solutions: Sequence[Solution]) -> Bank:
+    def bank(self, solutions: Sequence[Solution]) -> Expansions:
         """The functions, each scaled to have its margin at 1, which matters for nu-SVC."""
         edges = np.array([margin_edge(solution) for solution in solutions])
         groups = self.labels if self._paired else None
-        return Bank(solutions, self.subsets(), groups, 1 / np.where(edges > 0, edges, 1))
+        return Expansions(solutions, self.subsets(), groups, 1 / np.where(edges > 0, edges, 1))
 
     def _duels(self, values: Array) -> Iterator[tuple[int, Array]]:
         """Each class, with the values of the later classes against it."""

@@ -8,7 +8,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from kernelopt.base.arrays import Array, as_floats
 from kernelopt.base.errors import InputError
-from kernelopt.batch.bank import Bank
+from kernelopt.batch.expansions import Expansions
 from kernelopt.batch.jobs import Job
 from kernelopt.estimators.base import KernelEstimator
 from kernelopt.estimators.inputs import require_length, require_targets
@@ -92,8 +92,8 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, KernelEstimator):
         return output_jobs(source, targets, arguments | {"sample_weight": weights}, columns)
 
     @cached_property
-    def _bank(self) -> Bank:
-        return Bank(self.solutions_, self._subsets()[0])
+    def _bank(self) -> Expansions:
+        return Expansions(self.solutions_, self._subsets()[0])
 
 
 def real_targets(estimator: Any, y: Any, size: int) -> Array:

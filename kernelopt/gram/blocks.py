@@ -7,13 +7,15 @@ import numpy as np
 
 from kernelopt.base.arrays import Array, Index, Rows
 from kernelopt.gram.base import Gram, Strip
-from kernelopt.kernels.base import Kernel, checked_block, traits
+from kernelopt.kernels.base import Kernel, checked_block, hints
+from kernelopt.kernels.hints import rows_for
 from kernelopt.runtime.resources import Resources
 
 #: Entries in one block. A kernel's temporaries are a few times this, on each thread.
 _BLOCK_ENTRIES = 1 << 20
-#: The same for a kernel that may be slow Python, so that time limits are noticed.
-_CUSTOM_BLOCK_ENTRIES = 1 << 16
+#: The same for a formula on dense rows, whose temporaries then stay in the cache; and for a kernel
+#: that may be slow Python, so that time limits are noticed.
+_SMALL_BLOCK_ENTRIES = 1 << 16
 #: Smaller blocks would save no memory worth having, and take for ever.
 _LEAST_ENTRIES = 1 << 10
 #: Copies of a block that NumPy expressions keep alive at once.
@@ -25,23 +27,27 @@ _READ_COST = 60.0
 _RUN = 1 << 10
 
 
-def _block_entries(resources: Resources, threadsafe: bool) -> int:
-    affordable = resources.memory // (8 * _TEMPORARIES * resources.threads)
-    largest = _BLOCK_ENTRIES if threadsafe else _CUSTOM_BLOCK_ENTRIES
-    return max(_LEAST_ENTRIES, min(largest, affordable))
+class _BlockwiseGram(Gram):
+    """Its strips are computed a block at a time, on every thread if that is safe."""
 
+    threadsafe = True
+    largest_block = _BLOCK_ENTRIES
 
-def _depth(size: int, resources: Resources, threadsafe: bool) -> int:
-    """Against all rows, a block has from sqrt(entries) to `_RUN` columns; then blocks are added."""
-    return _RUN + size // int(_block_entries(resources, threadsafe) ** 0.5)
+    @property
+    def block_entries(self) -> int:
+        affordable = self.resources.memory // (8 * _TEMPORARIES * self.resources.threads)
+        return max(_LEAST_ENTRIES, min(self.largest_block, affordable))
+
+    @property
+    def depth(self) -> int:  # type: ignore[override]
+        """Against all rows a block has from sqrt(entries) to `_RUN` columns; blocks are added."""
+        return _RUN + self.size // int(self.block_entries**0.5)
 
 
 class _BlockStrip(Strip):
-    """A strip that is computed a block at a time, on every thread if that is safe."""
-
-    def __init__(self, gram: Gram, size: int, *, threadsafe: bool = True) -> None:
-        self.gram, self.size, self.threadsafe = gram, size, threadsafe
-        self.entries = _block_entries(gram.resources, threadsafe)
+    def __init__(self, gram: _BlockwiseGram, size: int) -> None:
+        self.gram, self.size = gram, size
+        self.threadsafe, self.entries = gram.threadsafe, gram.block_entries
 
     @abstractmethod
     def _block(self, part: slice, columns: Index) -> Array:
@@ -51,7 +57,7 @@ class _BlockStrip(Strip):
         resources = self.gram.resources
         width = max(1, min(len(columns), max(int(self.entries**0.5), self.entries // self.size)))
         batches = [slice(start, start + width) for start in range(0, len(columns), width)]
-        work = self.size * len(columns) * self.gram.cost * self.threadsafe
+        work = self.size * len(columns) * self.gram.cost if self.threadsafe else 0
         parts = resources.split(self.size, min(work, 1e9), most=max(1, self.entries // width))
         for batch in batches:
 
@@ -78,17 +84,19 @@ class _BlockStrip(Strip):
         return out
 
 
-class BlockGram(Gram):
+class BlockGram(_BlockwiseGram):
     """Any kernel, through its `block` method."""
 
     def __init__(self, kernel: Kernel, X: Rows, diagonal: Array, resources: Resources) -> None:
         super().__init__(diagonal, resources)
         self.kernel, self.X = kernel, X
         self.cost = _NUMPY_COST + (X.shape[1] if isinstance(X, np.ndarray) and X.ndim == 2 else 0)
-
-    @property
-    def depth(self) -> int:  # type: ignore[override]
-        return _depth(self.size, self.resources, traits(self.kernel).threadsafe)
+        given = hints(kernel)
+        self.threadsafe = given.threadsafe
+        formula = given.profiles and given.features is None
+        dense = all(isinstance(rows_for(term, X), np.ndarray) for term in given.profiles)
+        if (formula and dense) or not given.threadsafe:
+            self.largest_block = _SMALL_BLOCK_ENTRIES
 
     def strip(self, rows: Index, *, float32: bool = False) -> Strip:
         return KernelStrip(self, self.X, rows)
@@ -101,14 +109,14 @@ class KernelStrip(_BlockStrip):
     gram: BlockGram
 
     def __init__(self, gram: BlockGram, X: Rows, rows: Index) -> None:
-        super().__init__(gram, len(rows), threadsafe=traits(gram.kernel).threadsafe)
+        super().__init__(gram, len(rows))
         self.X, self.rows = X, rows
 
     def _block(self, part: slice, columns: Index) -> Array:
         return checked_block(self.gram.kernel, self.X[self.rows[part]], self.gram.X[columns])
 
 
-class StoredGram(Gram):
+class StoredGram(_BlockwiseGram):
     """A symmetric matrix that is in memory already."""
 
     cost = _READ_COST
@@ -120,10 +128,6 @@ class StoredGram(Gram):
         super().__init__(np.diagonal(matrix).copy(), resources)
         self.matrix, self.held = matrix, held
         self.roundings = float(np.max(roundings))  # either side may have been the column
-
-    @property
-    def depth(self) -> int:  # type: ignore[override]
-        return _depth(self.size, self.resources, True)
 
     def among(self, rows: Index, resources: Resources) -> Gram:
         matrix = self.matrix[np.ix_(rows, rows)]

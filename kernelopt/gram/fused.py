@@ -19,7 +19,7 @@ from kernelopt.base.arrays import (
 from kernelopt.compiled.simd import VECTOR_BYTES
 from kernelopt.gram import tiles
 from kernelopt.gram.base import Gram, Strip
-from kernelopt.kernels.base import Profile, Shape
+from kernelopt.kernels.hints import Profile, Shape
 from kernelopt.runtime.resources import Resources
 
 #: Expanding |x - z|^2 into norms and an inner product halves the work, but its error grows with
@@ -75,8 +75,10 @@ class FusedGram(Gram):
         self._reach = squares.max(initial=0)
         self.plans = {float32: self._plan(float32) for float32 in (False, True)}
         self.cost = _SHAPE_COST + X.shape[1] * (2 * density if self._sparse else 1)
-        self.has_float32 = _FLOAT32_RANGE[0] < diagonal.max(initial=0) < _FLOAT32_RANGE[1]
-        self.roundings = np.broadcast_to(self._roundings(squares), self.size)
+        scales = diagonal.max(initial=0), profile.weight
+        self.has_float32 = _FLOAT32_RANGE[0] < min(scales) and max(scales) < _FLOAT32_RANGE[1]
+        # The weight is one more factor, of an entry or of a whole sum.
+        self.roundings = np.broadcast_to(self._roundings(squares) + 1, self.size)
 
     def _squares(self, centre: Array) -> Array:
         """gamma |x - centre|^2 for each row."""
@@ -103,7 +105,7 @@ class FusedGram(Gram):
         dot = tiles.SPARSE_DOT if self._sparse else tiles.DOT
 
         def recipe(pairing: int, factor: float) -> tiles.Recipe:
-            return pairing, int(profile.shape), factor, float(profile.power)
+            return pairing, list(Shape).index(Shape(profile.shape)), factor, float(profile.power)
 
         # A power of two brings the data near the kernel's own scale with no rounding.
         order = 1 if profile.pairing == "cityblock" else 2
@@ -121,23 +123,27 @@ class FusedGram(Gram):
             dtype, recipe(pairing, factor), self._centre if float32 else self._origin, scale
         )
 
-    def among(self, rows: Index, resources: Resources) -> Gram:
+    def among(self, rows: Index, resources: Resources) -> "FusedGram":
         """The plans hold for any of the rows, so they are kept."""
         gram = self.using(resources)
         gram.X, gram.diagonal = read_only_view(self.X.take(rows, axis=0)), self.diagonal[rows]
         gram.size, gram.held, gram.roundings = len(rows), gram.X.nbytes, self.roundings[rows]
         return gram
 
-    def strip(self, rows: Index, *, float32: bool = False) -> Strip:
-        return _FusedStrip(self, self.plans[float32 and self.has_float32], self.X, rows)
+    def strip(self, rows: Index, *, float32: bool = False) -> "FusedStrip":
+        return FusedStrip(self, self.plans[float32 and self.has_float32], self.X, rows)
 
-    def strip_of(self, encoded: Rows, *, float32: bool = False, rows: Index | None = None) -> Strip:
+    def strip_of(
+        self, encoded: Rows, *, float32: bool = False, rows: Index | None = None
+    ) -> "FusedStrip":
         X = read_only_view(dense(encoded))
         rows = np.arange(len(X)) if rows is None else rows
-        return _FusedStrip(self, self.plans[float32], X, rows)
+        return FusedStrip(self, self.plans[float32], X, rows)
 
 
-def fused_gram(profile: Profile, X: Rows, diagonal: Array, resources: Resources) -> Gram | None:
+def fused_gram(
+    profile: Profile, X: Rows, diagonal: Array, resources: Resources
+) -> FusedGram | None:
     """The compiled Gram matrix, unless X is sparse and too large to copy into a dense one."""
     copy = 8 * X.shape[0] * X.shape[1] if is_sparse(X) else 0
     if copy and (X.shape[1] > _NARROW or copy > resources.memory / 2):
@@ -147,7 +153,7 @@ def fused_gram(profile: Profile, X: Rows, diagonal: Array, resources: Resources)
     return gram
 
 
-class _FusedStrip(Strip):
+class FusedStrip(Strip):
     def __init__(self, gram: FusedGram, plan: _Plan, X: Array, rows: Index) -> None:
         self.gram, self.plan, self.X, self.rows = gram, plan, X, np.array(rows, np.intp)
         self.size, self.dtype = len(rows), plan.dtype
@@ -203,10 +209,15 @@ class _FusedStrip(Strip):
             most = max(1, _PACK_BYTES // 4 // self.panel_bytes)
             resources.map(run, resources.split(self.count, work, most=most))
 
-    def fill(self, columns: Index, out: Array, places: Index) -> None:
+    def fill(
+        self, columns: Index, out: Array, places: Index, constant: float = 0.0, add: bool = False
+    ) -> None:
+        """It can add a `constant` to each entry, or `add` the entries to those of `out`."""
+        recipe, mix = self.plan.recipe, np.array([self.gram.profile.weight, constant], self.dtype)
+
         def task(panels: Array, part: slice, centres: Any, batch: slice, tile: Array) -> None:
             span = part.start * self.lanes, min(part.stop * self.lanes, self.size)
-            tiles.fill_block(panels, centres, places[batch], self.plan.recipe, tile, out, *span)
+            tiles.fill_block(panels, centres, places[batch], recipe, mix, add, tile, out, *span)
 
         self._for_tiles(columns, task)
 
@@ -220,4 +231,4 @@ class _FusedStrip(Strip):
             tiles.add_product(panels, centres, scaled[batch], self.plan.recipe, tile, out[part])
 
         self._for_tiles(columns, task)
-        return unit * (out[:, 0] + out[:, 1]).ravel()[: self.size]
+        return self.gram.profile.weight * (unit * (out[:, 0] + out[:, 1]).ravel()[: self.size])

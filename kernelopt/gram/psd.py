@@ -11,7 +11,6 @@ import numpy as np
 from kernelopt.base.arrays import Array, Index, Rows
 from kernelopt.base.errors import NotPSDError
 from kernelopt.gram.base import Gram
-from kernelopt.gram.blocks import BlockGram
 from kernelopt.kernels.base import Kernel, traits
 from kernelopt.kernels.definite import (
     FLOAT32_ERROR,
@@ -44,16 +43,12 @@ class Evidence:
     assumptions: tuple[str, ...] = ()
 
 
-def examine(
-    kernel: Kernel, rows: Rows, encoded: Rows, gram: Gram, used: Index, *, needs_psd: bool
-) -> Evidence:
+def examine(kernel: Kernel, rows: Rows, gram: Gram, used: Index, *, needs_psd: bool) -> Evidence:
     """Checks a fitted kernel on the `used` rows, unless it is PSD by construction."""
     known = traits(kernel)
     if known.psd:
         return Evidence("construction" if needs_psd else "unneeded", known.assumptions)
     affordable = min(_FULL_ROWS, max(2, int((gram.spare_memory / (8 * _COPIES)) ** 0.5)))
-    if known.profile is not None:  # a kernel is its `block`, and not the compiled form of it
-        gram = BlockGram(kernel, encoded, gram.diagonal, gram.resources)
     complete = len(used) <= affordable
     subsets = [used] if complete else _samples(gram, used, min(_SAMPLE_ROWS, affordable))
     passes = []
@@ -68,8 +63,9 @@ def examine(
             passes.append(found)
     assumptions = list(known.assumptions)
     if not complete:
+        claim = "symmetric and PSD" if needs_psd else "symmetric"
         assumptions.append(
-            f"the kernel is symmetric{' and PSD' * needs_psd}, as checked on {len(subsets)} "
+            f"the kernel is {claim}, as checked on {len(subsets)} "
             f"samples of {len(subsets[1]):,} of the {len(used):,} rows"
         )
     if not needs_psd:

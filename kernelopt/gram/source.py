@@ -10,13 +10,14 @@ from kernelopt.gram.base import Gram
 from kernelopt.gram.blocks import BlockGram, StoredGram
 from kernelopt.gram.features import FeatureGram, FeatureSpace
 from kernelopt.gram.psd import Evidence, examine
+from kernelopt.gram.storing import stored_if_cheaper
 from kernelopt.gram.tables import StoredTable, similarity_table
 from kernelopt.kernels.accuracy import Accuracy, accuracy
-from kernelopt.kernels.base import Kernel, checked_diagonal, traits
+from kernelopt.kernels.base import Kernel, checked_diagonal, hints, traits
 from kernelopt.runtime.resources import Resources
 
-#: A kernel that needs checking is evaluated once and kept, up to this many rows.
-_STORED_ROWS = 4000
+#: A kernel that needs checking keeps its stored matrix for later problems, up to this many rows.
+_CHECKED_ROWS = 4000
 #: Multiply-adds that an approximated kernel's exact diagonal may take; beyond, a bound serves.
 _DIAGONAL_WORK = 2e9
 
@@ -28,7 +29,7 @@ def make_gram(
     resources: Resources,
     landmarks: Index | None = None,
 ) -> Gram:
-    """The fastest way to evaluate a fitted kernel on these encoded rows."""
+    """The fastest way to evaluate a fitted kernel on these encoded rows that may be believed."""
     gram = _local_gram(kernel, encoded, diagonal, resources, landmarks)
     if resources.client is None:
         return gram
@@ -55,10 +56,10 @@ def _local_gram(
         table = similarity_table(mapping, encoded, resources)
         space = FeatureSpace(table, mapping.basis, landmarks, mapping.gain)
         return FeatureGram(kernel, encoded, diagonal, resources, space)
-    if known.profile is not None:
-        from kernelopt.gram.fused import fused_gram
+    if known.psd and (profiles := hints(kernel).profiles):
+        from kernelopt.gram.terms import compiled_gram
 
-        if (gram := fused_gram(known.profile, encoded, diagonal, resources)) is not None:
+        if (gram := compiled_gram(profiles, encoded, diagonal, resources)) is not None:
             return gram
     return BlockGram(kernel, encoded, diagonal, resources)
 
@@ -118,20 +119,30 @@ class GramSource:
             landmarks = mapping.landmarks_among(self.encoded)
             return make_gram(self.fitted, self.encoded, diagonal, resources, landmarks)
         gram = make_gram(self.fitted, self.encoded, self.diagonal, resources)
-        small = size <= _STORED_ROWS and 8 * size * size <= resources.memory / 4
-        if small and not (gram.stored or gram.remote or traits(self.fitted).psd):
-            if self._matrix is None:
-                self._matrix = gram.square(np.arange(size)).T
-            held = self._matrix.nbytes
-            return StoredGram(self._matrix, resources, held=held, roundings=gram.roundings)
+        small = size <= _CHECKED_ROWS and 8 * size * size <= resources.memory / 4
+        if traits(self.fitted).psd or not small or gram.stored or gram.remote:
+            return gram
+        if self._matrix is not None:
+            return StoredGram(self._matrix, resources, held=self._matrix.nbytes)
+        gram = stored_if_cheaper(gram, passes=2)  # one for the check, and at least one to solve
+        self._matrix = gram.matrix if isinstance(gram, StoredGram) else None
         return gram
+
+    def solvers_gram(self, gram: Gram) -> Gram:
+        """`gram`, or the same by hints that it does not use as they may be wrong."""
+        known, given = traits(self.fitted), hints(self.fitted)
+        if gram.space is not None or not (given.features or (given.profiles and not known.psd)):
+            return gram
+        from kernelopt.gram.hinted import hinted_gram
+
+        return hinted_gram(self.fitted, self.encoded, gram)
 
     def evidence(self, gram: Gram, *, needs_psd: bool, used: Index | None = None) -> Evidence:
         """How the kernel is known to be valid on the `used` rows, or all; raises if it is not."""
         used = np.arange(gram.size) if used is None else used
         key = needs_psd, np.packbits(np.bincount(used, minlength=gram.size)).tobytes()
         if key not in self._evidence:
-            found = examine(self.fitted, self.rows, self.encoded, gram, used, needs_psd=needs_psd)
+            found = examine(self.fitted, self.rows, gram, used, needs_psd=needs_psd)
             if found.psd == "sampled":  # a larger budget may afford the full check
                 return found
             self._evidence[key] = found

@@ -10,7 +10,13 @@ import numpy as np
 
 from kernelopt.base.arrays import Array, Index, Rows, is_sparse, most_entries
 from kernelopt.base.lazy import exact
-from kernelopt.kernels.base import FeatureMap, checked_block, checked_diagonal, traits
+from kernelopt.kernels.base import (
+    FeatureMap,
+    checked_block,
+    checked_diagonal,
+    hints,
+    known_profile,
+)
 from kernelopt.numerics.ball import TINY, U
 from kernelopt.numerics.doubled import compensated_error, normalised
 from kernelopt.runtime.resources import Resources
@@ -264,7 +270,7 @@ class _StreamedTable(_SimilarityTable):
                 self._blocks[number] = self._compute(slice(first, first + self.step))
             return use(self._blocks[number], some - first, places)
 
-        threaded = traits(self.mapping.kernel).threadsafe
+        threaded = hints(self.mapping.kernel).threadsafe
         return self.resources.map(run, groups if len(rows) else [], threaded=threaded)
 
     def apply(self, vector: Array, rows: Index, float32: bool = False) -> Array:
@@ -286,7 +292,7 @@ class _StreamedTable(_SimilarityTable):
 
 def similarity_table(mapping: FeatureMap, X: Rows, resources: Resources) -> Table:
     """The fastest way to compare these encoded inputs with a feature map's anchors."""
-    if (profile := traits(mapping.kernel).profile) is not None:
+    if (profile := known_profile(mapping.kernel)) is not None:
         from kernelopt.gram.fused import fused_gram
 
         sides = [

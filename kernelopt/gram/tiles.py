@@ -30,7 +30,7 @@ from kernelopt.compiled.simd import (
 )
 
 DOT, SPARSE_DOT, SQUARED_DIFFERENCE, ABSOLUTE_DIFFERENCE = range(4)
-#: The values of `kernels.base.Shape`, repeated because numba's cache cannot see that file.
+#: In the order of `kernels.hints.Shape`, repeated because numba's cache cannot see that file.
 EXP, MATERN_1, MATERN_3, MATERN_5, RATIONAL, POWER, COSINE = range(7)
 
 #: Centres paired at once, each with its sum in registers.
@@ -175,13 +175,14 @@ def _apply_shape(tile: Array, count: int, shape: int, factor: float, power: floa
         for i in range(count):
             base, remaining = load(tile, i) * factor, int(power)
             result = filled(base, 1)
-            while remaining:
+            while remaining > 0:
                 if remaining & 1:
                     result = result * base
                 base, remaining = base * base, remaining >> 1
             store(tile, i, result)
     else:
-        linear, quadratic = 1.0 * (shape != MATERN_1), (shape == MATERN_5) / 3
+        linear = 0.0 if shape == MATERN_1 else 1.0
+        quadratic = 1 / 3 if shape == MATERN_5 else 0.0
         for i in range(count):
             s = sqrt(minimum(maximum(load(tile, i) * factor, 0), _FAR))
             store(tile, i, fma(fma(s, quadratic, linear), s, 1) * exp2(s * -_LOG2_E))
@@ -235,13 +236,18 @@ def fill_block(
     centres: Centres,
     places: Array,
     recipe: Recipe,
+    mix: Array,
+    add: bool,
     tile: Array,
     out: Array,
     start: int,
     stop: int,
 ) -> None:
-    """out[places[j], start:stop] = the kernel between centre j and the rows of the panels."""
-    batch, lanes = _batch_size(centres[0]), tile.shape[1]
+    """out[places[j], start:stop] = the kernel between centre j and the rows of the panels.
+
+    It is multiplied by mix[0]. Then mix[1] is added; or with `add`, what `out` held.
+    """
+    batch, lanes, weight, constant = _batch_size(centres[0]), tile.shape[1], mix[0], mix[1]
     for batch_start in range(0, len(places), batch):
         for p in range(len(panels)):
             left = start + p * lanes
@@ -251,4 +257,7 @@ def fill_block(
                 for i in range(count):
                     place = places[first + i]
                     for lane in range(min(lanes, stop - left)):
-                        out[place, np.uintp(left + lane)] = tile[i, lane]
+                        at = np.uintp(left + lane)
+                        out[place, at] = weight * tile[i, lane] + (
+                            out[place, at] if add else constant
+                        )

@@ -11,6 +11,7 @@ from kernelopt.kernels.distances import median_distance
 from kernelopt.kernels.embedding import MeanEmbedding
 from kernelopt.kernels.fourier import RandomFourier
 from kernelopt.kernels.graphs import ShortestPath, WeisfeilerLehman
+from kernelopt.kernels.hints import Hints, Profile
 from kernelopt.kernels.histograms import ChiSquared, Intersection
 from kernelopt.kernels.maps import Columns, LengthScales, Mapped
 from kernelopt.kernels.nodes import Diffusion, RegularizedLaplacian
@@ -38,6 +39,7 @@ __all__ = [
     "Dissimilarity",
     "Exp",
     "Gaussian",
+    "Hints",
     "Intersection",
     "Kernel",
     "Laplace",
@@ -53,6 +55,7 @@ __all__ = [
     "Periodic",
     "Polynomial",
     "Precomputed",
+    "Profile",
     "RandomFourier",
     "RationalQuadratic",
     "RegularizedLaplacian",

@@ -1,9 +1,8 @@
 """Ways to combine kernels that keep them positive semi-definite."""
 
-import dataclasses
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,13 +14,14 @@ from kernelopt.base.validation import integer, number
 from kernelopt.kernels.base import (
     FeatureKernel,
     Kernel,
-    Shape,
     Traits,
     checked_block,
     checked_diagonal,
+    hints,
     traits,
 )
 from kernelopt.kernels.distances import inner_products
+from kernelopt.kernels.hints import ENCODED_FEATURES, Hints, Profile, Shape, in_part, lone_term
 from kernelopt.kernels.rows import Bundle, is_objects, joined, scaled_rows
 from kernelopt.kernels.wrappers import Wrapper, fit_to_derived, require_composable, shared_traits
 
@@ -42,6 +42,10 @@ class Constant(FeatureKernel):
     def encode(self, X: Rows) -> Rows:
         return np.full((X.shape[0], 1), math.sqrt(self.value))
 
+    def __hints__(self) -> Hints:
+        constant = Profile(Shape.POWER, "dot", power=0, weight=self.value)
+        return replace(ENCODED_FEATURES, profiles=[constant])
+
     def __repr__(self) -> str:
         return repr(self.value)
 
@@ -55,7 +59,9 @@ class _Combination(Kernel):
 
     def __post_init__(self) -> None:
         set_fields(self, parts=tuple(self.parts))
-        for part in self.parts or [None]:
+        if not self.parts:
+            raise InputError("A sum or product of kernels needs at least one kernel.")
+        for part in self.parts:
             require_composable(part)
 
     @classmethod
@@ -75,7 +81,7 @@ class _Combination(Kernel):
             fit_to_derived(part, part.prepare(X)) if is_objects(X) else part.fit(part.prepare(X))
             for part in self.parts
         )
-        return dataclasses.replace(self, parts=parts)
+        return replace(self, parts=parts)
 
     def encode(self, X: Rows) -> Rows:
         return Bundle(*(part.encode(part.prepare(X)) for part in self.parts))
@@ -85,6 +91,9 @@ class _Combination(Kernel):
 
     def diagonal(self, X: Rows) -> Array:
         return functools.reduce(self._operation, map(checked_diagonal, self.parts, X.parts))
+
+    def __hints__(self) -> Hints:
+        return Hints(threadsafe=all(hints(part).threadsafe for part in self.parts))
 
     def _traits(self) -> Traits:
         return shared_traits(*self.parts)
@@ -105,9 +114,25 @@ class Sum(_Combination):
     def diagonal(self, X: Rows) -> Array:
         return super().diagonal(X) if isinstance(X, Bundle) else squared_norms(X)
 
+    def __hints__(self) -> Hints:
+        if self._traits().explicit:
+            return ENCODED_FEATURES
+        given, found = [hints(part) for part in self.parts], super().__hints__()
+        if all(each.profiles for each in given):
+            terms = [in_part(term, i) for i, each in enumerate(given) for term in each.profiles]
+            found = replace(found, profiles=terms)
+        maps = [each.features for each in given if each.features is not None]
+        if len(maps) < len(given):
+            return found
+
+        def features(X: Bundle) -> Rows:
+            return joined([f(rows) for f, rows in zip(maps, X.parts, strict=True)], axis=1)
+
+        return replace(found, features=features)
+
     def _traits(self) -> Traits:
         explicit = all(traits(part).explicit for part in self.parts)
-        return dataclasses.replace(super()._traits(), explicit=explicit)
+        return replace(super()._traits(), explicit=explicit)
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.parts))
@@ -139,6 +164,8 @@ class _Elementwise(Wrapper):
     def diagonal(self, X: Rows) -> Array:
         return self._apply(super().diagonal(X))
 
+    __hints__ = Wrapper._hints_of_other_values
+
     def _traits(self) -> Traits:
         return shared_traits(self.kernel)
 
@@ -161,10 +188,19 @@ class Scaled(_Elementwise):
     def _apply(self, values: Array) -> Array:
         return values if self._traits().explicit else self.weight * values
 
+    def __hints__(self) -> Hints:
+        if self._traits().explicit:
+            return ENCODED_FEATURES
+        given = hints(self.kernel)
+        terms = [replace(term, weight=self.weight * term.weight) for term in given.profiles]
+        if (inner := given.features) is None:
+            return replace(given, profiles=terms)
+        return replace(given, profiles=terms, features=lambda X: math.sqrt(self.weight) * inner(X))
+
     def _traits(self) -> Traits:
         known = traits(self.kernel)
         mapping = known.feature_map and known.feature_map.scaled(self.weight)
-        return dataclasses.replace(known.transformed(), feature_map=mapping)
+        return replace(known, feature_map=mapping)
 
     def __repr__(self) -> str:
         return f"{self.weight!r} * {_operand(self.kernel)}"
@@ -184,17 +220,15 @@ class Power(_Elementwise):
     def _apply(self, values: Array) -> Array:
         return values**self.exponent
 
-    def _traits(self) -> Traits:
-        profile = traits(self.kernel).profile
-        if profile is None or self.exponent == 0:
-            profile = None
-        elif profile.shape == Shape.EXP:
-            profile = dataclasses.replace(profile, gamma=profile.gamma * self.exponent)
-        elif profile.shape == Shape.POWER:
-            profile = dataclasses.replace(profile, power=profile.power * self.exponent)
-        else:
-            profile = None
-        return dataclasses.replace(super()._traits(), profile=profile)
+    def __hints__(self) -> Hints:
+        profile, plain = lone_term(hints(self.kernel).profiles), super().__hints__()
+        if profile is None or profile.weight != 1 or self.exponent == 0:
+            return plain
+        if profile.shape == Shape.EXP:
+            return replace(plain, profiles=[replace(profile, gamma=profile.gamma * self.exponent)])
+        if profile.shape == Shape.POWER:
+            return replace(plain, profiles=[replace(profile, power=profile.power * self.exponent)])
+        return plain
 
     def __repr__(self) -> str:
         return f"{_operand(self.kernel)} ** {self.exponent}"
@@ -218,7 +252,8 @@ class Normalized(Wrapper):
     def encode(self, X: Rows) -> Rows:
         encoded = self.kernel.encode(X)
         squares = checked_diagonal(self.kernel, encoded)
-        for row in np.flatnonzero(squares < 0)[:1]:
+        if (squares < 0).any():
+            row = np.argmax(squares < 0)
             raise InputError(
                 f"{self.kernel!r} cannot be normalised: k(x, x) is {squares[row]:.3g} for row "
                 f"{row}, so it is not PSD. Normalise kernels.Repaired(kernel) instead."
@@ -235,5 +270,7 @@ class Normalized(Wrapper):
     def diagonal(self, X: Rows) -> Array:
         return super().diagonal(X) if self._traits().explicit else np.sign(X.parts[1])
 
+    __hints__ = Wrapper._hints_of_other_values
+
     def _traits(self) -> Traits:
-        return traits(self.kernel).transformed()
+        return replace(traits(self.kernel), feature_map=None)

@@ -35,4 +35,4 @@ class Anchored(ByValue, Wrapper):
         return tiled_block(self.kernel, encoded, self._encoded_anchors)
 
     def _traits(self) -> Traits:
-        return dataclasses.replace(traits(self.kernel).transformed(), explicit=False)
+        return dataclasses.replace(traits(self.kernel), feature_map=None, explicit=False)

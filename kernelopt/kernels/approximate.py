@@ -10,7 +10,8 @@ import numpy as np
 from kernelopt.base.arrays import Array, Rows, squared_norms
 from kernelopt.base.parts import set_fields
 from kernelopt.base.validation import integer
-from kernelopt.kernels.base import FeatureMap, Kernel, Recipe, Traits, traits
+from kernelopt.kernels.base import FeatureMap, Kernel, Recipe, Traits, hints, traits
+from kernelopt.kernels.hints import Hints
 from kernelopt.kernels.wrappers import ByValue, Wrapper, require_composable
 
 _BLOCK_ENTRIES = 1 << 18
@@ -34,7 +35,7 @@ class Approximation(Recipe):
         return self.kernel.prepare(X)
 
     def _traits(self) -> Traits:
-        return Traits(psd=True, threadsafe=traits(self.kernel).threadsafe)
+        return Traits(psd=True)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,15 +64,13 @@ class Approximated(ByValue, Wrapper):
         parts = (self._map(X[start : start + step]) for start in range(0, X.shape[0], step))
         return np.concatenate([np.zeros(0), *map(squared_norms, parts)])
 
+    def __hints__(self) -> Hints:
+        return Hints(features=self._map, threadsafe=hints(self.kernel).threadsafe)
+
     def _traits(self) -> Traits:
-        known = traits(self.kernel)
         note = f"the kernel is approximated by {self._method()}; the gap is for that problem"
-        return Traits(
-            psd=True,
-            threadsafe=known.threadsafe,
-            assumptions=(*known.assumptions, note),
-            feature_map=self._map,
-        )
+        assumptions = (*traits(self.kernel).assumptions, note)
+        return Traits(psd=True, assumptions=assumptions, feature_map=self._map)
 
     def __repr__(self) -> str:
         return f"<{self.kernel!r} by {self._method()}>"

@@ -3,7 +3,6 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from enum import IntEnum
 from numbers import Real
 from types import ModuleType
 from typing import Any, NoReturn
@@ -12,9 +11,10 @@ import numpy as np
 
 from kernelopt.base.arrays import Array, Index, Rows, as_matrix, as_rows, dense, squared_norms
 from kernelopt.base.errors import InputError
-from kernelopt.base.parts import is_builtin
+from kernelopt.base.parts import is_builtin, require_part
 from kernelopt.base.validation import number
 from kernelopt.kernels.distances import inner_products
+from kernelopt.kernels.hints import ENCODED_FEATURES, Hints, Profile, Shape, lone_term
 from kernelopt.kernels.rows import same_rows, unpacked
 from kernelopt.runtime.memory import require_memory
 from kernelopt.runtime.resources import Resources, single_threaded_blas
@@ -27,32 +27,6 @@ _TILE, _FEATURE_TILE = 256, 1024
 
 class NotFiniteError(InputError):
     """A kernel's value overflowed, or is undefined."""
-
-
-class Shape(IntEnum):
-    """The functions of t that compiled code can apply; `power` is the profile's."""
-
-    EXP = 0  # exp(-t)
-    MATERN_1 = 1  # exp(-s), with s = sqrt(t)
-    MATERN_3 = 2  # (1 + s) exp(-s)
-    MATERN_5 = 3  # (1 + s + t / 3) exp(-s)
-    RATIONAL = 4  # (1 + t) ** -power
-    POWER = 5  # t ** power, for a whole power
-    COSINE = 6  # cos(2 pi t)
-
-
-@dataclass(frozen=True)
-class Profile:
-    """A vector kernel as data for compiled code: shape(gamma * pairing(x, z) + offset).
-
-    `pairing` is "sqeuclidean", "cityblock" or "dot", and applies to the encoded rows.
-    """
-
-    shape: Shape
-    pairing: str
-    gamma: float
-    offset: float = 0.0
-    power: float = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +57,7 @@ class FeatureMap:
 
     def largest_phase(self, X: Rows) -> float:
         """For waves, a bound on the terms of their argument, in radians; otherwise 0."""
-        profile = traits(self.kernel).profile
+        profile = known_profile(self.kernel)
         if profile is None or profile.shape != Shape.COSINE:
             return 0.0
         squares = (squared_norms(rows).max(initial=0) for rows in (X, self.anchors))
@@ -101,26 +75,19 @@ class Traits:
     """What the library knows about one of its own kernels.
 
     Attributes:
-        psd: It is positive semi-definite by construction, so no check is needed.
+        psd: It is positive semi-definite by construction, so no check is needed. Its profiles
+            are then the library's too, and have bounds on their errors.
         explicit: Its encoded rows are features: `block(X, Z)` is `X @ Z.T`.
         pairwise: Its inputs are rows of the Gram matrix itself.
-        profile: Its compiled form, if it has one.
         feature_map: How its features follow from its encoded rows, if it is an approximation.
-        threadsafe: `block` may run on several threads at once.
         assumptions: What a certificate must say about it.
     """
 
     psd: bool = False
     explicit: bool = False
     pairwise: bool = False
-    profile: Profile | None = None
-    threadsafe: bool = True
     assumptions: tuple[str, ...] = ()
     feature_map: FeatureMap | None = None
-
-    def transformed(self) -> "Traits":
-        """What is left when a wrapper changes the values, so that formulas no longer give them."""
-        return replace(self, profile=None, feature_map=None)
 
 
 class Kernel(ABC):
@@ -151,6 +118,10 @@ class Kernel(ABC):
     def encode(self, X: Rows) -> Rows:
         """Prepared rows in the form that `block` takes: anything with `shape` and row indexing."""
         return X
+
+    def __hints__(self) -> Hints:
+        """Faster ways to its values. A subclass that overrides `block` inherits none."""
+        return Hints()
 
     def _traits(self) -> Traits:
         return Traits()
@@ -224,6 +195,9 @@ class FeatureKernel(Kernel):
     def diagonal(self, X: Rows) -> Array:
         return squared_norms(X)
 
+    def __hints__(self) -> Hints:
+        return ENCODED_FEATURES
+
     def _traits(self) -> Traits:
         return Traits(psd=True, explicit=True)
 
@@ -237,7 +211,25 @@ class Recipe(Kernel):
 
 def traits(kernel: Kernel) -> Traits:
     """What may be believed of a kernel: nothing, if its class is not the library's."""
-    return kernel._traits() if is_builtin(kernel) else Traits(threadsafe=False)
+    return kernel._traits() if is_builtin(kernel) else Traits()
+
+
+def _goes_with_block(kernel: Kernel, method: str) -> bool:
+    """Whether `block` was not overridden after this method, which might then not hold for it."""
+    owner = next(c for c in type(kernel).__mro__ if method in vars(c) or "block" in vars(c))
+    return method in vars(owner)
+
+
+def hints(kernel: Kernel) -> Hints:
+    """What the kernel declares, which may be wrong."""
+    found = kernel.__hints__() if _goes_with_block(kernel, "__hints__") else Hints()
+    require_part("The result of __hints__", found, Hints, "kernels.Hints(threadsafe=True)")
+    return found
+
+
+def known_profile(kernel: Kernel) -> Profile | None:
+    """The kernel's formula, if it is a single profile that may be believed."""
+    return lone_term(hints(kernel).profiles) if traits(kernel).psd else None
 
 
 def require_same_width(X: Rows, training: Rows) -> None:
@@ -273,16 +265,14 @@ def tiled_block(kernel: Kernel, X: Rows, Z: Rows) -> Array:
     starts = [range(0, size, side) for size in shape]
     corners = [(i, j) for i in starts[0] for j in starts[1] if j <= i or not mirrored]
     with Resources() as resources, single_threaded_blas():
-        resources.map(fill, corners, threaded=known.threadsafe)
+        resources.map(fill, corners, threaded=hints(kernel).threadsafe)
     return out
 
 
 def checked_diagonal(kernel: Kernel, X: Rows) -> Array:
     """`kernel.diagonal` in float64, with its shape and finiteness checked."""
     with np.errstate(all="ignore"):
-        # An inherited formula for the diagonal may not hold for a subclass's own `block`.
-        owner = next(c for c in type(kernel).__mro__ if {"block", "diagonal"} & vars(c).keys())
-        trusted = is_builtin(kernel) or "diagonal" in vars(owner)
+        trusted = is_builtin(kernel) or _goes_with_block(kernel, "diagonal")
         values = kernel.diagonal(X) if trusted else Kernel.diagonal(kernel, X)
         return _checked(kernel, values, (X.shape[0],))
 

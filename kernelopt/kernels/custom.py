@@ -81,16 +81,13 @@ class FunctionKernel(Kernel):
             return super().diagonal(X)
         return _evaluate(self, self.function, ((x, x) for x in each_input(X)))
 
-    def _traits(self) -> Traits:
-        return Traits(threadsafe=False)
-
     def __hash__(self) -> int:
         return hash(function_name(self.function))  # scikit-learn's kernels have no hash
 
     def __repr__(self) -> str:
         if _is_scikit_learn(self.function):
             return f"from_function({self.function!r})"
-        option = ", vectorized=True" * self.vectorized
+        option = ", vectorized=True" if self.vectorized else ""
         return f"from_function({function_name(self.function)}{option})"
 
 
@@ -161,7 +158,7 @@ class Dissimilarity(Kernel):
         return np.exp(values / self.sigma / (-2 * self.sigma))
 
     def _traits(self) -> Traits:
-        return Traits(pairwise=not callable(self.d), threadsafe=False)
+        return Traits(pairwise=not callable(self.d))
 
     def __repr__(self) -> str:
         name = function_name(self.d) if callable(self.d) else repr(self.d)

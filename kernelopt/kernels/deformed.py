@@ -124,6 +124,8 @@ class Corrected(Anchored):
     def block(self, X: Rows, Z: Rows) -> Array:
         return super().block(X.parts[0], Z.parts[0]) - X.parts[1] @ Z.parts[1].T
 
+    __hints__ = Anchored._hints_of_other_values
+
     def diagonal(self, X: Rows) -> Array:
         return super().diagonal(X.parts[0]) - squared_norms(X.parts[1])
 

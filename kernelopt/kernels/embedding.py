@@ -1,7 +1,7 @@
 """A kernel between sets, or between samples of distributions."""
 
 from collections.abc import Collection, Iterator, Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -73,8 +73,10 @@ class MeanEmbedding(Wrapper):
     def _elements(self, bags: Rows) -> Rows:
         return self.kernel.prepare(as_inputs([element for bag in bags for element in bag]))
 
+    __hints__ = Wrapper._hints_of_other_values
+
     def _traits(self) -> Traits:
-        return traits(self.kernel).transformed()
+        return replace(traits(self.kernel), feature_map=None)
 
 
 def _averaging(owners: Index, lengths: Array) -> Any:

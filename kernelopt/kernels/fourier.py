@@ -8,14 +8,15 @@ import numpy as np
 from kernelopt.base.arrays import Array, Rows
 from kernelopt.base.errors import InputError
 from kernelopt.kernels.approximate import Approximated, Approximation
-from kernelopt.kernels.base import FeatureMap, Kernel, Profile, Shape, Traits, traits
+from kernelopt.kernels.base import FeatureMap, Kernel, known_profile
 from kernelopt.kernels.distances import inner_products
+from kernelopt.kernels.hints import Hints, Profile, Shape, compiled_as
 from kernelopt.kernels.vector import Stationary
 from kernelopt.runtime.memory import require_memory
 
 #: In turns. With this phase the waves of w and -w span the same as the cosine and sine of w.
 PHASE = -1 / 8
-_MATERN_FREEDOM = {Shape.MATERN_1: 1, Shape.MATERN_3: 3, Shape.MATERN_5: 5}
+_MATERN_FREEDOM: dict[str, int] = {Shape.MATERN_1: 1, Shape.MATERN_3: 3, Shape.MATERN_5: 5}
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,8 @@ class RandomFourier(Approximation):
         self._profile(self.kernel)
 
     def _profile(self, kernel: Kernel) -> Profile:
-        profile = traits(kernel).profile
-        if profile is None or profile.pairing == "dot":
+        profile = known_profile(kernel)
+        if profile is None or profile.pairing == "dot" or profile.weight != 1:
             raise InputError(
                 f"Random Fourier features need a stationary kernel whose spectrum is known, such "
                 f"as kernels.Gaussian, not {self.kernel!r}. kernels.Nystroem takes any kernel."
@@ -71,13 +72,15 @@ def _frequencies(profile: Profile, shape: tuple[int, int], random: np.random.Gen
 
 
 class Wave(Stationary):
-    """An input against a frequency. It is no kernel between inputs; its `diagonal` is its peak."""
+    """An input against a frequency. It is no kernel between inputs, and only its errors are
+    bounded as a PSD one's are: its `diagonal` is its peak.
+    """
 
     def block(self, X: Rows, Z: Rows) -> Array:
         return np.cos(2 * math.pi * (inner_products(X, Z) + PHASE))
 
-    def _traits(self) -> Traits:
-        return Traits(profile=Profile(Shape.COSINE, "dot", 1.0, PHASE))
+    def __hints__(self) -> Hints:
+        return compiled_as(Profile(Shape.COSINE, "dot", 1.0, PHASE))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

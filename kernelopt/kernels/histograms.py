@@ -20,6 +20,7 @@ from kernelopt.base.parts import set_fields
 from kernelopt.base.validation import number
 from kernelopt.kernels.base import Kernel, Traits
 from kernelopt.kernels.distances import on_used_columns
+from kernelopt.kernels.hints import threadsafe_only
 from kernelopt.kernels.rows import unpacked
 
 #: Rows on each side of a tile, which then stays in the cache. Sparse rows take smaller tiles,
@@ -71,6 +72,8 @@ class ChiSquared(_OnHistograms):
 
         return np.exp(-self.gamma * _by_tiles(chi_squared_distances, X, Z))
 
+    __hints__ = threadsafe_only
+
     def diagonal(self, X: Rows) -> Array:
         return np.ones(X.shape[0])
 
@@ -83,6 +86,8 @@ class Intersection(_OnHistograms):
         from kernelopt.kernels.loops import sum_of_minima
 
         return _by_tiles(sum_of_minima, X, Z)
+
+    __hints__ = threadsafe_only
 
     def diagonal(self, X: Rows) -> Array:
         return np.asarray(X.sum(axis=1)).ravel()

@@ -142,5 +142,5 @@ class Mapped(Transformed):
         return as_inputs(list(results)) if getattr(results, "ndim", 1) == 1 else results
 
     def __repr__(self) -> str:
-        option = ", vectorized=True" * self.vectorized
+        option = ", vectorized=True" if self.vectorized else ""
         return f"Mapped(kernel={self.kernel!r}, function={function_name(self.function)}{option})"

@@ -14,6 +14,7 @@ from kernelopt.base.parts import set_fields
 from kernelopt.base.validation import number
 from kernelopt.kernels.base import Kernel, Recipe, Traits
 from kernelopt.kernels.graphs import require_graph
+from kernelopt.kernels.hints import threadsafe_only
 from kernelopt.kernels.wrappers import ByValue
 from kernelopt.runtime.memory import require_memory
 
@@ -65,6 +66,8 @@ class NodeTable(ByValue, Kernel):
     def diagonal(self, X: Rows) -> Array:
         return self.matrix[X, X]
 
+    __hints__ = threadsafe_only
+
     def _traits(self) -> Traits:
         return Traits(psd=True)
 
@@ -115,7 +118,7 @@ class _OnNodes(ByValue, Recipe):
         return Traits(psd=True)
 
     def __repr__(self) -> str:
-        option = f", weight={self.weight!r}" * (self.weight != "weight")
+        option = "" if self.weight == "weight" else f", weight={self.weight!r}"
         return f"{type(self).__name__}(<{self.graph}>, beta={self.beta!r}{option})"
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from kernelopt.base.arrays import Array, Rows, as_matrix, dense
 from kernelopt.base.errors import InputError
 from kernelopt.kernels.base import Kernel, Traits
+from kernelopt.kernels.hints import threadsafe_only
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Precomputed(Kernel):
 
     def diagonal(self, X: Rows) -> Array:
         return np.diagonal(X).copy()
+
+    __hints__ = threadsafe_only
 
     def _traits(self) -> Traits:
         return Traits(pairwise=True)

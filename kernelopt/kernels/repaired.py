@@ -152,6 +152,8 @@ class Shifted(Anchored):
             return self.kernel.diagonal(X)
         return super().diagonal(X.parts[0]) + self.shift
 
+    __hints__ = Anchored._hints_of_other_values
+
     def _traits(self) -> Traits:
         known = super()._traits()
         note = f"the kernel is repaired by a 'shift' of its eigenvalues by {self.shift:.3g}"

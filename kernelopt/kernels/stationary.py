@@ -9,8 +9,8 @@ from kernelopt.base.arrays import Array, Rows, dense
 from kernelopt.base.lazy import special
 from kernelopt.base.parts import set_fields
 from kernelopt.base.validation import number
-from kernelopt.kernels.base import Profile, Shape, Traits
 from kernelopt.kernels.distances import distances
+from kernelopt.kernels.hints import Hints, Profile, Shape, compiled_as
 from kernelopt.kernels.vector import Stationary
 
 _MATERN_SHAPES = {0.5: Shape.MATERN_1, 1.5: Shape.MATERN_3, 2.5: Shape.MATERN_5}
@@ -55,17 +55,20 @@ class Matern(_WithLengthScale):
 
     def block(self, X: Rows, Z: Rows) -> Array:
         s = np.minimum(np.sqrt(self._gamma * distances(X, Z, "sqeuclidean")), _FAR)
-        if self._has_closed_form:
-            return (1 + s * (self.nu > 1) * (1 + s * (self.nu > 2) / 3)) * np.exp(-s)
+        if self.nu == 0.5:
+            return np.exp(-s)
+        if self.nu == 1.5:
+            return (1 + s) * np.exp(-s)
+        if self.nu == 2.5:
+            return (1 + s * (1 + s / 3)) * np.exp(-s)
         powers = s**self.nu
         factor = 2 ** (1 - self.nu) / math.gamma(self.nu)
         return np.where(powers < _NEAR, 1.0, factor * (powers * special.kv(self.nu, s)))
 
-    def _traits(self) -> Traits:
+    def __hints__(self) -> Hints:
         if not self._has_closed_form:
-            return Traits(psd=True)
-        profile = Profile(_MATERN_SHAPES[self.nu], "sqeuclidean", self._gamma)
-        return Traits(psd=True, profile=profile)
+            return Hints(threadsafe=True)
+        return compiled_as(Profile(_MATERN_SHAPES[self.nu], "sqeuclidean", self._gamma))
 
 
 @dataclass(frozen=True)
@@ -85,9 +88,10 @@ class RationalQuadratic(_WithLengthScale):
     def block(self, X: Rows, Z: Rows) -> Array:
         return np.exp(-self.alpha * np.log1p(self._gamma * distances(X, Z, "sqeuclidean")))
 
-    def _traits(self) -> Traits:
-        profile = Profile(Shape.RATIONAL, "sqeuclidean", self._gamma, power=self.alpha)
-        return Traits(psd=True, profile=profile if self.alpha <= _LARGEST_COMPILED_ALPHA else None)
+    def __hints__(self) -> Hints:
+        if self.alpha > _LARGEST_COMPILED_ALPHA:
+            return Hints(threadsafe=True)
+        return compiled_as(Profile(Shape.RATIONAL, "sqeuclidean", self._gamma, power=self.alpha))
 
 
 @dataclass(frozen=True)
@@ -115,5 +119,5 @@ class Periodic(_WithLengthScale):
     def block(self, X: Rows, Z: Rows) -> Array:
         return np.exp(-self._gamma * distances(X, Z, "sqeuclidean"))
 
-    def _traits(self) -> Traits:
-        return Traits(psd=True, profile=Profile(Shape.EXP, "sqeuclidean", self._gamma))
+    def __hints__(self) -> Hints:
+        return compiled_as(Profile(Shape.EXP, "sqeuclidean", self._gamma))

@@ -9,6 +9,7 @@ from kernelopt.base.arrays import Array, Rows
 from kernelopt.base.parts import set_fields
 from kernelopt.base.validation import integer, number
 from kernelopt.kernels.base import Kernel, Traits
+from kernelopt.kernels.hints import threadsafe_only
 from kernelopt.kernels.rows import Ragged
 from kernelopt.kernels.strings import as_strings, code_points
 from kernelopt.runtime.memory import require_memory
@@ -75,6 +76,8 @@ class Subsequences(Kernel):
                 strings = X.items, np.array(X.starts[part]), np.array(X.lengths[part])
                 common_subsequences(*strings, panel, self.decay, shortest, table, out[part])
         return out[:, : Z.shape[0]]
+
+    __hints__ = threadsafe_only
 
     def _traits(self) -> Traits:
         return Traits(psd=True)

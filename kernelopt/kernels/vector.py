@@ -10,8 +10,9 @@ import numpy as np
 from kernelopt.base.arrays import Array, Rows, dense, squared_norms
 from kernelopt.base.parts import set_fields
 from kernelopt.base.validation import choice, integer, number
-from kernelopt.kernels.base import FeatureKernel, Profile, Shape, Traits, VectorKernel
+from kernelopt.kernels.base import FeatureKernel, Traits, VectorKernel
 from kernelopt.kernels.distances import distances, inner_products
+from kernelopt.kernels.hints import Hints, Profile, Shape, compiled_as, threadsafe_only
 from kernelopt.runtime.memory import require_memory
 
 
@@ -63,14 +64,16 @@ class Polynomial(VectorKernel):
         monomials = itertools.combinations_with_replacement(range(width), self.degree)
         flat = np.fromiter(itertools.chain.from_iterable(monomials), np.intp)
         chosen, features = flat.reshape(count, self.degree), np.ones((size, count))
-        for place in range(self.degree):  # the multinomial coefficient, a factor at a time
-            repeats = (chosen[:, : place + 1] == chosen[:, place, None]).sum(axis=1)
-            features *= factors[:, chosen[:, place]] * np.sqrt((place + 1) / repeats)
+        for factor in range(self.degree):  # the multinomial coefficient, a factor at a time
+            repeats = (chosen[:, : factor + 1] == chosen[:, factor, None]).sum(axis=1)
+            features *= factors[:, chosen[:, factor]] * np.sqrt((factor + 1) / repeats)
         return features
 
+    def __hints__(self) -> Hints:
+        return compiled_as(Profile(Shape.POWER, "dot", self.gamma, self.coef0, self.degree))
+
     def _traits(self) -> Traits:
-        profile = Profile(Shape.POWER, "dot", self.gamma, self.coef0, self.degree)
-        return Traits(psd=self.coef0 >= 0, profile=profile)
+        return Traits(psd=self.coef0 >= 0)
 
 
 @dataclass(frozen=True)
@@ -90,9 +93,14 @@ class Sigmoid(VectorKernel):
     def diagonal(self, X: Rows) -> Array:
         return np.tanh(self.gamma * squared_norms(X) + self.coef0)
 
+    __hints__ = threadsafe_only
+
 
 class Stationary(VectorKernel):
-    """A function of x - z that is 1 at zero."""
+    """A PSD function of x - z that is 1 at zero."""
+
+    def _traits(self) -> Traits:
+        return Traits(psd=True)
 
     def diagonal(self, X: Rows) -> Array:
         return np.ones(X.shape[0])
@@ -116,8 +124,8 @@ class Gaussian(Stationary):
     def block(self, X: Rows, Z: Rows) -> Array:
         return np.exp(-self.gamma * distances(X, Z, "sqeuclidean"))
 
-    def _traits(self) -> Traits:
-        return Traits(psd=True, profile=Profile(Shape.EXP, "sqeuclidean", self.gamma))
+    def __hints__(self) -> Hints:
+        return compiled_as(Profile(Shape.EXP, "sqeuclidean", self.gamma))
 
 
 @dataclass(frozen=True)
@@ -137,8 +145,7 @@ class Laplace(Stationary):
             return np.exp(-self.gamma * distances(X, Z, "cityblock"))
         return np.exp(-self.gamma * np.sqrt(distances(X, Z, "sqeuclidean")))
 
-    def _traits(self) -> Traits:
+    def __hints__(self) -> Hints:
         if self.metric == "l1":
-            return Traits(psd=True, profile=Profile(Shape.EXP, "cityblock", self.gamma))
-        profile = Profile(Shape.MATERN_1, "sqeuclidean", self.gamma * self.gamma)
-        return Traits(psd=True, profile=profile)
+            return compiled_as(Profile(Shape.EXP, "cityblock", self.gamma))
+        return compiled_as(Profile(Shape.MATERN_1, "sqeuclidean", self.gamma * self.gamma))

@@ -15,9 +15,11 @@ from kernelopt.kernels.base import (
     Traits,
     checked_block,
     checked_diagonal,
+    hints,
     require_same_width,
     traits,
 )
+from kernelopt.kernels.hints import ENCODED_FEATURES, Hints
 
 
 def require_composable(part: Any) -> None:
@@ -34,7 +36,6 @@ def shared_traits(*parts: Kernel) -> Traits:
     known = [traits(part) for part in parts]
     return Traits(
         psd=all(each.psd for each in known),
-        threadsafe=all(each.threadsafe for each in known),
         assumptions=tuple(dict.fromkeys(text for each in known for text in each.assumptions)),
     )
 
@@ -65,6 +66,15 @@ class Wrapper(Kernel):
 
     def _around(self, kernel: Kernel) -> Kernel:
         return self if kernel is self.kernel else dataclasses.replace(self, kernel=kernel)
+
+    def __hints__(self) -> Hints:
+        return hints(self.kernel)
+
+    def _hints_of_other_values(self) -> Hints:
+        """The hints of a subclass whose values are not its kernel's."""
+        if self._traits().explicit:
+            return ENCODED_FEATURES
+        return Hints(threadsafe=hints(self.kernel).threadsafe)
 
     def _traits(self) -> Traits:
         return traits(self.kernel)

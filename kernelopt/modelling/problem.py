@@ -11,7 +11,7 @@ from kernelopt.base.validation import choice, number
 from kernelopt.form import Form
 from kernelopt.form.reduction import reduce, total_weight
 from kernelopt.gram import GramSource
-from kernelopt.kernels.base import Kernel, traits
+from kernelopt.kernels.base import Kernel, known_profile, traits
 from kernelopt.losses import HardMargin, Loss
 from kernelopt.losses.offset_models import OffsetModel
 from kernelopt.modelling import describe
@@ -115,7 +115,7 @@ class Problem:
             loss, penalty, weight, targets, weights, bool(fit_intercept) and not novelty,
             covariates, lambda: source.diagonal,
         )  # fmt: skip
-        if traits(kernel).profile or traits(kernel).pairwise:
+        if traits(kernel).pairwise or (known_profile(kernel) and not traits(kernel).explicit):
             _ = source.diagonal  # cheap for these kernels, and where an overflow shows
         set_fields(self, X=source.rows, y=y, kernel=kernel, loss=loss, penalty=penalty)
         set_fields(self, lam=weight, C=0.5 / weight / total, _given={"lam": lam, "C": C})

@@ -15,8 +15,8 @@ from kernelopt.base.arrays import Array, Rows, dense, is_sparse, read_only_view
 from kernelopt.base.errors import InputError, NotCertifiedWarning, NotPSDError
 from kernelopt.base.validation import byte_count
 from kernelopt.batch import Team
-from kernelopt.batch.bank import Bank
 from kernelopt.batch.batches import solve_jobs
+from kernelopt.batch.expansions import Expansions
 from kernelopt.batch.jobs import Job, joint_certificate
 from kernelopt.estimators.inputs import checked_inputs, own_errors, scale_gamma, weights_of
 from kernelopt.gram import GramSource
@@ -69,7 +69,7 @@ class Preset:
     max_iter: int
     cache_size: float
     verbose: bool
-    _bank: Bank
+    _bank: Expansions
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()  # type: ignore[misc]
@@ -133,7 +133,7 @@ class Preset:
             )
         return solutions
 
-    def _publish(self, source: GramSource, bank: Bank, coef: Array, intercept: Array) -> None:
+    def _publish(self, source: GramSource, bank: Expansions, coef: Array, intercept: Array) -> None:
         """Sets scikit-learn's attributes from the coefficients in LIBSVM's layout and signs."""
         self._bank, self._sparse = bank, is_sparse(source.rows)
         self.support_ = bank.support.astype(np.int32)

@@ -12,7 +12,7 @@ from sklearn.utils.metaestimators import available_if
 from kernelopt import losses
 from kernelopt.base.arrays import Array, Index
 from kernelopt.base.errors import InputError
-from kernelopt.batch.bank import Bank
+from kernelopt.batch.expansions import Expansions
 from kernelopt.batch.jobs import Job
 from kernelopt.estimators.calibration import Calibration
 from kernelopt.estimators.classifier import class_factors
@@ -79,7 +79,7 @@ class _Classifier(Preset):
             self._probB = np.zeros(len(self.intercept_))
         return self
 
-    def _layout(self, bank: Bank) -> tuple[Array, Array]:
+    def _layout(self, bank: Expansions) -> tuple[Array, Array]:
         """LIBSVM's functions are positive for the first class of a pair.
 
         A support row of class c has its coefficient against class d in row d, or d - 1 if d > c.

@@ -8,7 +8,7 @@ from sklearn.utils.validation import column_or_1d
 
 from kernelopt import losses
 from kernelopt.base.arrays import Array
-from kernelopt.batch.bank import Bank
+from kernelopt.batch.expansions import Expansions
 from kernelopt.batch.jobs import Job
 from kernelopt.estimators.inputs import own_errors
 from kernelopt.estimators.regressor import real_targets
@@ -28,7 +28,7 @@ class _Single(Preset):
         return [Job(source, None, self._arguments(y, len(weights)) | {"sample_weight": weights})]
 
     def _keep(self, job: Job, solution: Stopped, lift: float = 0.0) -> None:
-        bank = Bank([solution], [None], scales=libsvm_scale(job.problem()))
+        bank = Expansions([solution], [None], scales=libsvm_scale(job.problem()))
         bank.shifts += lift
         self._publish(job.source, bank, bank.coef.toarray(), bank.shifts.copy())
         self._n_support, self.n_iter_ = np.full(2, len(bank.support), np.int32), solution.steps

@@ -14,8 +14,8 @@ from kernelopt.backends.run import Run
 from kernelopt.base.arrays import Array, as_floats
 from kernelopt.base.errors import InputError, NotCertifiedWarning, NotPSDError
 from kernelopt.batch import Team
-from kernelopt.batch.bank import Bank
 from kernelopt.batch.batches import solve_jobs
+from kernelopt.batch.expansions import Expansions
 from kernelopt.batch.jobs import Job
 from kernelopt.estimators.base import warn_unless_certified
 from kernelopt.estimators.inputs import checked_inputs, own_errors, weights_of
@@ -105,7 +105,7 @@ class KernelRidge(kernel_ridge.KernelRidge):
         except NotPSDError:
             return self._fit_unproved(X, y, sample_weight, "the kernel is indefinite on these rows")
         team.raise_if_interrupted()
-        self._bank: Bank | None = Bank(solutions, [None] * len(jobs))
+        self._bank: Expansions | None = Expansions(solutions, [None] * len(jobs))
         coef = np.column_stack([solution.coef for solution in solutions])
         self.dual_coef_ = coef[:, 0] if self._flat else coef
         keep_certificates(self, jobs, solutions)

@@ -8,6 +8,7 @@ import numpy as np
 from kernelopt.base.arrays import Array, Rows, dense
 from kernelopt.base.errors import NotPSDError
 from kernelopt.gram import make_gram
+from kernelopt.gram.hinted import by_features, by_profiles
 from kernelopt.kernels.base import Kernel, NotFiniteError, checked_block, checked_diagonal, traits
 from kernelopt.kernels.definite import FLOAT32_ERROR, looks_float32, median_size, negative_direction
 from kernelopt.runtime.resources import Resources
@@ -126,12 +127,12 @@ class Trial:
         alone[last] = checked_block(fitted, ends[last], self.encoded)[0]
         alone[0, last] = checked_block(fitted, ends[0], ends[last])[0, 0]
         weights = np.cos(np.arange(self.size)) / self.lengths
-        square, product = self._as_solvers_see_it(np.diagonal(own).copy(), weights)
+        forms = self._as_solvers_see_it(np.diagonal(own).copy(), weights)
         for other, fault, where in (
             (mirrored, "is not symmetric", "the other way round"),
             (own, "disagrees with its own diagonal", "as a diagonal entry"),
             (alone, "depends on the other inputs of a block", "without them"),
-            (square, "disagrees with its compiled form", "as solvers compute it"),
+            *((K, f"disagrees with its {name}", "as solvers compute it") for name, K, _ in forms),
         ):
             excess = np.nan_to_num(np.abs(matrix - other) / self.units, nan=np.inf)
             i, j = np.unravel_index(np.argmax(excess), excess.shape)
@@ -143,24 +144,28 @@ class Trial:
                     f"{other[i, j]:.12g} {where}."
                 )
         plain = matrix @ weights
-        excess = np.nan_to_num(np.abs(plain - product) / self.lengths, nan=np.inf)
-        if self._exceeds_rounding(excess.max(), 16 * self.size):
-            i = np.argmax(excess)
-            return CheckFailed(
-                f"{self.kernel!r} disagrees with its compiled form: on {_shown(self.rows)}, entry "
-                f"{i} of K @ {_shown(weights)} is {plain[i]:.12g} from its block, but "
-                f"{product[i]:.12g} as solvers compute it."
-            )
+        for name, _, product in forms:
+            excess = np.nan_to_num(np.abs(plain - product) / self.lengths, nan=np.inf)
+            if self._exceeds_rounding(excess.max(), 16 * self.size):
+                i = np.argmax(excess)
+                return CheckFailed(
+                    f"{self.kernel!r} disagrees with its {name}: on {_shown(self.rows)}, entry "
+                    f"{i} of K @ {_shown(weights)} is {plain[i]:.12g} from its block, but "
+                    f"{product[i]:.12g} as solvers compute it."
+                )
         return None
 
-    def _as_solvers_see_it(self, diagonal: Array, weights: Array) -> tuple[Array, Array]:
-        """K and K @ weights, from the compiled profile or the features if the kernel has them."""
-        known = traits(self.fitted)
-        if not (known.profile or known.explicit or known.feature_map):
-            return self.matrix, self.matrix @ weights
+    def _as_solvers_see_it(self, diagonal: Array, weights: Array) -> list[tuple[str, Array, Array]]:
+        """The name of each form that the kernel has besides `block`, with K and K @ weights."""
         with Resources(n_jobs=1) as resources:
-            gram = make_gram(self.fitted, self.encoded, diagonal, resources)
-            return gram.square(np.arange(self.size)).T, gram.times(weights)
+            arguments = self.fitted, self.encoded, diagonal, resources
+            if traits(self.fitted).explicit or traits(self.fitted).feature_map:
+                grams = {"compiled form": make_gram(*arguments)}
+            else:
+                hinted = ("compiled form", by_profiles), ("features", by_features)
+                grams = {name: gram for name, make in hinted if (gram := make(*arguments))}
+            rows = np.arange(self.size)
+            return [(name, K.square(rows).T, K.times(weights)) for name, K in grams.items()]
 
     def not_psd(self) -> NotPSDError:
         matrix = (self.matrix + self.matrix.T) / 2

@@ -11,7 +11,7 @@ from kernelopt.base.arrays import Array
 from kernelopt.base.errors import InputError
 from kernelopt.base.parts import require_part
 from kernelopt.kernels import Kernel
-from kernelopt.kernels.base import checked_diagonal, traits
+from kernelopt.kernels.base import checked_diagonal, known_profile, traits
 from kernelopt.kernels.distances import distances
 from kernelopt.losses import Loss, Squared
 from kernelopt.losses.binding import depends_on_residual
@@ -151,13 +151,13 @@ def _largest_nu(problem: Problem) -> float:
 def _default_widths(problem: Problem) -> dict[str, Array]:
     """Widths around the one at which the median distance is the kernel's unit of length."""
     kernel = {"kernel": problem.kernel}
-    profile, fields = traits(problem.kernel).profile, nested.flatten(kernel)
+    profile, fields = known_profile(problem.kernel), nested.flatten(kernel)
     name = next((name for name in _WIDTH_NAMES if name in fields), None)
     if profile is None or profile.pairing == "dot" or name is None:
         return {}
     rows = source_of(problem).encoded[_sample(problem)]
     apart = distances(rows, rows, profile.pairing)
-    doubled = traits(nested.updated(kernel, {name: 2 * fields[name]})["kernel"]).profile
+    doubled = known_profile(nested.updated(kernel, {name: 2 * fields[name]})["kernel"])
     if not apart.any() or doubled is None:
         return {}
     power = np.log2(doubled.gamma / profile.gamma)

@@ -19,7 +19,6 @@ from kernelopt.base.errors import TooLargeError
 from kernelopt.base.validation import size_text
 from kernelopt.batch import SharedGram, Team, warm_start
 from kernelopt.batch.cluster import Cluster
-from kernelopt.batch.grams import Distances
 from kernelopt.batch.head_start import HeadStart
 from kernelopt.batch.least_squares import Spectrum, is_least_squares
 from kernelopt.batch.team import runs_on_threads
@@ -97,9 +96,8 @@ class Validation:
 
     def _fit_here(self, kernels: list[_Points]) -> None:
         waiting: list[_Chain] = []
-        distances = Distances() if len(kernels) > 1 else None
         while kernels:  # a kernel's work is let go once its fits are done
-            chains = self._chains(kernels.pop(0), distances)
+            chains = self._chains(kernels.pop(0))
             if chains and chains[0].shared.held:  # one stored matrix at a time
                 self._fit(chains)
             else:
@@ -119,12 +117,12 @@ class Validation:
                 _group(groups, changes.get("kernel")).append((place, changes))
         return [members for _, members in groups]
 
-    def _chains(self, group: _Points, distances: Distances | None) -> list[_Chain]:
+    def _chains(self, group: _Points) -> list[_Chain]:
         chains: list[tuple[Any, list[tuple[int, Problem]]]] = []
         try:
             base = self.problem.replace(kernel=group[0][1].get("kernel", self.problem.kernel))
             passes = len(group) * len(self.folds)
-            shared = SharedGram(source_of(base), self.team.resources, passes, distances)
+            shared = SharedGram(source_of(base), self.team.resources, passes)
         except Exception as error:
             for place, _ in group:
                 self._fail(place, error)

@@ -55,6 +55,20 @@ KERNELS = [
     (kernels.ChiSquared(0.3), lambda X: exp(-0.3 * (apart(X) ** 2 / apart(X, -X)).sum(-1))),
     (kernels.Intersection(), lambda X: np.minimum(X[:, None], X[None]).sum(-1)),
     (3 * kernels.Linear() + 0.3, lambda X: 3 * (X @ X.T) + 0.3),
+    (0.3 * (7 * kernels.Gaussian(0.3)), lambda X: 0.3 * (7 * exp(-0.3 * squares(X)))),
+    (kernels.Gaussian(0.3) + 1e5 + 0.1, lambda X: exp(-0.3 * squares(X)) + 1e5 + 0.1),
+    ((3 * kernels.Linear() + 0.3) ** 3, lambda X: (3 * (X @ X.T) + 0.3) ** 3),
+    (
+        0.7 * (kernels.Matern(0.7, 1.5) + 1e-9 * kernels.Polynomial(2))
+        + 3 * kernels.Linear()
+        + 0.3,
+        lambda X: 0.7 * (matern(X, 1.5) + 1e-9 * (X @ X.T + 1) ** 2) + 3 * (X @ X.T) + 0.3,
+    ),
+    (
+        kernels.Columns(kernels.Laplace(2), 1)
+        + 0.1 * kernels.LengthScales(kernels.Gaussian(1), SCALES),
+        lambda X: exp(-2 * abs(apart(X[:, 1]))) + 0.1 * exp(-squares(X / mp(SCALES))),
+    ),
     (kernels.Normalized(kernels.Linear()), lambda X: normalised(X @ X.T)),
     (
         kernels.Exp(kernels.Normalized(kernels.Polynomial(2))),
@@ -125,13 +139,15 @@ def test_approximated_kernels(approximation, dense_coef):
     assert_both_enclose(judge, F @ F.T, coef if dense_coef else judge.gram.compact(coef), 1e-3)
 
 
-def test_rows_sorted_by_sign_and_a_nearly_constant_kernel():
+@pytest.mark.parametrize(("weight", "constant"), [(1, 0), (0.3, 0), (0.3, 0.7)])
+def test_rows_sorted_by_sign_and_a_nearly_constant_kernel(weight, constant):
     """Here the partial sums grow, and their errors are far from a random walk's."""
     X = np.sort(np.random.default_rng(0).normal(size=(4000, 1)), axis=0)
-    judge, coef = judge_of(X, kernels.Gaussian(1e-13)), np.repeat([0.1, -0.1], 2000)
+    kernel = weight * kernels.Gaussian(1e-13) + constant
+    judge, coef = judge_of(X, kernel), np.repeat([0.1, -0.1], 2000)
     fast, precise = (judge.product(coef, precise) for precise in (False, True))
     assert (np.abs(fast.values.high - precise.values.high) <= fast.error).all()
-    row = exp(-1e-13 * (mp(X[:, 0]) - X[7, 0]) ** 2)
+    row = weight * exp(-1e-13 * (mp(X[:, 0]) - X[7, 0]) ** 2) + constant
     assert abs(row @ mp(coef) - precise.values.high[7] - precise.values.low[7]) <= precise.error[7]
 
 

@@ -68,7 +68,7 @@ def test_the_compiled_gaussian_at_any_scale_and_with_an_outlier(scale):
 
 
 def test_the_compiled_shape_codes_are_the_kernels():
-    assert {shape.name: getattr(tiles, shape.name) for shape in Shape} == Shape.__members__
+    assert [getattr(tiles, shape.name) for shape in Shape] == list(range(len(Shape)))
 
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])

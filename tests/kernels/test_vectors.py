@@ -15,7 +15,7 @@ from kernelopt import kernels
 from kernelopt.base.errors import InputError, TooLargeError
 from kernelopt.gram import GramSource
 from kernelopt.gram.fused import FusedGram
-from kernelopt.kernels.base import traits
+from kernelopt.kernels.base import hints, known_profile, traits
 from kernelopt.runtime.resources import Resources
 
 RANDOM = np.random.default_rng(0)
@@ -83,14 +83,15 @@ def test_values_match_the_oracle_dense_and_sparse(kernel, oracle):
 def test_the_solvers_path_agrees_with_block(kernel, oracle):
     source, rows = GramSource(kernel, kernel.prepare(X[:40])), np.arange(40)
     gram, weights, expected = source.gram(Resources()), RANDOM.normal(size=40), kernel(X[:40])
-    assert isinstance(gram, FusedGram) == (traits(kernel).profile is not None)
+    compiled = known_profile(kernel) is not None and not traits(kernel).explicit
+    assert isinstance(gram, FusedGram) == compiled
     assert_allclose(gram.square(rows), expected, atol=1e-12)
     assert_allclose(gram.times(weights), expected @ weights, atol=1e-11)
 
 
 def test_transformed_inputs_keep_the_compiled_path():
     scaled = kernels.LengthScales(kernels.Columns(kernels.Matern(nu=2.5), 0), [1, 2])
-    assert traits(kernels.Mapped(scaled, np.sqrt)).profile == traits(kernels.Matern(nu=2.5)).profile
+    assert hints(kernels.Mapped(scaled, np.sqrt)) == hints(kernels.Matern(nu=2.5))
 
 
 class Negated(kernels.Gaussian):
@@ -123,7 +124,7 @@ def test_a_composition_is_believed_only_if_its_parts_are(compose):
     assert traits(compose(GAUSSIAN)).psd
     for doubtful in (SIGMOID, Negated(1), kernels.from_function(np.dot)):
         known = traits(compose(doubtful))
-        assert not any([known.psd, known.profile, known.explicit])
+        assert not any([known.psd, known_profile(compose(doubtful)), known.explicit])
 
 
 def test_a_subclass_keeps_its_own_block_inside_a_composition():

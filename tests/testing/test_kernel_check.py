@@ -150,14 +150,13 @@ def test_a_pass_says_what_was_tried():
 
 @pytest.mark.parametrize("kernel", [GAUSSIAN, kernels.Polynomial(2), kernels.Matern()], ids=repr)
 def test_a_wrong_compiled_profile_is_caught(kernel, monkeypatch):
-    true = type(kernel)._traits
+    true = type(kernel).__hints__
 
     def doubled(self):
-        known = true(self)
-        profile = dataclasses.replace(known.profile, gamma=2 * known.profile.gamma)
-        return dataclasses.replace(known, profile=profile)
+        (profile,) = true(self).profiles
+        return kernels.Hints(profiles=[dataclasses.replace(profile, gamma=2 * profile.gamma)])
 
-    monkeypatch.setattr(type(kernel), "_traits", doubled)
+    monkeypatch.setattr(type(kernel), "__hints__", doubled)
     with pytest.raises(AssertionError, match="compiled form"):
         check_kernel(kernel)
 

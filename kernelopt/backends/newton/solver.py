@@ -21,8 +21,7 @@ from kernelopt.backends.terms import term_gram
 from kernelopt.backends.work import StallCounter
 from kernelopt.base.arrays import EPS, Array
 from kernelopt.form import Candidate
-from kernelopt.gram import Gram
-from kernelopt.gram.blocks import StoredGram
+from kernelopt.gram.storing import stored_if_cheaper
 
 #: Newton steps that may pass without halving the gap.
 _PATIENCE = 80
@@ -32,8 +31,6 @@ _SOLVED = 0.3
 _FORCING = 1e-3
 #: The softness stays as it is after an envelope that took more steps than this.
 _HARD_WORK = 12
-#: A kernel that costs more multiply-adds an entry than this is stored, if it fits.
-_WORTH_STORING = 150
 
 
 class Direction(NamedTuple):
@@ -51,24 +48,11 @@ class Direction(NamedTuple):
     accept: Callable[[float], None] = lambda t: None
 
 
-def stored_if_cheaper(run: Run) -> Gram:
-    gram = run.gram
-    size = 8 * gram.size**2
-    if gram.cost < _WORTH_STORING or gram.space or gram.remote or size > 0.6 * gram.spare_memory:
-        return gram
-    everything, matrix = np.arange(gram.size), np.empty((gram.size, gram.size))
-    strip = gram.strip(everything)
-    for part in np.array_split(everything, 1 + int(gram.size**2 * gram.cost / 1e10)):
-        run.check_time()
-        strip.fill(part, matrix, part)
-    return StoredGram(matrix, gram.resources, held=gram.held + size)
-
-
 class Newton(RidgeSolver):
     def __init__(self, run: Run, rho: float, start: Candidate | None) -> None:
         form = run.form
         self.run, self.form, self.rho = run, form, rho
-        self.kernel = stored_if_cheaper(run)
+        self.kernel = stored_if_cheaper(run.gram, math.inf, run.check_time)
         self.gram = term_gram(form, self.kernel)
         self.system = NewtonSystem(self.gram, run.check_time)
         self.diagonal = self.gram.diagonal[form.rows]

@@ -6,22 +6,20 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from kernelopt.base.arrays import Array, Index, Rows, dense, is_sparse
-from kernelopt.gram import make_gram
-from kernelopt.gram.features import FeatureGram
-from kernelopt.kernels.base import require_finite, traits
+from kernelopt.base.arrays import Array, Index, Rows, is_sparse
+from kernelopt.gram.expansions import evaluator
+from kernelopt.kernels.base import hints, require_finite, traits
 from kernelopt.model import Expansion
 from kernelopt.runtime.resources import Resources, single_threaded_blas
 from kernelopt.solution import Solution, model_of
 
-#: New rows and support rows in one block, which then stays in cache. No power of two, as rows
-#: that far apart in memory evict each other.
-_ROWS, _COLUMNS = 960, 384
+#: New rows in one block, which then stays in cache.
+_ROWS = 960
 #: The most decision values that one thread holds.
 _VALUES = 1 << 21
 
 
-class Bank:
+class Expansions:
     """Evaluates the kernel once for each distinct support row, however many functions use it.
 
     Args:
@@ -31,7 +29,7 @@ class Bank:
         scales: A factor for each function.
 
     Attributes:
-        support: The distinct support rows' places among the training rows, group by group.
+        support: The distinct support rows' indices among the training rows, group by group.
         coef: A sparse matrix with a row for each function and a column for each support row.
         shifts: The functions' constant terms.
     """
@@ -45,13 +43,13 @@ class Bank:
     ) -> None:
         parts = [model_of(solution).expansion for solution in solutions]
         scales = np.broadcast_to(scales, len(parts))
-        places = [
+        indices = [
             part.support if rows is None else rows[part.support]
             for part, rows in zip(parts, subsets, strict=True)
         ]
-        ends = np.cumsum([0, *map(len, places)])
+        ends = np.cumsum([0, *map(len, indices)])
         distinct, first, inverse = np.unique(
-            np.concatenate(places), return_index=True, return_inverse=True
+            np.concatenate(indices), return_index=True, return_inverse=True
         )
         labels = np.zeros(len(distinct), np.intp) if groups is None else groups[distinct]
         order = np.argsort(labels, kind="stable")
@@ -87,61 +85,17 @@ class Bank:
 
             most = max(16, min(_ROWS, _VALUES // len(self.shifts)))
             parts = resources.split(rows.shape[0], 0, most=most)
-            results = resources.map(task, parts, threaded=traits(kernel).threadsafe)
+            results = resources.map(task, parts, threaded=hints(kernel).threadsafe)
         return np.concatenate(results or [finish(np.zeros((len(self.shifts), 0)))])
 
     def weight_vectors(self) -> Rows:
         """For a kernel with explicit features, each function's w as a row."""
-        return self.coef @ self.expansion._encoded[0]
+        return self.coef @ self.expansion.kernel.encode(self.expansion.rows)
 
     def _evaluator(self) -> Callable[[Rows], Array]:
-        kernel, count = self.expansion.kernel, len(self.shifts)
         if len(self.support) == 0:
-            return lambda encoded: np.zeros((count, encoded.shape[0]))
-        if traits(kernel).explicit:
-            weights = self.weight_vectors()
-            return lambda encoded: np.array(dense(weights @ encoded.T), order="C")
-        if traits(kernel).feature_map is not None:
-            return self._through_features()
-        blocks = self._blocks()
-        gram = None
-        if not traits(kernel).pairwise:
-            gram = make_gram(kernel, *self.expansion._encoded, Resources(n_jobs=1))
-
-        def evaluate(encoded: Rows) -> Array:
-            values = np.zeros((count, encoded.shape[0]))
-            strip = None if gram is None else gram.strip_of(encoded)
-            for columns, functions, coef in blocks:
-                block = encoded.T[self.support[columns]] if strip is None else strip.block(columns)
-                values[functions] += coef @ block
-            return values
-
-        return evaluate
-
-    def _through_features(self) -> Callable[[Rows], Array]:
-        """A new row is compared with the kernel's anchors, and not with every support row."""
-        gram = make_gram(self.expansion.kernel, *self.expansion._encoded, Resources(n_jobs=1))
-        assert isinstance(gram, FeatureGram)
-        lines = (self.coef[[place]] for place in range(len(self.shifts)))
-        vectors = [gram.weight_vector(line.indices.astype(np.intp), line.data) for line in lines]
-        table, raws = gram.space.table, np.array([gram.space.raw(w) for w in vectors])
-
-        def evaluate(encoded: Rows) -> Array:
-            new, rows = table.like(encoded, gram.resources), np.arange(encoded.shape[0])
-            return raws @ dense(new.take(rows)).T
-
-        return evaluate
-
-    def _blocks(self) -> list[tuple[Index, Index, Array]]:
-        """Some support rows of one group, the functions that use them, and their coefficients."""
-        by_column, blocks = self.coef.tocsc(), []
-        everything = np.arange(len(self.support))
-        for group in np.split(everything, 1 + np.flatnonzero(np.diff(self._labels))):
-            for columns in np.array_split(group, -(-len(group) // _COLUMNS)):
-                part = by_column[:, columns[0] : columns[-1] + 1]
-                functions = np.unique(part.indices)
-                blocks.append((columns, functions, part[functions].toarray()))
-        return blocks
+            return lambda encoded: np.zeros((len(self.shifts), encoded.shape[0]))
+        return evaluator(*self.expansion.gram(Resources(n_jobs=1)), self.coef, self._labels)
 
 
 def _gather(pieces: list[Rows], ends: Array, wanted: Index) -> Rows:

@@ -1,0 +1,55 @@
+"""Parts written outside the package, with hints, beside their built-in twins.
+
+python benchmarks/hints.py [DATA_FOLDER] [--only kernel]
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from measure import Table, in_turns, run_suites
+from scipy.spatial.distance import cdist
+from workloads import Workload, warm_up
+
+from kernelopt import kernels, losses, solve
+
+ROWS = 20_000
+WORKLOADS = {
+    "hinge, C = 10": Workload("magic", rows=ROWS),
+    "hinge, C = 1,000": Workload("magic", C=1000, rows=ROWS),
+    "logistic, C = 10": Workload("magic", loss=losses.Logistic(), rows=ROWS),
+    "SVR, C = 10": Workload("california_housing", loss=losses.EpsilonInsensitive(0.1), rows=ROWS),
+}
+
+
+@dataclass(frozen=True)
+class Bell(kernels.Kernel):
+    """As in examples/custom_kernel.py."""
+
+    gamma: float
+
+    def block(self, X, Z):
+        return np.exp(-self.gamma * cdist(X, Z, "sqeuclidean"))
+
+    def __hints__(self):
+        profile = kernels.Profile("exp", "sqeuclidean", self.gamma)
+        return kernels.Hints(profiles=[profile], threadsafe=True)
+
+
+def fit(workload, X, y, **changes):
+    solution = solve(workload.problem(X, y).replace(**changes))
+    assert solution.status == "optimal"
+
+
+def kernel(folder):
+    table = Table("A Gaussian kernel of one's own", "Loss", "Built in", "With hints", "Ratio")
+    for name, workload in WORKLOADS.items():
+        X, y = workload.data(folder)
+        warm_up(workload, X, y)
+        twins = kernels.Gaussian(workload.width(X)), Bell(workload.width(X))
+        built_in, own = in_turns([partial(fit, workload, X, y, kernel=k) for k in twins], 3)
+        table.row(name, f"{built_in:.3g} s", f"{own:.3g} s", f"{own / built_in:.1f}")
+
+
+if __name__ == "__main__":
+    run_suites(__doc__, {"kernel": kernel}, None)
