@@ -19,6 +19,7 @@ MODULES = {
 #: The names in those modules that went elsewhere or changed, as "module:name".
 NAMES: dict[str, str] = {
     "sharing.bank:Bank": "batch.expansions:Expansions",
+    "sharing.jobs:_Dormant": "batch.jobs:released_problem",
 }
 
 

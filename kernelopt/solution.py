@@ -12,7 +12,7 @@ from kernelopt.base.errors import InputError
 from kernelopt.certificate import Certificate, Verdict
 from kernelopt.certificate.report import format_table
 from kernelopt.model import fitted_model
-from kernelopt.modelling.problem import Problem, form_of
+from kernelopt.modelling.problem import Problem, form_of, targets_of
 from kernelopt.result import Result, Status, Step, model_of
 from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
 
@@ -79,10 +79,9 @@ class Solution(Result):
         if problem.classes is None:
             raise InputError(f"Only a classification loss has a margin, not {problem.loss!r}.")
         edge = self.offsets[0] if problem.offset_names[:1] == ("rho",) else 1.0
-        signs = np.where(problem.y == problem.classes[1], 1.0, -1.0)
         rows = form_of(problem).used_rows
         values = self.decision_function(problem.X, covariates=problem.covariates)
-        excess = (signs * values - edge)[rows]
+        excess = (targets_of(problem) * values - edge)[rows]
         on = np.abs(excess) <= tol * abs(edge)
         return MarginRows(rows[~on & (excess > 0)], rows[on], rows[~on & (excess < 0)])
 

@@ -30,6 +30,11 @@ def dense(matrix: Any) -> Array:
     return matrix.toarray() if is_sparse(matrix) else np.asarray(matrix)
 
 
+def take(X: Rows, rows: Index) -> Rows:
+    """X[rows]. On short rows `take` is several times faster than indexing."""
+    return X.take(rows, axis=0) if isinstance(X, np.ndarray) else X[rows]
+
+
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Array:
     """An empty array that starts on a cache line, so that no vector load straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
@@ -83,10 +88,12 @@ def as_floats(value: Any, name: str, *, finite: bool = True) -> Array:
 
 
 def _not_finite(name: str, value: float, where: tuple[int, ...]) -> InputError:
-    place = ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), where, strict=False))
+    found = "NaN" if np.isnan(value) else "infinity"
+    if where:
+        axes = zip(("row", "column"), where, strict=False)
+        found += " at " + ", ".join(f"{axis} {i}" for axis, i in axes)
     return InputError(
-        f"{name} contains {'NaN' if np.isnan(value) else 'infinity'}{' at ' * bool(place)}{place}. "
-        "Every value must be finite: fill it in or drop the row."
+        f"{name} contains {found}. Every value must be finite: fill it in or drop the row."
     )
 
 
@@ -118,7 +125,8 @@ def _as_csr(X: Any, name: str) -> Rows:
         raise InputError(f"{name} must hold real numbers, but its type is {X.dtype}.")
     matrix = csr_array(X, dtype=np.float64, copy=True)
     matrix.sum_duplicates()
-    for entry in np.flatnonzero(~np.isfinite(matrix.data))[:1]:
+    if not (finite := np.isfinite(matrix.data)).all():
+        entry = np.argmin(finite)
         row = int(np.searchsorted(matrix.indptr, entry, side="right")) - 1
         raise _not_finite(name, matrix.data[entry], (row, int(matrix.indices[entry])))
     return matrix

@@ -7,19 +7,21 @@ from typing import Any
 import numpy as np
 
 from kernelopt.backends.run import Run
-from kernelopt.base.arrays import Index, Rows
+from kernelopt.base.arrays import Index
 from kernelopt.batch.cluster import Cluster
 from kernelopt.batch.grams import SharedGram
-from kernelopt.batch.jobs import Job, summary_of
+from kernelopt.batch.jobs import Job
 from kernelopt.batch.least_squares import is_least_squares, solve_together
 from kernelopt.batch.team import Method, Team, runs_on_threads
 from kernelopt.form import Candidate
 from kernelopt.gram import GramSource
 from kernelopt.gram.psd import Evidence
-from kernelopt.kernels.base import Kernel, traits
-from kernelopt.modelling.problem import Problem, form_of
+from kernelopt.kernels.base import Kernel
+from kernelopt.model import support_rows
+from kernelopt.modelling.problem import Problem, drop_derived, form_of
+from kernelopt.result import with_expansion
 from kernelopt.runtime.resources import Resources, single_threaded_blas
-from kernelopt.solution import Solution, model_of
+from kernelopt.solution import Solution
 
 #: Cholesky beats conjugate gradients for one output up to about this many rows.
 _DIRECT_ROWS = 2000
@@ -49,7 +51,7 @@ def solve_jobs(
         problem = job.problem() if place else first
         run = team.run(problem, shared.gram(resources, job.rows), tol, known)
         solution = team.solve(problem, run, after_direct if direct else method)
-        return dataclasses.replace(solution, problem=job.dormant(summary_of(problem)))
+        return dataclasses.replace(solution, problem=drop_derived(problem))
 
     # The largest go first, so that the workers finish together.
     order = sorted(range(len(jobs)), key=lambda place: -shares[place])
@@ -98,11 +100,11 @@ def _solve_on_cluster(
     items = [([jobs[place] for place in each], team.deputy(), settings) for each in batches]
     found: dict[int, Solution] = {}
     for turn, solutions in cluster.map(_solve_batch, shared, items):
-        for place, (solution, summary) in zip(batches[turn], solutions, strict=True):
+        for place, solution in zip(batches[turn], solutions, strict=True):
             job, support = jobs[place], solution.support
             rows = support if job.rows is None else job.rows[support]
-            rows = source.rows[rows[:0] if traits(source.fitted).pairwise else rows]
-            found[place] = _with(solution, job.dormant(summary), rows)
+            rows = support_rows(source.fitted, source.rows, rows)
+            found[place] = with_expansion(solution, rows=rows)
         team.show(finished=len(solutions))
     return [found[place] for place in range(len(jobs))]
 
@@ -113,16 +115,10 @@ def _solve_batch(
     _kernel: Kernel,
     _loss: Any,
     item: tuple[list[Job], Callable[[], Team], tuple[Any, ...]],
-) -> list[tuple[Solution, dict[str, Any]]]:
-    """On a worker. The solutions go back without their data, which the sender has."""
+) -> list[Solution]:
+    """On a worker. The solutions go back without their rows, which the sender has."""
     jobs, deputy, settings = item
     source.fitted = fitted  # a second fit might differ, and this is the kernel that will predict
     with deputy() as team:
         solutions = solve_jobs(jobs, team, *settings)
-    return [(_with(each, None, None), summary_of(each.problem)) for each in solutions]
-
-
-def _with(solution: Solution, problem: Any, support_rows: Rows) -> Solution:
-    expansion = dataclasses.replace(model_of(solution).expansion, rows=support_rows)
-    model = dataclasses.replace(model_of(solution), expansion=expansion)
-    return dataclasses.replace(solution, problem=problem, _model=model)
+    return [with_expansion(each, rows=None) for each in solutions]

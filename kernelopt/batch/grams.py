@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kernelopt.base.arrays import Index, Rows
+from kernelopt.base.arrays import Index, take
 from kernelopt.gram import Gram, GramSource, make_gram
 from kernelopt.gram.psd import Evidence
 from kernelopt.gram.storing import stored_if_cheaper
@@ -56,8 +56,3 @@ class SharedGram:
         return whole.among(rows, resources) or make_gram(
             source.fitted, take(source.encoded, rows), whole.diagonal[rows], resources
         )
-
-
-def take(X: Rows, rows: Index) -> Rows:
-    """X[rows]. On short rows `take` is several times faster than indexing."""
-    return X.take(rows, axis=0) if isinstance(X, np.ndarray) else X[rows]

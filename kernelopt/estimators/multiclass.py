@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.base.arrays import Array, Index
+from kernelopt.base.arrays import Array, Index, frozen
 from kernelopt.base.errors import InputError
 from kernelopt.base.lazy import special
 from kernelopt.batch.expansions import Expansions
@@ -76,6 +76,7 @@ class Scheme:
     ) -> list[Job]:
         """With `named`, the problems' labels are the classes themselves."""
         names, jobs = self.classes.tolist(), []
+        weights = frozen(weights, weights)  # so that problems on all rows share one copy
         labels = self.classes[self.labels] if named else self.labels
         sides = itertools.combinations(self.present, 2 if self._paired else 1)
         for side, rows in zip(sides, self.subsets(), strict=True):

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
-from kernelopt.base.arrays import Array, as_floats
+from kernelopt.base.arrays import Array, as_floats, frozen
 from kernelopt.base.errors import InputError
 from kernelopt.batch.expansions import Expansions
 from kernelopt.batch.jobs import Job
@@ -89,7 +89,7 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, KernelEstimator):
         targets = real_targets(self, y, len(weights))
         if reset:
             self._flat = targets.ndim == 1
-        return output_jobs(source, targets, arguments | {"sample_weight": weights}, columns)
+        return output_jobs(source, targets, arguments | {"sample_weight": frozen(weights)}, columns)
 
     @cached_property
     def _bank(self) -> Expansions:

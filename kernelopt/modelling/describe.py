@@ -5,6 +5,7 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from kernelopt.base.parts import is_builtin, summands
+from kernelopt.form import Form
 from kernelopt.losses.base import Formulas
 from kernelopt.losses.offset_models import EnclosingBall, OffsetModel
 from kernelopt.penalties.bound import CoefficientCost, RadialCost
@@ -76,8 +77,8 @@ def _coefficients(cost: CoefficientCost) -> tuple[str, str, list[str], list[str]
     return primal, rf" - \sum_j \max(0, |(K u)_j| - {cost.l1:g})^2 / {4 * cost.l2:g}", [], []
 
 
-def _lines(problem: "Problem") -> list[tuple[str, str]]:
-    form, loss = problem._form, problem.loss
+def _lines(problem: "Problem", form: Form) -> list[tuple[str, str]]:
+    loss = problem.loss
     formulas, values = _loss_formulas(problem)
     radial = isinstance(form.cost, RadialCost)
     if isinstance(form.cost, RadialCost):
@@ -121,14 +122,16 @@ def _lines(problem: "Problem") -> list[tuple[str, str]]:
     return [line for line in lines if line[1]]
 
 
-def as_latex(problem: "Problem") -> str:
-    rows = r" \\ ".join(rf"&\text{{{label}}} && {formula}" for label, formula in _lines(problem))
+def as_latex(problem: "Problem", form: Form) -> str:
+    rows = r" \\ ".join(
+        rf"&\text{{{label}}} && {formula}" for label, formula in _lines(problem, form)
+    )
     return rf"$$\begin{{aligned}} {rows} \end{{aligned}}$$"
 
 
-def as_text(problem: "Problem") -> str:
+def as_text(problem: "Problem", form: Form) -> str:
     lines = []
-    for label, formula in _lines(problem):
+    for label, formula in _lines(problem, form):
         formula = re.sub(r"\\(m..)_\{(.*?)\} \\quad", r"\1imise over \2:", formula)
         for pattern, replacement in _PLAIN:
             formula = re.sub(pattern, replacement, formula)

@@ -1,10 +1,11 @@
 """What is to be minimised."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from kernelopt.base.arrays import Array, Rows, as_floats, column_names, frozen
+from kernelopt.base.arrays import Array, Rows, as_floats, frozen
 from kernelopt.base.errors import InputError
 from kernelopt.base.parts import is_plain, require_part, set_fields, summands
 from kernelopt.base.validation import choice, number
@@ -15,6 +16,7 @@ from kernelopt.kernels.base import Kernel, known_profile, traits
 from kernelopt.losses import HardMargin, Loss
 from kernelopt.losses.offset_models import OffsetModel
 from kernelopt.modelling import describe
+from kernelopt.modelling.inputs import Inputs, as_inputs
 from kernelopt.modelling.targets import checked_targets, checked_weights, two_classes
 from kernelopt.penalties import NormBall, Penalty, SquaredNorm
 
@@ -23,6 +25,8 @@ _ARGUMENTS = (
     "X", "y", "kernel", "loss", "penalty", "lam", "C", "sample_weight", "fit_intercept",
     "covariates",
 )  # fmt: skip
+#: What a problem can drop, and derive again from its other fields.
+_DERIVED = ("_source", "_form")
 
 
 class Problem:
@@ -51,7 +55,6 @@ class Problem:
         offset_names: What the entries of a solution's `offsets` are.
     """
 
-    X: Rows
     y: Array | None
     kernel: Kernel
     loss: Loss
@@ -63,10 +66,8 @@ class Problem:
     covariates: Array | None
     classes: Array | None
     offset_names: tuple[str, ...]
-    _columns: tuple[str, ...] | None
+    _inputs: Inputs
     _given: dict[str, float | None]
-    _source: GramSource
-    _form: Form
 
     def __init__(
         self,
@@ -88,14 +89,9 @@ class Problem:
         choice("A loss's task", loss.task, ("regression", "classification", "novelty"))
         if not isinstance(fit_intercept, bool | np.bool_):
             raise InputError(f"fit_intercept must be True or False, got {fit_intercept!r}.")
-        if "_source" not in vars(self):  # `replace` hands on the work already done on X
-            set_fields(
-                self,
-                _source=GramSource(kernel, frozen(kernel.prepare(X), X)),
-                _columns=vars(self).get("_columns", column_names(X)),
-            )
-        source = self._source
-        size = source.rows.shape[0]
+        inputs = as_inputs(X, kernel)
+        set_fields(self, _inputs=inputs, _source=inputs.source())
+        size = self.X.shape[0]
         if size == 0:
             raise InputError("X has no rows. A problem needs at least one.")
         if sample_weight is not None:
@@ -104,54 +100,65 @@ class Problem:
             covariates = frozen(as_covariates(covariates, size), covariates)
         weights = np.ones(size) if sample_weight is None else sample_weight
         total = total_weight(weights)
-        classes, novelty = None, loss.task == "novelty"
-        y = None if novelty else frozen(checked_targets(y, loss, size), y)
-        targets = np.zeros(size) if y is None else y
+        y = None if loss.task == "novelty" else frozen(checked_targets(y, loss, size), y)
+        classes = None
         if loss.task == "classification":
-            classes = frozen(two_classes(targets, weights / total > 0, loss))
-            targets = np.where(targets == classes[1], 1.0, -1.0)
-        weight = _penalty_weight(loss, penalty, lam, C, total)
-        form = reduce(
-            loss, penalty, weight, targets, weights, bool(fit_intercept) and not novelty,
-            covariates, lambda: source.diagonal,
-        )  # fmt: skip
+            classes = frozen(two_classes(y, weights / total > 0, loss))
+        set_fields(self, y=y, classes=classes, sample_weight=sample_weight, covariates=covariates)
+        set_fields(self, kernel=kernel, loss=loss, penalty=penalty)
+        set_fields(self, fit_intercept=bool(fit_intercept), _given={"lam": lam, "C": C})
+        lam = _penalty_weight(loss, penalty, lam, C, total)
+        if C is None or lam != 0.5 / C / total:
+            C = 0.5 / lam / total
+        set_fields(self, lam=lam, C=float(C))
+        set_fields(self, _form=self._reduce())
+        offsets = self._form.offsets
+        set_fields(self, offset_names=offsets.names[1:] if offsets.has_intercept else offsets.names)
         if traits(kernel).pairwise or (known_profile(kernel) and not traits(kernel).explicit):
-            _ = source.diagonal  # cheap for these kernels, and where an overflow shows
-        set_fields(self, X=source.rows, y=y, kernel=kernel, loss=loss, penalty=penalty)
-        set_fields(self, lam=weight, C=0.5 / weight / total, _given={"lam": lam, "C": C})
-        if C is not None and weight == 0.5 / C / total:
-            set_fields(self, C=float(C))
-        set_fields(self, sample_weight=sample_weight, fit_intercept=bool(fit_intercept))
-        set_fields(self, covariates=covariates, classes=classes, _form=form)
-        set_fields(self, offset_names=form.offsets.names[form.offsets.has_intercept :])
+            _ = self._source.diagonal  # cheap for these kernels, and where an overflow shows
+
+    @property
+    def X(self) -> Rows:
+        """The inputs, as the kernel has prepared them."""
+        return self._source.rows
+
+    @cached_property
+    def _source(self) -> GramSource:
+        return self._inputs.source()
+
+    @cached_property
+    def _form(self) -> Form:
+        return self._reduce()
+
+    def _reduce(self) -> Form:
+        source, size = self._source, self.X.shape[0]
+        weights = np.ones(size) if self.sample_weight is None else self.sample_weight
+        intercept = self.fit_intercept and self.loss.task != "novelty"
+        return reduce(
+            self.loss, self.penalty, self.lam, targets_of(self), weights, intercept,
+            self.covariates, lambda: source.diagonal,
+        )  # fmt: skip
 
     def replace(self, **changes: Any) -> "Problem":
         """A copy with some arguments changed. A new `lam` or `C` takes the place of either."""
-        for name in changes.keys() - set(_ARGUMENTS):
-            raise InputError(f"A Problem has no argument {name!r}. It has {', '.join(_ARGUMENTS)}.")
-        arguments = self._arguments()
-        if changes.keys() & {"lam", "C"}:
-            arguments |= {"lam": None, "C": None}
-        copy = object.__new__(Problem)
-        if "X" not in changes:
-            set_fields(copy, _columns=self._columns)
-            if changes.get("kernel", self.kernel) is self.kernel:
-                set_fields(copy, _source=self._source)
-        Problem.__init__(copy, **arguments | changes)
-        return copy
+        if unknown := [name for name in changes if name not in _ARGUMENTS]:
+            raise InputError(
+                f"A Problem has no argument {unknown[0]!r}. It has {', '.join(_ARGUMENTS)}."
+            )
+        arguments = {name: getattr(self, name) for name in _ARGUMENTS}
+        arguments["X"] = Inputs(self._source, None, self._inputs.columns)
+        arguments |= {"lam": None, "C": None} if changes.keys() & {"lam", "C"} else self._given
+        return Problem(**arguments | changes)
 
     def describe(self) -> str:
         """The primal and the dual as text. A notebook shows the problem itself as LaTeX."""
-        return describe.as_text(self)
-
-    def _arguments(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _ARGUMENTS} | self._given
+        return describe.as_text(self, self._form)
 
     def _repr_latex_(self) -> str:
-        return describe.as_latex(self)
+        return describe.as_latex(self, self._form)
 
     def __repr__(self) -> str:
-        weight = f", lam={self.lam:.6g}" * uses_lam(self.loss, self.penalty)
+        weight = f", lam={self.lam:.6g}" if uses_lam(self.loss, self.penalty) else ""
         return (
             f"Problem({self.X.shape[0]:,} rows, kernel={self.kernel!r}, loss={self.loss!r}, "
             f"penalty={self.penalty!r}{weight})"
@@ -163,12 +170,17 @@ class Problem:
     def __delattr__(self, name: str) -> None:
         raise AttributeError("A Problem never changes.")
 
-    def __getstate__(self) -> tuple[dict[str, Any], tuple[str, ...] | None]:
-        return self._arguments(), self._columns
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in _DERIVED}
 
-    def __setstate__(self, state: tuple[dict[str, Any], tuple[str, ...] | None]) -> None:
-        set_fields(self, _columns=state[1])
-        Problem.__init__(self, **state[0])
+    def __setstate__(self, state: Any) -> None:
+        if isinstance(state, tuple):  # release 0.1.0 stored the arguments and the columns
+            state, columns = vars(Problem(**state[0])), state[1]
+            state["_inputs"] = state["_inputs"]._replace(columns=columns)
+        set_fields(self, **state)
+        for value in (*state.values(), self._inputs.whole.rows):
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
 
 
 def form_of(problem: Problem) -> Form:
@@ -181,9 +193,25 @@ def source_of(problem: Problem) -> GramSource:
     return problem._source
 
 
+def drop_derived(problem: Problem) -> Problem:
+    """Frees its rows and form until they are next needed, as k classes would hold X k - 1 times."""
+    for name in _DERIVED:
+        vars(problem).pop(name, None)
+    return problem
+
+
+def targets_of(problem: Problem) -> Array:
+    """y as the loss sees it: -1 and +1 for the classes, and zeros if there is none."""
+    if problem.y is None:
+        return np.zeros(problem.X.shape[0])
+    if problem.classes is None:
+        return problem.y
+    return np.where(problem.y == problem.classes[1], 1.0, -1.0)
+
+
 def columns_of(problem: Problem) -> tuple[str, ...] | None:
     """The names of X's columns, if it was a data frame."""
-    return problem._columns
+    return problem._inputs.columns
 
 
 def is_given_by_C(problem: Problem) -> bool:

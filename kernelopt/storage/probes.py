@@ -13,7 +13,7 @@ import numpy as np
 from kernelopt.base.arrays import Array, Index
 from kernelopt.base.parts import function_name, is_builtin, summands
 from kernelopt.losses import Loss
-from kernelopt.modelling.problem import form_of
+from kernelopt.modelling.problem import form_of, targets_of
 from kernelopt.penalties import Penalty
 from kernelopt.result import Result, model_of
 from kernelopt.runtime.resources import Resources, single_threaded_blas
@@ -74,9 +74,7 @@ def _code(term: Any) -> Any:
 
 def _loss_probe(loss: Loss, solution: Result) -> Probe:
     problem, used = solution.problem, form_of(solution.problem).used_rows
-    y = np.zeros(len(solution.coef)) if problem.y is None else problem.y
-    if problem.classes is not None:
-        y = np.where(y == problem.classes[1], 1.0, -1.0)
+    y = targets_of(problem)
     # A cvxpy loss may hold a constant for each row, and then takes only all the rows at once.
     for rows in (used[_varied_rows(y[used])], used):
         covariates = None if problem.covariates is None else problem.covariates[rows]

@@ -4,7 +4,7 @@ Nothing that prediction uses is stored twice, so what `verify` certifies is what
 """
 
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
@@ -40,6 +40,16 @@ class _NoData(InputError, AttributeError):
     pass
 
 
+def _needs_data(name: str) -> property:
+    def refuse(_: object) -> NoReturn:
+        raise _NoData(
+            f"A loaded solution has no training data, which problem.{name} needs. To check it, "
+            "call solution.verify(X, y); for more, build the Problem again."
+        )
+
+    return property(refuse)
+
+
 @dataclass(frozen=True, eq=False)
 class SavedProblem:
     """What a model file keeps of a `Problem`: all but its data, of which it has a fingerprint."""
@@ -59,13 +69,9 @@ class SavedProblem:
     #: What recognises the user's code in them, if the file had it.
     term_probes: tuple[probes.Probe | None, ...] = field(default=(), repr=False)
 
-    def __getattr__(self, name: str) -> Any:
-        if name in Problem.__annotations__ or (hasattr(Problem, name) and name[0] != "_"):
-            raise _NoData(
-                f"A loaded solution has no training data, which problem.{name} needs. To check "
-                "it, call solution.verify(X, y); for more, build the Problem again."
-            )
-        raise AttributeError(f"'SavedProblem' object has no attribute {name!r}")
+    X, y, sample_weight, covariates = map(_needs_data, ("X", "y", "sample_weight", "covariates"))
+    replace, describe = map(_needs_data, ("replace", "describe"))
+    _inputs = _source = _form = _given = X
 
 
 def saved_problem(problem: Problem | SavedProblem, known: dict[int, Any]) -> SavedProblem:
