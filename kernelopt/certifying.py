@@ -88,7 +88,7 @@ def _dual_guesses(judge: Judge, primal: PrimalPoint) -> Iterator[Array]:
     """From the two optimality conditions in turn, then zero, and last from a solve."""
     form, cost = judge.form, judge.form.cost
     with np.errstate(all="ignore"):
-        slopes = form.weights * form.loss.pull(primal.predictions)
+        slopes = form.weights * form.loss.dual(primal.predictions)
     slopes = np.where(np.isfinite(slopes), slopes, 0)
     if isinstance(cost, RadialCost) and 0 < primal.square < math.inf:
         norm = math.sqrt(primal.square)

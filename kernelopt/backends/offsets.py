@@ -85,12 +85,12 @@ def _slope_root(form: Form, p: Array, move: Array, price: float) -> float:
 
     def slope(t: float) -> float:
         with np.errstate(invalid="ignore", over="ignore"):
-            return price - float(weighted @ loss.pull(p + t * move))
+            return price - float(weighted @ loss.dual(p + t * move))
 
     def objective(t: float) -> float:
         return float(form.weights @ loss.value(p + t * move)) + price * t
 
-    pull, curvature = loss.derivatives(p)
+    pull, curvature = loss.dual_and_curvature(p)
     with np.errstate(all="ignore"):
         at_start, size = price - weighted @ pull, np.abs(weighted) @ np.abs(pull)
         newton = abs(at_start) / ((weighted * move) @ curvature)
@@ -98,7 +98,9 @@ def _slope_root(form: Form, p: Array, move: Array, price: float) -> float:
     flat = _FLAT * size if np.isfinite(size) else 0.0
     step = newton if EPS * reach < newton < reach else reach
     t = find_root(slope, 0.0, step, accept=flat, value=at_start) or 0.0
-    if not np.any(loss.derivatives(p + t * move)[1][move != 0]):  # the minimisers may be many
+    if not np.any(
+        loss.dual_and_curvature(p + t * move)[1][move != 0]
+    ):  # the minimisers may be many
         level = max(flat, EPS * np.abs(weighted).sum()) * (1 if loss.pieces is not None else 1e4)
         lower = find_root(lambda x: slope(x) + level, t, reach)
         upper = find_root(lambda x: slope(x) - level, t, reach)

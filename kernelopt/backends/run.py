@@ -141,7 +141,7 @@ class Run:
         if not self._tried_zero:
             primal = self.offer(self.form.zero()).primal
             with np.errstate(all="ignore"):
-                slopes = self.form.weights * self.form.loss.pull(primal.predictions)
+                slopes = self.form.weights * self.form.loss.dual(primal.predictions)
             if not self.certified and self.form.cost.may_vanish:
                 self.offer_dual(primal, slopes)
             self._tried_zero = True

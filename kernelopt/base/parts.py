@@ -20,11 +20,15 @@ def is_builtin(part: object) -> bool:
     return type(part).__module__.startswith("kernelopt.")
 
 
+def builtin_class(part: object) -> Any:
+    """The part's class if it is built in, or else the nearest built-in one that it extends."""
+    return next(kind for kind in type(part).__mro__ if kind.__module__.startswith("kernelopt."))
+
+
 def overrides(part: object) -> list[str]:
     """What a part's class changes of the built-in class that it extends, beside fields and link."""
-    kinds = type(part).__mro__
-    parent = next(kind for kind in kinds if kind.__module__.startswith("kernelopt."))
-    harmless = {"predict", "_abc_impl", *getattr(parent, "__dataclass_fields__", ())}
+    parent = builtin_class(part)
+    harmless = {"predict", "pieces", "_abc_impl", *getattr(parent, "__dataclass_fields__", ())}
     return [
         name
         for name in (() if parent is type(part) else dir(parent))

@@ -10,7 +10,7 @@ import numpy as np
 from kernelopt.base.arrays import Array, Index
 from kernelopt.losses.base import Loss, Pieces
 from kernelopt.losses.binding import bind
-from kernelopt.losses.bound import BoundLoss
+from kernelopt.losses.bound import ALL, BoundLoss
 from kernelopt.numerics.ball import Ball
 
 
@@ -91,13 +91,13 @@ class Stacked(BoundLoss):
     def never_least(self) -> bool:
         return any(loss.never_least() for loss, _ in self.parts)
 
-    def derivatives(self, p: Array) -> tuple[Array, Array]:
-        first, second = np.hstack([loss.derivatives(p[span]) for loss, span in self.parts])
-        return first, second
+    def dual_and_curvature(self, p: Array) -> tuple[Array, Array]:
+        v, curvature = np.hstack([loss.dual_and_curvature(p[span]) for loss, span in self.parts])
+        return v, curvature
 
-    def pull_at(self, p: Array, terms: Index) -> Array:
-        pulls = np.empty(len(p))
+    def dual(self, p: Array, terms: Index | slice = ALL) -> Array:
+        v, terms = np.empty(len(p)), np.arange(len(self.low))[terms]
         for loss, span in self.parts:
             own = (span.start <= terms) & (terms < span.stop)
-            pulls[own] = loss.pull_at(p[own], terms[own] - span.start)
-        return pulls
+            v[own] = loss.dual(p[own], terms[own] - span.start)
+        return v

@@ -1,6 +1,6 @@
 """Convex losses l(p, y). Add them, scale them by positive numbers, or write your own."""
 
-from kernelopt.losses.base import Loss
+from kernelopt.losses.base import Loss, piecewise
 from kernelopt.losses.classification import (
     DWD,
     Exponential,
@@ -48,4 +48,5 @@ __all__ = [
     "SquaredHinge",
     "from_cvxpy",
     "from_function",
+    "piecewise",
 ]

@@ -1,12 +1,16 @@
 """Sums and positive multiples of losses."""
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
+
+import numpy as np
 
 from kernelopt.base.arrays import Array
 from kernelopt.base.errors import InputError
 from kernelopt.base.parts import WeightedSum, collect, is_plain
-from kernelopt.losses.base import Loss
+from kernelopt.losses import hints
+from kernelopt.losses.base import Loss, Pieces
 from kernelopt.losses.classification import HardMargin
 from kernelopt.losses.offset_models import OffsetModel
 
@@ -33,6 +37,18 @@ class Sum(WeightedSum[Loss], Loss):
 
     def expression(self, p: Any, y: Array) -> Any:
         return self.add_up(lambda loss: loss.expression(p, y))
+
+    def pieces(self, y: Array) -> Pieces | None:
+        terms = (hints.pieces(loss, y, weight) for weight, loss in self.terms)
+        return reduce(hints.add_pieces, terms)
+
+    def derivatives(self, p: Array, y: Array) -> tuple[Array, Array] | None:
+        slope, curvature = np.zeros((2, len(p)))
+        for weight, loss in self.terms:
+            if (found := hints.derivatives(loss, p, y)) is None:
+                return None
+            slope, curvature = slope + weight * found[0], curvature + weight * found[1]
+        return slope, curvature
 
     def predict(self, p: Array) -> Array:
         """The terms' common link, if they have one."""

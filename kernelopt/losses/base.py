@@ -3,13 +3,16 @@
 import numbers
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from kernelopt.base.arrays import Array
+from kernelopt.base.arrays import Array, Index
 from kernelopt.base.errors import InputError
 from kernelopt.base.lazy import cp
+from kernelopt.base.parts import builtin_class
 from kernelopt.numerics.ball import TINY, Ball, U
 from kernelopt.numerics.intervals import known
 
@@ -20,6 +23,10 @@ class Loss(ABC):
     A subclass needs only `value`, which is enough for the `newton` backend and the certificate.
     `expression` adds the cvxpy backends, and the three conjugate methods give the dual program a
     closed form. Certificates never rely on a subclass's conjugate: they bound it from `value`.
+
+    Either of two more methods makes it as fast as a built-in loss. They are hints to the solvers,
+    and no certificate relies on them. `derivatives(p, y)` returns l'(p) and l''(p), for a loss with
+    no kink. `pieces(y)` returns `losses.piecewise(...)`, for a linear-quadratic one.
 
     Attributes:
         task: "regression" passes y through as given. "classification" takes any two labels and
@@ -81,7 +88,7 @@ class Pieces(NamedTuple):
     """A piecewise linear-quadratic phi(v) = l*(-v), row by row, on low <= v <= high.
 
     phi(v) = -target v + curvature v^2 / 2, with the `up` pair for v > 0 and the `down` pair for
-    v < 0. The loss is zero from `target_up` to `target_down`; a prediction below that pulls up.
+    v < 0. The loss is zero from `target_up` to `target_down`; a prediction below that has v > 0.
     """
 
     low: Array
@@ -115,14 +122,23 @@ class Pieces(NamedTuple):
 
         With no softness these are -l'(p) and l''(p).
         """
-        pull = np.maximum(self.target_up - p, 0) + np.minimum(self.target_down - p, 0)
-        curvature = np.where(pull > 0, self.curvature_up, self.curvature_down) + softness
+        miss = np.maximum(self.target_up - p, 0) + np.minimum(self.target_down - p, 0)
+        curvature = np.where(miss > 0, self.curvature_up, self.curvature_down) + softness
         with np.errstate(divide="ignore", invalid="ignore"):
-            free = np.where(pull != 0, pull / curvature, 0)
+            free = np.where(miss != 0, miss / curvature, 0)
             v = np.clip(free, self.low, self.high)
             through_zero = (self.target_up == self.target_down) & (self.low < 0) & (self.high > 0)
-            moving = (v == free) & ((pull != 0) | through_zero) & (curvature > 0)
+            moving = (v == free) & ((miss != 0) | through_zero) & (curvature > 0)
             return v, np.where(moving, 1 / curvature, 0)
+
+    def take(self, terms: Index | slice) -> "Pieces":
+        return Pieces(*(array[terms] for array in self))
+
+    def times(self, weight: float) -> "Pieces":
+        """The pieces of a multiple of the loss, with a range that rounding has not widened."""
+        low, high = inward(weight, self.low), inward(weight, self.high)
+        curvatures = self.curvature_up / weight, self.curvature_down / weight
+        return Pieces(low, high, self.target_up, self.target_down, *curvatures)
 
     @property
     def is_linear(self) -> bool:
@@ -135,6 +151,54 @@ class Pieces(NamedTuple):
         return not ((flat_up & (self.high > 0)) | (flat_down & (self.low < 0))).any()
 
 
+def piecewise(
+    *,
+    flat: tuple[ArrayLike, ArrayLike],
+    slopes: tuple[ArrayLike, ArrayLike] = (-np.inf, np.inf),
+    curvatures: tuple[ArrayLike, ArrayLike] = (np.inf, np.inf),
+) -> Pieces:
+    """The shape of a loss that is flat, then quadratic, then linear, on either side of its minimum.
+
+    Return it from a loss's `pieces(y)`. Each argument is a pair, for the left side and the right,
+    of numbers or of arrays with an entry for each row.
+
+    Args:
+        flat: The least and the greatest p at which the loss is least. One may be infinite.
+        slopes: The slopes at which it turns linear: at most 0, and at least 0. A side with an
+            infinite slope stays quadratic, and one with a slope of 0 stays flat.
+        curvatures: l''(p) on the quadratic stretches. Infinity makes a kink.
+    """
+    columns = *slopes[::-1], *flat, *curvatures
+    table = np.empty((6, np.broadcast(*columns).size))
+    for row, column in zip(table, columns, strict=True):
+        row[:] = column
+    # v is minus the slope, and the curvature of a conjugate is the inverse of the function's.
+    table[:2], table[4:] = 0 - table[:2], 1 / table[4:]
+    return Pieces(*table)
+
+
+def one_sided(sign: Array, target: Array, limit: float, curvature: float = np.inf) -> Pieces:
+    """The pieces of a loss that charges for sign * (target - p) > 0, at a slope up to `limit`."""
+    slopes = np.where(sign > 0, -limit, 0.0), np.where(sign > 0, 0.0, limit)
+    return piecewise(flat=(target, target), slopes=slopes, curvatures=(curvature, curvature))
+
+
+def inward(weight: float, limits: Array) -> Array:
+    """weight * limits, rounded towards 0 unless a factor is a power of two, and so exact."""
+    products = weight * limits
+    if np.frexp(weight)[0] == 0.5:
+        return products
+    exact = (np.abs(np.frexp(limits)[0]) == 0.5) | np.isinf(limits)
+    return np.where(exact, products, np.nextafter(products, 0))
+
+
+#: NumPy's functions under cvxpy's names, so that one formula serves both.
+_NUMPY = SimpleNamespace(
+    abs=np.abs, exp=np.exp, maximum=np.maximum, multiply=np.multiply, square=np.square,
+    pos=lambda x: np.maximum(x, 0), logistic=lambda x: np.logaddexp(0, x),
+)  # fmt: skip
+
+
 @dataclass(frozen=True)
 class Formulas:
     """LaTeX for l(p, y), for phi(v) = l*(-v, y), and for where phi is finite."""
@@ -145,7 +209,7 @@ class Formulas:
 
 
 class ClosedForm(Loss):
-    """A built-in loss, whose formulas the solvers and the certificate rely on."""
+    """A built-in loss, whose formulas the certificate relies on. It has one of the two hints."""
 
     #: Whether it depends on y - p alone, so that large targets can be centred.
     _residual = False
@@ -153,15 +217,18 @@ class ClosedForm(Loss):
     #: The relative error of `value`. A rounding of its argument x counts as |x l'(x) / l(x)| U.
     _accuracy = 5 * U
 
+    def _formula(self, p: Any, y: Array, ops: Any) -> Any:
+        """The loss in the functions of `ops`, unless `value` and `expression` must differ."""
+        raise NotImplementedError
+
+    def value(self, p: Array, y: Array) -> Array:
+        return self._formula(p, y, _NUMPY)
+
+    def expression(self, p: Any, y: Array) -> Any:
+        return self._formula(p, y, cp)
+
     @abstractmethod
     def conjugate(self, s: Array, y: Array) -> Array: ...
-
-    @abstractmethod
-    def _derivatives(self, p: Array, y: Array) -> tuple[Array, Array]:
-        """l'(p) and l''(p)."""
-
-    def _pieces(self, y: Array) -> Pieces | None:
-        return None
 
     def _floor(self, y: Array) -> Ball:
         """The infimum of each row's loss."""
@@ -182,7 +249,7 @@ class ClosedForm(Loss):
         return known(value, reach + self._accuracy * greatest + TINY)
 
     def _enclose_conjugate(self, s: Array, y: Array) -> Ball:
-        """The conjugate plus the floor, short of underflow. A loss with `_pieces` needs none."""
+        """The conjugate plus the floor, short of underflow. A loss with `pieces` needs none."""
         raise NotImplementedError
 
     def _never_least(self, y: Array) -> bool:
@@ -201,17 +268,21 @@ class Piecewise(ClosedForm):
     """
 
     @abstractmethod
-    def _pieces(self, y: Array) -> Pieces: ...
+    def pieces(self, y: Array) -> Pieces: ...
+
+    def _own_pieces(self, y: Array) -> Pieces:
+        """Those of the built-in class, whatever a subclass means by that name."""
+        return builtin_class(self).pieces(self, y)
 
     def conjugate(self, s: Array, y: Array) -> Array:
-        return self._pieces(y).phi(-s)
+        return self._own_pieces(y).phi(-s)
 
     def conjugate_domain(self, y: Array) -> tuple[Array, Array]:
-        pieces = self._pieces(y)
+        pieces = self._own_pieces(y)
         return -pieces.high, -pieces.low
 
     def conjugate_expression(self, s: Any, y: Array) -> Any:
-        _, _, up, down, curvature_up, curvature_down = self._pieces(y)
+        _, _, up, down, curvature_up, curvature_down = self._own_pieces(y)
         total = cp.multiply((up + down) / 2, s)
         if (up != down).any():
             total += cp.multiply((down - up) / 2, cp.abs(s))
@@ -221,14 +292,3 @@ class Piecewise(ClosedForm):
         elif curvature_up.any():
             total += cp.multiply(curvature_up / 2, cp.square(s))
         return total
-
-    def _derivatives(self, p: Array, y: Array) -> tuple[Array, Array]:
-        v, curvature = self._pieces(y).respond(p)
-        return -v, curvature
-
-
-def one_sided(sign: Array, target: Array, limit: float, curvature: float = 0.0) -> Pieces:
-    """The pieces of a loss that charges for sign * (target - p) > 0, at a slope up to `limit`."""
-    curvatures = np.full(len(sign), curvature)
-    low, high = np.where(sign > 0, 0.0, -limit), np.where(sign > 0, limit, 0.0)
-    return Pieces(low, high, target, target, curvatures, curvatures)

@@ -1,7 +1,8 @@
 """From a loss and its targets to a `BoundLoss`, with the tests that a custom loss must pass."""
 
+import warnings
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeGuard
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -9,28 +10,22 @@ from kernelopt.base.arrays import Array, Index
 from kernelopt.base.errors import InputError
 from kernelopt.base.lazy import cp
 from kernelopt.base.parts import is_builtin, is_plain, summands
+from kernelopt.losses import hints
 from kernelopt.losses.base import ClosedForm, Loss
 from kernelopt.losses.bound import BoundLoss, FormulaLoss
 from kernelopt.losses.by_values import ValueLoss
 from kernelopt.losses.classification import HardMargin
 from kernelopt.losses.custom import CvxpyLoss
+from kernelopt.losses.hinted import HintedLoss
 from kernelopt.numerics import expressions, functions
 from kernelopt.numerics.ball import Ball
 from kernelopt.numerics.convexity import concave_triple
-from kernelopt.numerics.functions import Convex
-from kernelopt.numerics.intervals import Interval, ends
+from kernelopt.numerics.functions import Convex, Evaluation
+from kernelopt.numerics.intervals import Interval, ends, exactly
 
 _TESTED_ROWS = 64
 #: Two forms of one loss agree if they are this close, relative to their size.
 _AGREEMENT = 1e-6
-
-
-class _Evaluation(NamedTuple):
-    """One loss as a function, less a constant; and which of its properties are only tested."""
-
-    function: Convex
-    constant: Ball = Ball(0.0)
-    tested: str = ""
 
 
 def has_formulas(loss: Loss) -> TypeGuard[ClosedForm]:
@@ -48,36 +43,68 @@ def bind(loss: Loss, y: Array) -> BoundLoss:
     (weight, first), *others = total.terms
     if not others and has_formulas(first):
         return FormulaLoss(first, y, weight, total.constant)
+    bound = by_values(loss, y, test=True)
+    try:
+        bound = with_hints(loss, y, bound)
+    except InputError as error:
+        warnings.warn(f"{error} It is solved from its values alone, which is slower.", stacklevel=2)
+    bound.analyse(margins=loss.task == "classification")
+    return bound
+
+
+def by_values(loss: Loss, y: Array, *, test: bool = False) -> ValueLoss:
+    """The loss with no hints, yet to be analysed. With `test`, raises if it is not convex."""
+    total = summands(loss)
     parts = [(weight, part, _evaluation(part, y)) for weight, part in total.terms]
     function = functions.weighted_sum([(weight, each.function) for weight, _, each in parts])
-    bound = ValueLoss(repr(loss), function, y)
-    for _, part, each in parts:
-        claims = [f"{each.tested}, as tested on samples"] if each.tested else []
-        claims += [functions.ACCURACY] if each.function.measured else []
-        if each.tested:
-            _test(part, each, y, bound)
-        if claims:
-            bound.assumptions += (f"the loss {part!r} is {', and is '.join(claims)}",)
     constant = sum((each.constant * weight for weight, _, each in parts), Ball(total.constant))
-    bound.analyse(margins=loss.task == "classification", constant=constant)
+    bound = ValueLoss(repr(loss), function, y, constant)
+    for _, part, each in parts:
+        if test and each.tested:
+            _test(part, each, y, bound)
+        bound.assumptions += each.assumptions(f"the loss {part!r}")
     return bound
+
+
+def with_hints(loss: Loss, y: Array, plain: ValueLoss) -> ValueLoss:
+    """The same with the loss's hints, if it has any that apply. Raises if they are wrong."""
+    try:
+        if hints.pieces(loss, y) is None and hints.derivatives(loss, plain.inside, y) is None:
+            return plain
+        hinted, sample = HintedLoss(loss, y, plain), _sample(y)
+        with np.errstate(all="ignore"):
+            if hinted.has_edge(sample):
+                return plain
+            if (fault := hinted.fault(sample)) is None:
+                return hinted
+    except Exception as error:
+        fault = f"they raise {error!r}"
+    raise InputError(
+        f"The `pieces` or `derivatives` of {loss!r} do not match its `value`: {fault}."
+    )
+
+
+def _sample(y: Array) -> Index:
+    """Rows from the whole range of the targets."""
+    by_target = np.argsort(y.reshape(len(y), -1)[:, 0], kind="stable")
+    return by_target[np.linspace(0, len(y) - 1, _TESTED_ROWS).astype(np.intp)]
 
 
 def require_best_intercept(loss: Loss, bound: BoundLoss) -> None:
     """Raises if moving every prediction one way lowers the loss for ever, towards a floor."""
     if bound.floor is None:
         return
-    down, up = -bound.low, bound.high  # the steepest slopes on the way up, and on the way down
-    for way, gain, harm in (("falls", down, up), ("rises", up, down)):
+    down, up = -bound.low, bound.high  # the steepest slopes as p rises, and as it falls
+    for moves, gain, harm in (("falls", down, up), ("rises", up, down)):
         if (harm <= 0).all() and (gain > 0).any() and bound.never_least():
             raise InputError(
                 f"The loss {loss!r} has no minimum for these targets: it keeps falling as the "
-                f"intercept {way}, as Poisson's does when every count is 0. Check y and the "
+                f"intercept {moves}, as Poisson's does when every count is 0. Check y and the "
                 "sample weights, or pass fit_intercept=False."
             )
 
 
-def _evaluation(loss: Loss, y: Array) -> _Evaluation:
+def _evaluation(loss: Loss, y: Array) -> Evaluation:
     if is_plain(loss, CvxpyLoss):
         return _from_expression(loss, y)
     if isinstance(loss, ClosedForm):
@@ -94,7 +121,7 @@ def _evaluation(loss: Loss, y: Array) -> _Evaluation:
 
     measured = functions.measured(f"the loss {loss!r}", function)
     if not has_formulas(loss):
-        return _Evaluation(measured, tested="convex and elementwise")
+        return Evaluation(measured, tested="convex and elementwise")
     floor = loss._floor(y)
 
     def bounds(p: Array, rows: Index) -> Interval:
@@ -103,17 +130,17 @@ def _evaluation(loss: Loss, y: Array) -> _Evaluation:
         # An overflow of these formulas is the loss's own: it is beyond any slope times p.
         return Interval(np.where(height.value == np.inf, np.inf, lower), upper)
 
-    return _Evaluation(Convex(measured.value, bounds, floor.lower))
+    return Evaluation(Convex(measured.value, bounds, floor.lower))
 
 
-def _from_expression(loss: CvxpyLoss, y: Array) -> _Evaluation:
+def _from_expression(loss: CvxpyLoss, y: Array) -> Evaluation:
     varying, constant = expressions.split_constant(loss.checked_expression(y))
     if not np.isfinite(constant.value).all():
         raise InputError(f"The loss {loss!r} adds a constant that is not finite. Check y.")
     name, proved = f"the loss {loss!r}", expressions.has_convex_domain(varying)
     if expressions.is_entrywise(varying):
         tested = "" if proved else "convex"
-        return _Evaluation(expressions.as_function(name, varying), constant, tested)
+        return Evaluation(expressions.as_function(name, varying), constant, tested)
 
     def rebuilt(rows: Index) -> Any:
         return expressions.split_constant(loss.checked_expression(y[rows]))[0]
@@ -125,14 +152,12 @@ def _from_expression(loss: CvxpyLoss, y: Array) -> _Evaluation:
         return expressions.restrictions(name, rebuilt(rows))(p, None) if len(p) else ()
 
     measured = replace(functions.measured(name, function), restrictions=restrictions)
-    return _Evaluation(measured, constant, "elementwise" if proved else "convex and elementwise")
+    return Evaluation(measured, constant, "elementwise" if proved else "convex and elementwise")
 
 
-def _test(loss: Loss, evaluation: _Evaluation, y: Array, bound: ValueLoss) -> None:
+def _test(loss: Loss, evaluation: Evaluation, y: Array, bound: ValueLoss) -> None:
     function = evaluation.function.value
-    random = np.random.default_rng(0)
-    by_target = np.argsort(y.reshape(len(y), -1)[:, 0], kind="stable")
-    rows = by_target[np.linspace(0, len(y) - 1, _TESTED_ROWS).astype(np.intp)]
+    random, rows = np.random.default_rng(0), _sample(y)
     centres, scales = bound.inside[rows], bound.scale[rows]
     points = centres + scales * random.normal(size=len(rows)) * np.geomspace(1e-3, 3, len(rows))
     together = function(points, rows)
@@ -165,10 +190,10 @@ def _test_claims(loss: Loss, y: Array, points: Array, values: Array, inside: Arr
         built = expressions.build(f"The loss {loss!r}", loss.expression, variable, y)
         _require_agreement(loss, "expression", expressions.evaluator(built)(points, None), values)
     if type(loss).conjugate is not Loss.conjugate:
-        numeric = ValueLoss(repr(loss), _evaluation(loss, y).function, y)
+        numeric = by_values(loss, y)
         numeric.analyse(margins=loss.task == "classification")
         points = np.where(np.isfinite(values), points, inside)
-        v = np.clip(numeric.pull(points), numeric.low, numeric.high)
+        v = np.clip(numeric.dual(points), numeric.low, numeric.high)
         v = np.clip(
             np.where(np.isfinite(v), v, 0),
             *(-np.asarray(s) for s in loss.conjugate_domain(y)[::-1]),
@@ -176,7 +201,8 @@ def _test_claims(loss: Loss, y: Array, points: Array, values: Array, inside: Arr
         with np.errstate(all="ignore"):
             claimed = loss.conjugate(-v, y)
         if claimed is not None:
-            _require_agreement(loss, "conjugate", claimed, numeric.phi(v, points))
+            greatest, least = numeric.conjugate(v, exactly(-v), points)
+            _require_agreement(loss, "conjugate", claimed, np.clip(claimed, least, greatest))
 
 
 def _require_agreement(loss: Loss, method: str, claimed: Array, found: Array) -> None:

@@ -8,9 +8,11 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from kernelopt.base.arrays import Array, Index
-from kernelopt.losses.base import ClosedForm, Pieces
+from kernelopt.losses.base import ClosedForm, Pieces, Piecewise, inward
 from kernelopt.numerics.ball import TINY, Ball, U
 from kernelopt.numerics.intervals import known
+
+ALL = slice(None)
 
 
 class BoundLoss(ABC):
@@ -22,7 +24,7 @@ class BoundLoss(ABC):
         constant: What was taken out of each term's loss.
         base: `constant` plus `floor`, if there is one: the level from which heights are measured.
         pieces: phi as data, if it is piecewise linear-quadratic.
-        smooth: Whether `derivatives` is exact and the loss has no kink.
+        smooth: Whether `dual_and_curvature` is exact and the loss has no kink.
         unit: The size of a typical difference between predictions.
         assumptions: What a certificate must say about it.
     """
@@ -61,16 +63,29 @@ class BoundLoss(ABC):
         """Whether some term only approaches its floor. Ask only if all fall in one direction."""
 
     @abstractmethod
-    def derivatives(self, p: Array) -> tuple[Array, Array]:
-        """-l'(p) and l''(p)."""
-
-    def pull(self, p: Array) -> Array:
-        """-l'(p)."""
-        return self.derivatives(p)[0]
+    def dual(self, p: Array, terms: Index | slice = ALL) -> Array:
+        """v = -l'(p), where p is given for these terms."""
 
     @abstractmethod
-    def pull_at(self, p: Array, terms: Index) -> Array:
-        """-l'(p) for these terms only."""
+    def dual_and_curvature(self, p: Array) -> tuple[Array, Array]:
+        """v and l''(p)."""
+
+
+class Declared(BoundLoss):
+    """Gives solvers what a loss declares, built in or not: its pieces, or else its derivatives."""
+
+    @abstractmethod
+    def _derivatives(self, p: Array, terms: Index | slice) -> tuple[Array, Array]: ...
+
+    def dual(self, p: Array, terms: Index | slice = ALL) -> Array:
+        return self.dual_and_curvature(p, terms)[0]
+
+    def dual_and_curvature(self, p: Array, terms: Index | slice = ALL) -> tuple[Array, Array]:
+        if self.pieces is not None:
+            return (self.pieces if terms is ALL else self.pieces.take(terms)).respond(p)
+        with np.errstate(all="ignore"):
+            slope, curvature = self._derivatives(p, terms)
+        return -slope, curvature
 
 
 def spread(values: Array) -> float:
@@ -78,16 +93,7 @@ def spread(values: Array) -> float:
     return float(np.std(values)) or float(np.abs(values).max(initial=0)) or 1.0
 
 
-def _inward(weight: float, limits: Array) -> Array:
-    """weight * limits, rounded towards 0 unless a factor is a power of two, and so exact."""
-    products = weight * limits
-    if np.frexp(weight)[0] == 0.5:
-        return products
-    exact = (np.abs(np.frexp(limits)[0]) == 0.5) | np.isinf(limits)
-    return np.where(exact, products, np.nextafter(products, 0))
-
-
-class FormulaLoss(BoundLoss):
+class FormulaLoss(Declared):
     """A multiple of a built-in loss, from its closed forms."""
 
     def __init__(
@@ -97,17 +103,14 @@ class FormulaLoss(BoundLoss):
         self.loss, self.y, self.weight, self.constant = loss, y, weight, constant
         floor = self._weighted(loss._floor(y))
         self.floor, self.base = floor.value, floor + constant if constant else floor
-        pieces = loss._pieces(y)
-        if pieces is None:
+        if isinstance(loss, Piecewise):
+            self.pieces = pieces = loss._own_pieces(y).times(weight)
+            self.low, self.high, self.smooth = pieces.low, pieces.high, pieces.is_smooth
+            self.unit = 1.0 if loss.task == "classification" else spread(pieces.target_up)
+        else:
             least, greatest = (np.broadcast_to(s, len(y)) for s in loss.conjugate_domain(y))
-            self.low, self.high = _inward(weight, -greatest), _inward(weight, -least)
+            self.low, self.high = inward(weight, -greatest), inward(weight, -least)
             self.smooth = True
-            return
-        self.low, self.high = _inward(weight, pieces.low), _inward(weight, pieces.high)
-        self.smooth = pieces.is_smooth
-        curvatures = pieces.curvature_up / weight, pieces.curvature_down / weight
-        self.pieces = Pieces(self.low, self.high, pieces.target_up, pieces.target_down, *curvatures)
-        self.unit = 1.0 if loss.task == "classification" else spread(pieces.target_up)
 
     def value(self, p: Array) -> Array:
         with np.errstate(over="ignore"):
@@ -150,15 +153,6 @@ class FormulaLoss(BoundLoss):
     def never_least(self) -> bool:
         return self.loss._never_least(self.y)
 
-    def pull_at(self, p: Array, terms: Index) -> Array:
-        if self.pieces is not None:
-            return Pieces(*(piece[terms] for piece in self.pieces)).respond(p)[0]
-        with np.errstate(over="ignore"):
-            return -self.weight * self.loss._derivatives(p, self.y[terms])[0]
-
-    def derivatives(self, p: Array) -> tuple[Array, Array]:
-        if self.pieces is not None:
-            return self.pieces.respond(p)
-        with np.errstate(over="ignore"):
-            slope, curvature = self.loss._derivatives(p, self.y)
-            return -self.weight * slope, self.weight * curvature
+    def _derivatives(self, p: Array, terms: Index | slice) -> tuple[Array, Array]:
+        slope, curvature = self.loss.derivatives(p, self.y[terms])  # type: ignore[attr-defined]
+        return self.weight * slope, self.weight * curvature

@@ -7,9 +7,15 @@ import numpy as np
 
 from kernelopt.base.arrays import EPS, Array, Index
 from kernelopt.base.errors import InputError
-from kernelopt.losses.bound import BoundLoss, spread
+from kernelopt.losses.bound import ALL, BoundLoss, spread
 from kernelopt.numerics.ball import Ball, U
-from kernelopt.numerics.conjugate import DISTANT, conjugate_bound, domain_edge, slope_range
+from kernelopt.numerics.conjugate import (
+    DISTANT,
+    Supremum,
+    conjugate_bound,
+    domain_edge,
+    slope_range,
+)
 from kernelopt.numerics.functions import Convex
 from kernelopt.numerics.intervals import Interval, exactly, known
 
@@ -25,17 +31,19 @@ _AFFINE = "affine, with the slope that was measured, on the rows where it is so 
 class ValueLoss(BoundLoss):
     """Finds the domain, the floor, slopes and a bound on the conjugate by evaluation."""
 
-    def __init__(self, name: str, convex: Convex, y: Array) -> None:
+    def __init__(self, name: str, convex: Convex, y: Array, constant: Ball) -> None:
+        self.constant, self.base = constant.value, constant
         self.name, self.convex, self.function = name, convex, convex.value
         self.rows = np.arange(len(y))
         self.columns = columns = np.where(np.isfinite(y), y, 0).reshape(len(y), -1)
         self.scale = 1 + np.abs(columns).max(axis=1)
         self.inside = self._inside(name, columns)
 
-    def analyse(self, *, margins: bool, constant: Ball | None = None) -> None:
+    def analyse(self, *, margins: bool) -> None:
         """Finds what needs convexity, so call it after that has been tested."""
         least, greatest = slope_range(self.convex, self.inside, self.scale)
-        lowest = conjugate_bound(self.convex, np.zeros(len(self.rows)), self.inside, self.scale)
+        zero = np.zeros(len(self.rows))
+        lowest = self._supremum(zero, exactly(zero), self.inside)
         floor, attained = -lowest.attained, np.abs(lowest.point) < self.scale * DISTANT**0.5
         # The floor is the least value seen. It is believed unless the fall goes on far out.
         midway = self.value(
@@ -43,7 +51,6 @@ class ValueLoss(BoundLoss):
         )
         falling = ~attained & (midway - floor > _STILL_FALLING * (self.value(self.inside) - midway))
         self.floor = None if falling.any() else floor
-        self.constant, self.base = (constant or Ball(0.0)).value, constant or Ball(0.0)
         self.base = self.base + (np.zeros(len(floor)) if self.floor is None else floor)
         # The slope 0 joins the range only where the floor is proved, and not just seen.
         self.convex = replace(self.convex, least=np.maximum(self.convex.least, -lowest.bound))
@@ -88,12 +95,21 @@ class ValueLoss(BoundLoss):
         return self.function(p, self.rows)
 
     def phi(self, v: Array, near: Array) -> Array:
-        return self._conjugate(v, exactly(-v), near)[0]
+        return self.conjugate(v, exactly(-v), near)[0]
 
-    def _conjugate(self, v: Array, slopes: Interval, near: Array) -> tuple[Array, Array]:
+    def _supremum(self, s: Array, slopes: Interval, near: Array) -> Supremum:
+        return self._search(self.rows, s, slopes, near)
+
+    def _search(self, rows: Index, s: Array, slopes: Interval, near: Array) -> Supremum:
+        """The conjugate of these rows. The other arguments are for every row."""
+        near, inside = near[rows], self.inside[rows]
+        start = np.where(self.function(near, rows) <= self.function(inside, rows), near, inside)
+        convex, scale = self.convex.take(rows), self.scale[rows]
+        return conjugate_bound(convex, s[rows], start, scale, slopes.take(rows))
+
+    def conjugate(self, v: Array, slopes: Interval, near: Array) -> tuple[Array, Array]:
         """A bound on the conjugate over the slopes, and its value at -v as computed."""
-        start = np.where(self.value(near) <= self.value(self.inside), near, self.inside)
-        bound, value, _ = conjugate_bound(self.convex, -v, start, self.scale, slopes)
+        bound, value, _ = self._supremum(-v, slopes, near)
         if len(rows := self._affine):  # the conjugate at the one slope is -l(0)
             zero = np.zeros(len(rows))
             with np.errstate(all="ignore"):
@@ -123,7 +139,7 @@ class ValueLoss(BoundLoss):
         least, middle, greatest = (
             np.clip(each, self.low, self.high) for each in (v.lower, v.value, v.upper)
         )
-        bound, value = self._conjugate(middle, Interval(-greatest, -least), near)
+        bound, value = self.conjugate(middle, Interval(-greatest, -least), near)
         height = value + (0.0 if self.floor is None else self.floor)
         return known(height, np.abs(bound - value) + U * np.abs(height))
 
@@ -172,16 +188,17 @@ class ValueLoss(BoundLoss):
             sizes = np.abs(value) + np.abs(slope) * (np.abs(p) + self.unit)
             return 2 * EPS * sizes / self.kink_width(p)
 
-    def pull(self, p: Array) -> Array:
-        return self.pull_at(p, self.rows)
-
-    def pull_at(self, p: Array, terms: Index) -> Array:
-        return -self.tangent(p, terms)[1]
+    def dual(self, p: Array, terms: Index | slice = ALL) -> Array:
+        return -self.tangent(p, self.rows[terms])[1]
 
     def curvature(self, p: Array) -> Array:
         """l''(p); huge on a kink or an edge of the domain, and unmoved by one nearby."""
         centre, narrow = self.value(p), 1.5 * self.kink_width(p)
-        noise = 16 * EPS * (np.abs(centre) + np.abs(self.pull(p)) * (np.abs(p) + self.unit))
+        noise = (
+            16
+            * EPS
+            * (np.abs(centre) + np.abs(self.tangent(p, self.rows)[1]) * (np.abs(p) + self.unit))
+        )
         result = np.zeros(len(p))
         with np.errstate(invalid="ignore", over="ignore"):
             for share in _WIDE[::-1]:  # the narrowest that rises above the noise prevails
@@ -197,5 +214,5 @@ class ValueLoss(BoundLoss):
             result = np.where(sharp <= 64 * noise, result, sharp / narrow**2)
         return np.where(np.isfinite(sharp), result, np.inf)
 
-    def derivatives(self, p: Array) -> tuple[Array, Array]:
-        return self.pull(p), self.curvature(p)
+    def dual_and_curvature(self, p: Array) -> tuple[Array, Array]:
+        return self.dual(p), self.curvature(p)

@@ -15,6 +15,10 @@ from kernelopt.numerics.ball import FUNCTION_ERROR, Ball, U
 _UNIT, _POSITIVE = r"0 \le y v \le 1", r"y v \ge 0"
 
 
+class _Hinged(Piecewise):
+    task = "classification"
+
+
 class _Margin(ClosedForm):
     task = "classification"
     #: The greatest value of q = y v = -y s, which is the loss's steepest slope.
@@ -25,40 +29,33 @@ class _Margin(ClosedForm):
 
 
 @dataclass(frozen=True)
-class Hinge(_Margin, Piecewise):
+class Hinge(_Hinged):
     """max(0, 1 - y p): the support vector machine."""
 
     _formulas = Formulas(r"\max(0, 1 - y p)", "-y v", _UNIT)
 
-    def value(self, p: Array, y: Array) -> Array:
-        return np.maximum(1 - y * p, 0)
+    def _formula(self, p: Any, y: Array, ops: Any) -> Any:
+        return ops.pos(1 - ops.multiply(y, p))
 
-    def expression(self, p: Any, y: Array) -> Any:
-        return cp.pos(1 - cp.multiply(y, p))
-
-    def _pieces(self, y: Array) -> Pieces:
+    def pieces(self, y: Array) -> Pieces:
         return one_sided(y, y, 1.0)
 
 
 @dataclass(frozen=True)
-class SquaredHinge(_Margin, Piecewise):
+class SquaredHinge(_Hinged):
     """max(0, 1 - y p) ** 2."""
 
-    _limit = np.inf
     _formulas = Formulas(r"\max(0, 1 - y p)^2", "-y v + v^2 / 4", _POSITIVE)
 
-    def value(self, p: Array, y: Array) -> Array:
-        return np.maximum(1 - y * p, 0) ** 2
+    def _formula(self, p: Any, y: Array, ops: Any) -> Any:
+        return ops.square(ops.pos(1 - ops.multiply(y, p)))
 
-    def expression(self, p: Any, y: Array) -> Any:
-        return cp.square(cp.pos(1 - cp.multiply(y, p)))
-
-    def _pieces(self, y: Array) -> Pieces:
-        return one_sided(y, y, np.inf, 0.5)
+    def pieces(self, y: Array) -> Pieces:
+        return one_sided(y, y, np.inf, 2.0)
 
 
 @dataclass(frozen=True)
-class SmoothedHinge(_Margin, Piecewise):
+class SmoothedHinge(_Hinged):
     """With x = max(0, 1 - y p): x^2 / (2 gamma) up to x = gamma, and x - gamma / 2 beyond."""
 
     gamma: float = 1.0
@@ -77,15 +74,14 @@ class SmoothedHinge(_Margin, Piecewise):
     def expression(self, p: Any, y: Array) -> Any:
         return cp.huber(cp.pos(1 - cp.multiply(y, p)), self.gamma) / (2 * self.gamma)
 
-    def _pieces(self, y: Array) -> Pieces:
-        return one_sided(y, y, 1.0, self.gamma)
+    def pieces(self, y: Array) -> Pieces:
+        return one_sided(y, y, 1.0, 1 / self.gamma)
 
 
 @dataclass(frozen=True)
-class HardMargin(_Margin, Piecewise):
+class HardMargin(_Hinged):
     """0 if y p >= 1, and infinite otherwise. Without `lam`, the objective is |f|^2 / 2."""
 
-    _limit = np.inf
     _formulas = Formulas(r"0 \text{ if } y p \ge 1 \text{, else } \infty", "-y v", _POSITIVE)
 
     def value(self, p: Array, y: Array) -> Array:
@@ -94,7 +90,7 @@ class HardMargin(_Margin, Piecewise):
     def expression(self, p: Any, y: Array) -> Any:
         return cp.transforms.indicator([cp.multiply(y, p) >= 1])
 
-    def _pieces(self, y: Array) -> Pieces:
+    def pieces(self, y: Array) -> Pieces:
         return one_sided(y, y, np.inf)
 
 
@@ -105,11 +101,8 @@ class Logistic(_Margin):
     _formulas = Formulas(r"\log(1 + \exp(-y p))", r"y v \log(y v) + (1 - y v) \log(1 - y v)", _UNIT)
     _accuracy = 2 * FUNCTION_ERROR + U  # max(-m, 0) + log1p(exp(-|m|))
 
-    def value(self, p: Array, y: Array) -> Array:
-        return np.logaddexp(0, -y * p)
-
-    def expression(self, p: Any, y: Array) -> Any:
-        return cp.logistic(-cp.multiply(y, p))
+    def _formula(self, p: Any, y: Array, ops: Any) -> Any:
+        return ops.logistic(-ops.multiply(y, p))
 
     def conjugate(self, s: Array, y: Array) -> Array:
         q = -y * s
@@ -124,7 +117,7 @@ class Logistic(_Margin):
         q = -cp.multiply(y, s)
         return -cp.entr(q) - cp.entr(1 - q)
 
-    def _derivatives(self, p: Array, y: Array) -> tuple[Array, Array]:
+    def derivatives(self, p: Array, y: Array) -> tuple[Array, Array]:
         q = special.expit(-y * p)
         return -y * q, q * special.expit(y * p)
 
@@ -137,11 +130,8 @@ class Exponential(_Margin):
     _formulas = Formulas(r"\exp(-y p)", r"y v \log(y v) - y v", _POSITIVE)
     _accuracy = FUNCTION_ERROR
 
-    def value(self, p: Array, y: Array) -> Array:
-        return np.exp(-y * p)
-
-    def expression(self, p: Any, y: Array) -> Any:
-        return cp.exp(-cp.multiply(y, p))
+    def _formula(self, p: Any, y: Array, ops: Any) -> Any:
+        return ops.exp(-ops.multiply(y, p))
 
     def conjugate(self, s: Array, y: Array) -> Array:
         q = -y * s
@@ -156,7 +146,7 @@ class Exponential(_Margin):
         q = -cp.multiply(y, s)
         return -cp.entr(q) - q
 
-    def _derivatives(self, p: Array, y: Array) -> tuple[Array, Array]:
+    def derivatives(self, p: Array, y: Array) -> tuple[Array, Array]:
         q = np.exp(-y * p)
         return -y * q, q
 
@@ -207,7 +197,7 @@ class DWD(_Margin):
     def conjugate_expression(self, s: Any, y: Array) -> Any:
         return -cp.power(-cp.multiply(y, s), self._knee)
 
-    def _derivatives(self, p: Array, y: Array) -> tuple[Array, Array]:
+    def derivatives(self, p: Array, y: Array) -> tuple[Array, Array]:
         beyond = np.maximum(y * p, self._knee)
         q = (self._knee / beyond) ** (self.k + 1)
         return -y * q, np.where(beyond > self._knee, (self.k + 1) * q / beyond, 0)

@@ -31,8 +31,8 @@ class OneSided(Piecewise):
     def expression(self, p: Any, y: Array) -> Any:
         return cp.pos(cp.multiply(y[:, 0], y[:, 1] - p))
 
-    def _pieces(self, y: Array) -> Pieces:
-        return one_sided(y[:, 0], y[:, 1].copy(), 1.0)
+    def pieces(self, y: Array) -> Pieces:
+        return one_sided(y[:, 0], y[:, 1], 1.0)
 
 
 class Side(NamedTuple):

@@ -11,7 +11,7 @@ from kernelopt.base.errors import InputError
 from kernelopt.base.lazy import cp, special
 from kernelopt.base.parts import set_fields
 from kernelopt.base.validation import number
-from kernelopt.losses.base import ClosedForm, Formulas, Pieces, Piecewise
+from kernelopt.losses.base import ClosedForm, Formulas, Pieces, Piecewise, piecewise
 from kernelopt.numerics.ball import FUNCTION_ERROR, TINY, Ball, U
 from kernelopt.numerics.intervals import known
 
@@ -22,31 +22,17 @@ class _Residual(Piecewise):
     _residual = True
 
 
-def _around(
-    y: Array,
-    slopes: tuple[float, float] = (-np.inf, np.inf),
-    curvatures: tuple[float, float] = (0.0, 0.0),
-    epsilon: float = 0.0,
-) -> Pieces:
-    """The pieces of a loss that is zero within `epsilon` of y."""
-    low, high, up, down = (np.full(len(y), value) for value in (*slopes, *curvatures))
-    return Pieces(low, high, y - epsilon, y + epsilon, up, down)
-
-
 @dataclass(frozen=True)
 class Squared(_Residual):
     """(y - p) ** 2: kernel ridge regression."""
 
     _formulas = Formulas("(y - p)^2", "-v y + v^2 / 4")
 
-    def value(self, p: Array, y: Array) -> Array:
-        return (y - p) ** 2
+    def _formula(self, p: Any, y: Array, ops: Any) -> Any:
+        return ops.square(y - p)
 
-    def expression(self, p: Any, y: Array) -> Any:
-        return cp.square(y - p)
-
-    def _pieces(self, y: Array) -> Pieces:
-        return _around(y, curvatures=(0.5, 0.5))
+    def pieces(self, y: Array) -> Pieces:
+        return piecewise(flat=(y, y), curvatures=(2, 2))
 
 
 @dataclass(frozen=True)
@@ -55,14 +41,11 @@ class Absolute(_Residual):
 
     _formulas = Formulas("|y - p|", "-v y", _UNIT)
 
-    def value(self, p: Array, y: Array) -> Array:
-        return np.abs(y - p)
+    def _formula(self, p: Any, y: Array, ops: Any) -> Any:
+        return ops.abs(y - p)
 
-    def expression(self, p: Any, y: Array) -> Any:
-        return cp.abs(y - p)
-
-    def _pieces(self, y: Array) -> Pieces:
-        return _around(y, (-1.0, 1.0))
+    def pieces(self, y: Array) -> Pieces:
+        return piecewise(flat=(y, y), slopes=(-1, 1))
 
 
 @dataclass(frozen=True)
@@ -84,14 +67,11 @@ class EpsilonInsensitive(_Insensitive):
 
     _formulas = Formulas(r"\max(0, |y - p| - \epsilon)", r"-v y + \epsilon |v|", _UNIT)
 
-    def value(self, p: Array, y: Array) -> Array:
-        return np.maximum(np.abs(y - p) - self.epsilon, 0)
+    def _formula(self, p: Any, y: Array, ops: Any) -> Any:
+        return ops.pos(ops.abs(y - p) - self.epsilon)
 
-    def expression(self, p: Any, y: Array) -> Any:
-        return cp.pos(cp.abs(y - p) - self.epsilon)
-
-    def _pieces(self, y: Array) -> Pieces:
-        return _around(y, (-1.0, 1.0), epsilon=self.epsilon)
+    def pieces(self, y: Array) -> Pieces:
+        return piecewise(flat=(y - self.epsilon, y + self.epsilon), slopes=(-1, 1))
 
 
 @dataclass(frozen=True)
@@ -100,14 +80,11 @@ class SquaredEpsilonInsensitive(_Insensitive):
 
     _formulas = Formulas(r"\max(0, |y - p| - \epsilon)^2", r"-v y + \epsilon |v| + v^2 / 4")
 
-    def value(self, p: Array, y: Array) -> Array:
-        return np.maximum(np.abs(y - p) - self.epsilon, 0) ** 2
+    def _formula(self, p: Any, y: Array, ops: Any) -> Any:
+        return ops.square(ops.pos(ops.abs(y - p) - self.epsilon))
 
-    def expression(self, p: Any, y: Array) -> Any:
-        return cp.square(cp.pos(cp.abs(y - p) - self.epsilon))
-
-    def _pieces(self, y: Array) -> Pieces:
-        return _around(y, curvatures=(0.5, 0.5), epsilon=self.epsilon)
+    def pieces(self, y: Array) -> Pieces:
+        return piecewise(flat=(y - self.epsilon, y + self.epsilon), curvatures=(2, 2))
 
 
 @dataclass(frozen=True)
@@ -130,8 +107,8 @@ class Huber(_Residual):
     def expression(self, p: Any, y: Array) -> Any:
         return cp.huber(y - p, self.delta) / 2
 
-    def _pieces(self, y: Array) -> Pieces:
-        return _around(y, (-self.delta, self.delta), (1.0, 1.0))
+    def pieces(self, y: Array) -> Pieces:
+        return piecewise(flat=(y, y), slopes=(-self.delta, self.delta), curvatures=(1, 1))
 
 
 @dataclass(frozen=True)
@@ -150,17 +127,14 @@ class Pinball(_Asymmetric):
         r"\max(\tau (y - p), (\tau - 1) (y - p))", "-v y", r"\tau - 1 \le v \le \tau"
     )
 
-    def value(self, p: Array, y: Array) -> Array:
-        return np.maximum(self.tau * (y - p), (self.tau - 1) * (y - p))
+    def _formula(self, p: Any, y: Array, ops: Any) -> Any:
+        return ops.maximum(self.tau * (y - p), (self.tau - 1) * (y - p))
 
-    def expression(self, p: Any, y: Array) -> Any:
-        return cp.maximum(self.tau * (y - p), (self.tau - 1) * (y - p))
-
-    def _pieces(self, y: Array) -> Pieces:
+    def pieces(self, y: Array) -> Pieces:
         low = self.tau - 1
         if low + 1 < self.tau:  # this sum is exact, so `low` was rounded out of the domain
             low = math.nextafter(low, 0)
-        return _around(y, (low, self.tau))
+        return piecewise(flat=(y, y), slopes=(-self.tau, -low))
 
 
 @dataclass(frozen=True)
@@ -178,8 +152,8 @@ class Expectile(_Asymmetric):
     def expression(self, p: Any, y: Array) -> Any:
         return self.tau * cp.square(cp.pos(y - p)) + (1 - self.tau) * cp.square(cp.pos(p - y))
 
-    def _pieces(self, y: Array) -> Pieces:
-        return _around(y, curvatures=(0.5 / self.tau, 0.5 / (1 - self.tau)))
+    def pieces(self, y: Array) -> Pieces:
+        return piecewise(flat=(y, y), curvatures=(2 * self.tau, 2 * (1 - self.tau)))
 
 
 @dataclass(frozen=True)
@@ -217,7 +191,7 @@ class LogCosh(ClosedForm):
     def conjugate_expression(self, s: Any, y: Array) -> Any:
         return cp.multiply(y, s) - (cp.entr(1 + s) + cp.entr(1 - s)) / 2
 
-    def _derivatives(self, p: Array, y: Array) -> tuple[Array, Array]:
+    def derivatives(self, p: Array, y: Array) -> tuple[Array, Array]:
         slope = np.tanh(p - y)
         return slope, 1 - slope**2
 
@@ -228,11 +202,8 @@ class Poisson(ClosedForm):
 
     _formulas = Formulas(r"\exp(p) - y p", r"(y - v) \log(y - v) - (y - v)", r"v \le y")
 
-    def value(self, p: Array, y: Array) -> Array:
-        return np.exp(p) - y * p
-
-    def expression(self, p: Any, y: Array) -> Any:
-        return cp.exp(p) - cp.multiply(y, p)
+    def _formula(self, p: Any, y: Array, ops: Any) -> Any:
+        return ops.exp(p) - ops.multiply(y, p)
 
     def conjugate(self, s: Array, y: Array) -> Array:
         return special.xlogy(y + s, y + s) - (y + s)
@@ -246,7 +217,7 @@ class Poisson(ClosedForm):
     def predict(self, p: Array) -> Array:
         return np.exp(p)
 
-    def _derivatives(self, p: Array, y: Array) -> tuple[Array, Array]:
+    def derivatives(self, p: Array, y: Array) -> tuple[Array, Array]:
         mean = np.exp(p)
         return mean - y, mean
 

@@ -22,7 +22,7 @@ _NOISE = 2 * EPS
 #: How far out, in units of the argument's scale, asymptotic slopes are measured.
 DISTANT = 2.0**40
 #: An overflow after a value this large is the function's own, and no slope in use gets there.
-_HUGE = 1e200
+HUGE = 1e200
 
 
 class Supremum(NamedTuple):
@@ -34,19 +34,26 @@ class Supremum(NamedTuple):
 
 
 def conjugate_bound(
-    function: Convex, s: Array, start: Array, scale: Array, slopes: Interval | None = None
+    function: Convex,
+    s: Array,
+    start: Array,
+    scale: Array,
+    slopes: Interval | None = None,
+    step: Array | None = None,
 ) -> Supremum:
-    """Bounds f* at s, or over `slopes` around it, for all rows. Each f is finite at `start`."""
+    """Bounds f* at s, or over `slopes` around it, for all rows. Each f is finite at `start`.
+
+    With a `step` over which G falls by little, `start` is taken for the maximum, with no search.
+    """
     with np.errstate(all="ignore"):
-        point, step, attained = _search(function.value, s, start, scale)
-        bound = _prove(function, slopes or exactly(s), point, step, scale)
-    return Supremum(bound, attained, point)
+        if step is None:
+            start, step = _search(function.value, s, start, scale)
+        bound = _prove(function, slopes or exactly(s), start, step, scale)
+        return Supremum(bound, s * start - function.value(start, np.arange(len(s))), start)
 
 
-def _search(
-    function: RowFunction, s: Array, start: Array, scale: Array
-) -> tuple[Array, Array, Array]:
-    """A point near each maximum, a step over which G falls by little, and G there."""
+def _search(function: RowFunction, s: Array, start: Array, scale: Array) -> tuple[Array, Array]:
+    """A point near each maximum, and a step over which G falls by little."""
 
     def gains(p: Array, rows: Index) -> tuple[Array, Array]:
         value, linear = function(p, rows), s[rows] * p
@@ -87,7 +94,7 @@ def _search(
         right[rows] = np.where(to_right, right[rows], np.where(to_left, centre, upper))
         best[rows] = np.where(to_left, lower, np.where(to_right, upper, centre))
         point[rows] += step[rows] * (to_right.astype(float) - to_left)
-    return point, step, best
+    return point, step
 
 
 def _prove(function: Convex, slopes: Interval, point: Array, step: Array, scale: Array) -> Array:
@@ -179,7 +186,7 @@ def slope_range(function: Convex, inside: Array, scale: Array) -> tuple[Array, A
         ended = np.flatnonzero(function.value(far, rows) == np.inf)
         if function.measured and len(ended):
             last, beyond = domain_edge(function.value, inside[ended], far[ended], ended)
-            early = function.value(last, ended) < _HUGE
+            early = function.value(last, ended) < HUGE
             ended, last, beyond = ended[early], last[early], beyond[early]
             if any(OVERFLOW in each for each in function.restrictions(beyond, ended)):
                 near[ended], far[ended] = (inside[ended] + last) / 2, last

@@ -6,17 +6,17 @@ to 4 ulps of its value, 2 ulps of its argument, and the noise that is measured n
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from kernelopt.base.arrays import Array, Index
-from kernelopt.numerics.ball import FUNCTION_ERROR, U
+from kernelopt.numerics.ball import FUNCTION_ERROR, Ball, U
 from kernelopt.numerics.intervals import Interval, exactly
 
 #: `function(x, rows)` evaluates the functions of `rows`, and is +inf outside their domains.
 RowFunction = Callable[[Array, Index], Array]
 
-ACCURACY = "computed to a few ulps beyond the noise measured in its values"
 OVERFLOW = (
     "overflows close to this model, and counts as infinite there, so a better model may be out of "
     "reach; write it in a form that cannot overflow (np.logaddexp, say), or rescale the data"
@@ -51,6 +51,15 @@ class Convex:
     measured: bool = False
     restrictions: Callable[[Array, Index], tuple[str, ...]] = _unrestricted
 
+    def take(self, rows: Index) -> "Convex":
+        """The functions of these rows, numbered from 0."""
+        return Convex(
+            lambda x, at: self.value(x, rows[at]),
+            lambda x, at: self.bounds(x, rows[at]),
+            self.least if np.ndim(self.least) == 0 else np.take(self.least, rows),
+            self.measured,
+        )
+
     def noise(self, x: Array, rows: Index, scale: Array) -> Array:
         """The rounding near x beyond `bounds`: only that can lift a value above a chord.
 
@@ -73,6 +82,20 @@ class Convex:
         """`bounds`, with the noise."""
         lower, upper = self.bounds(x, rows)
         return Interval(lower - noise, upper + noise)
+
+
+class Evaluation(NamedTuple):
+    """A loss or a penalty as a function, less a constant; and what is only `tested` of it."""
+
+    function: Convex
+    constant: Ball = Ball(0.0)
+    tested: str = ""
+
+    def assumptions(self, name: str) -> tuple[str, ...]:
+        claims = [f"{self.tested}, as tested on samples"] if self.tested else []
+        if self.function.measured:
+            claims.append("computed to a few ulps beyond the noise measured in its values")
+        return (f"{name} is {', and is '.join(claims)}",) if claims else ()
 
 
 def measured(name: str, function: RowFunction) -> Convex:

@@ -42,6 +42,9 @@ class Interval(NamedTuple):
         may_underflow = self.is_not_zero() & other.is_not_zero()
         return Interval(corners.min(axis=0), corners.max(axis=0)).widened(0.0, TINY * may_underflow)
 
+    def take(self, rows: Any) -> "Interval":
+        return Interval(self.lower[rows], self.upper[rows])
+
     def is_not_zero(self) -> Any:
         return (self.lower != 0) | (self.upper != 0)
 

@@ -1,6 +1,6 @@
 """One norm penalty as a function with bounds, and the tests that a custom one must pass."""
 
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,21 +10,13 @@ from kernelopt.base.parts import is_builtin, is_plain
 from kernelopt.numerics import expressions, functions
 from kernelopt.numerics.ball import FUNCTION_ERROR, TINY, Ball
 from kernelopt.numerics.convexity import concave_triple
-from kernelopt.numerics.functions import Convex
+from kernelopt.numerics.functions import Convex, Evaluation
 from kernelopt.numerics.intervals import Interval, exactly
 from kernelopt.penalties.base import RadialPenalty
 from kernelopt.penalties.custom import CvxpyPenalty
 from kernelopt.penalties.radial import PowerLaw
 
 _RADII = np.r_[0, np.geomspace(1e-12, 1e6, 73)]
-
-
-class Evaluation(NamedTuple):
-    """g(r) less a `constant` that makes it 0 at r = 0, and what a certificate must say of it."""
-
-    function: Convex
-    constant: Ball
-    assumptions: tuple[str, ...]
 
 
 def exponent(part: RadialPenalty) -> float:
@@ -40,7 +32,7 @@ def power(p: float) -> Convex:
 
 
 def evaluation(part: RadialPenalty) -> Evaluation:
-    """A custom penalty, once it has been seen to be convex and non-decreasing."""
+    """A custom penalty less its value at 0, once it is seen to be convex and non-decreasing."""
 
     def values(r: Array, rows: Index) -> Array:
         return np.broadcast_to(np.asarray(part.value(r), dtype=float), r.shape) if len(r) else r
@@ -54,21 +46,13 @@ def evaluation(part: RadialPenalty) -> Evaluation:
     at_zero = _require_rising(part, function)
     if not proved:
         _require_convex(part, function)
-    claims = [] if proved else ["convex, as tested on samples"]
-    claims += [functions.ACCURACY] if function.measured else []
-    assumptions = (f"the penalty {part!r} is {', and is '.join(claims)}",) if claims else ()
-
-    def bounds(r: Array, rows: Index) -> Interval:
-        return function.bounds(r, rows).plus(exactly(-at_zero))
-
-    shifted = Convex(
-        lambda r, rows: function.value(r, rows) - at_zero,
-        bounds,
-        np.nextafter(function.least - at_zero, -np.inf),
-        function.measured,
-        function.restrictions,
+    shifted = replace(
+        function,
+        value=lambda r, rows: function.value(r, rows) - at_zero,
+        bounds=lambda r, rows: function.bounds(r, rows).plus(exactly(-at_zero)),
+        least=np.nextafter(function.least - at_zero, -np.inf),
     )
-    return Evaluation(shifted, constant + at_zero, assumptions)
+    return Evaluation(shifted, constant + at_zero, "" if proved else "convex")
 
 
 def _require_rising(part: RadialPenalty, function: Convex) -> float:

@@ -49,6 +49,7 @@ class CoefficientCost:
     base = Ball(0.0)
     assumptions = ()
     ridge = None
+    radial = False
 
     @property
     def may_vanish(self) -> bool:
@@ -67,9 +68,9 @@ class CoefficientCost:
     def value(self, coef: Array) -> float:
         return self.l1 * float(np.abs(coef).sum()) + self.l2 * float(coef @ coef)
 
-    def conjugate(self, pulls: Array) -> float:
-        """h* at |K u| = `pulls`, none of which may exceed `limit`."""
-        excess = np.maximum(pulls - self.l1, 0)
+    def conjugate(self, slopes: Array) -> float:
+        """h* at |K u| = `slopes`, none of which may exceed `limit`."""
+        excess = np.maximum(slopes - self.l1, 0)
         return float(excess @ excess) / (4 * self.l2) if self.l2 else 0.0
 
     def enclose(self, coef: Array) -> Ball:
@@ -78,13 +79,13 @@ class CoefficientCost:
         value = _total((self.l1 + self.l2 * sizes) * sizes)
         return known(value, (_WEIGHT_ERROR + 4 * U) * value + TINY * len(sizes))
 
-    def enclose_conjugate(self, pulls: Ball) -> Ball:
-        """Its upper end is at least h*, which rises with the pulls and falls with l1 and l2."""
+    def enclose_conjugate(self, slopes: Ball) -> Ball:
+        """Its upper end is at least h*, which rises with the slopes and falls with l1 and l2."""
         if not self.l2:
             return Ball(0.0)
-        excess = np.maximum(pulls.upper - self._least_l1, 0)
+        excess = np.maximum(slopes.upper - self._least_l1, 0)
         greatest = _total(excess / (4 * self.l2) * excess)  # five roundings in all
-        value = np.fmin(self.conjugate(pulls.value), greatest)
+        value = np.fmin(self.conjugate(slopes.value), greatest)
         underflow = TINY * np.count_nonzero(excess)
         return known(value, greatest - value + (_WEIGHT_ERROR + 5 * U) * greatest + underflow)
 
@@ -100,7 +101,10 @@ class RadialCost:
         base: The same, with its rounding.
         limit: At most the steepest slope, beyond which the conjugate is infinite.
         ridge: The weight of r^2 if h is just that, and otherwise None.
+        radial: Whether h is a function of the norm, and so needs a PSD kernel.
     """
+
+    radial = True
 
     def __init__(self, penalty: RadialPenalty, lam: float) -> None:
         total = summands(penalty)
@@ -125,7 +129,7 @@ class RadialCost:
                 custom = evaluation(part)
                 self.curved.append((lam * weight, part))
                 self._terms.append((lam * weight, custom.function))
-                self.assumptions += custom.assumptions
+                self.assumptions += custom.assumptions(f"the penalty {part!r}")
                 constant += custom.constant * weight
         if constant.value or constant.error:
             constant *= Ball(lam, _WEIGHT_ERROR * lam)

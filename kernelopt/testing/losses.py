@@ -12,9 +12,9 @@ from kernelopt.base.errors import InputError
 from kernelopt.base.parts import require_part, summands
 from kernelopt.base.validation import integer
 from kernelopt.losses.base import ClosedForm, Loss
-from kernelopt.losses.binding import has_formulas
-from kernelopt.losses.bound import FormulaLoss
-from kernelopt.testing.scalar import Function, differ, numbers, search
+from kernelopt.losses.binding import by_values, has_formulas, with_hints
+from kernelopt.losses.hinted import HintedLoss
+from kernelopt.testing.scalar import CheckFailed, Function, numbers, search
 
 #: Step of the one-sided slopes at zero, which agree to `_SMOOTH` if the loss is differentiable.
 _STEP, _SMOOTH = 2.0**-24, 1e-3
@@ -44,8 +44,8 @@ def check_loss(
 ) -> LossReport:
     """Searches for a counterexample to what a loss must satisfy.
 
-    It tests convexity, the Fenchel-Young inequality and its tightness, and that the NumPy, cvxpy
-    and fast forms agree.
+    It tests convexity, the Fenchel-Young inequality and its tightness, and that the NumPy and
+    cvxpy forms agree with each other, and with any `pieces` or `derivatives`.
 
     Args:
         loss: Any loss.
@@ -64,6 +64,7 @@ def check_loss(
     elif not isinstance(targets, st.SearchStrategy):
         targets = st.sampled_from(list(targets))
     checked = {"convexity": True}
+    seen: list[np.ndarray] = []
 
     def check(target: Any, p: float, other: float, s: float) -> None:
         y = np.array([target], dtype=float)
@@ -72,11 +73,11 @@ def check_loss(
         function.check_convex(p, other)
         checked["Fenchel-Young"] = function.check_conjugate(p, s)
         checked["cvxpy form"] = function.check_expression(p)
-        if isinstance(loss, ClosedForm) and has_formulas(loss):
-            checked["fast form"] = _check_fast_form(function, FormulaLoss(loss, y), p)
+        seen.append(y)
 
     inputs = targets, numbers(-6, 6), numbers(-6, 6), numbers(-3, 3)
     search(check, integer("max_examples", max_examples, at_least=1), seed, *inputs)
+    checked["fast form"] = _check_hints(loss, np.concatenate(seen)) or has_formulas(loss)
     passed = tuple(name for name, done in checked.items() if done)
     return LossReport(passed, _is_calibrated(loss) if margins else None)
 
@@ -103,22 +104,12 @@ def _function(loss: Loss, y: np.ndarray) -> Function:
     )
 
 
-def _check_fast_form(function: Function, bound: FormulaLoss, p: float) -> bool:
-    """The pieces and derivatives that the solvers use must follow from the values."""
-    if function.at(p) == np.inf:
-        return True
-    pull, curvature = (float(each[0]) for each in bound.derivatives(np.array([p])))
-    before, after = function.secants(p)
-    if not before <= -pull <= after:
-        function.fail(
-            f"the fast form's slope at {p:g} is {-pull:.9g}, not in [{before:.9g}, {after:.9g}]"
-        )
-    left, right = (-float(bound.pull(np.array([p + step]))[0]) for step in (-_STEP, _STEP))
-    sides = sorted([(-pull - left) / _STEP, (right + pull) / _STEP])
-    uniform = not differ(sides[0], sides[1], _SMOOTH)
-    if bound.smooth and uniform and differ(curvature, sides[0], 3 * _SMOOTH):
-        function.fail(f"the fast form's curvature at {p:g} is {curvature:.9g}, not {sides[0]:.9g}")
-    return True
+def _check_hints(loss: Loss, y: np.ndarray) -> bool:
+    """Whether it has pieces or derivatives, which must then follow from its values."""
+    try:
+        return isinstance(with_hints(loss, y, by_values(loss, y)), HintedLoss)
+    except InputError as error:
+        raise CheckFailed(str(error)) from None
 
 
 def _is_calibrated(loss: Loss) -> bool:

@@ -164,7 +164,7 @@ def shares_used(bound, twin, weight, constant, y, p, random):
     """The greatest share of the bounds on the loss and on phi, for balls and for exact points."""
     value, phi = EXACT[twin]
     p = blurred(p, random)
-    v = np.nan_to_num(bind(weight * twin, y).pull(p.value), posinf=1e6, neginf=-1e6)
+    v = np.nan_to_num(bind(weight * twin, y).dual(p.value), posinf=1e6, neginf=-1e6)
     v = blurred(np.clip(v * random.choice([0, 1, 1, 1, 1e9], ROWS), bound.low, bound.high), random)
     heights, conjugates = bound.enclose(p), bound.enclose_phi(v, p.value)
     used, unknown = {}, 0
@@ -232,7 +232,7 @@ def test_a_custom_loss_is_enclosed(name, seeds):
 def test_the_bounds_are_tight_on_ordinary_data(loss, twin, units):
     y, p = sample(twin, np.random.default_rng(0), extreme=False)
     bound = bind(loss, y)
-    v = np.clip(bind(twin, y).pull(p), bound.low, bound.high)
+    v = np.clip(bind(twin, y).dual(p), bound.low, bound.high)
     size = np.mean(1 + np.abs(bound.value(p)) + np.abs(v * p))
     assert np.mean(bound.enclose(Ball(p)).error) < units * U * size
     assert np.mean(bound.enclose_phi(Ball(v), p).error) < units * U * size

@@ -34,10 +34,12 @@ def test_the_bound_on_the_conjugate_is_safe_and_tight(loss):
     assert (numeric.low >= exact.low).all()
     assert (numeric.high <= exact.high).all()
     np.testing.assert_allclose(numeric.floor, exact.floor, atol=1e-12)
-    v = np.clip(exact.pull(p) * np.linspace(0.5, 1.5, 200), numeric.low, numeric.high)
+    v = np.clip(exact.dual(p) * np.linspace(0.5, 1.5, 200), numeric.low, numeric.high)
     error = (numeric.phi(v, p) - exact.phi(v, p)) / (1 + np.abs(exact.phi(v, p)))
     assert -1e-13 < error.min() <= error.max() < 1e-10
-    np.testing.assert_allclose(numeric.derivatives(p), exact.derivatives(p), rtol=3e-3, atol=1e-4)
+    np.testing.assert_allclose(
+        numeric.dual_and_curvature(p), exact.dual_and_curvature(p), rtol=3e-3, atol=1e-4
+    )
 
 
 @pytest.mark.parametrize(
@@ -45,7 +47,7 @@ def test_the_bound_on_the_conjugate_is_safe_and_tight(loss):
 )
 def test_the_envelope_by_values_matches_the_closed_form(loss):
     exact, numeric, p = twins(loss)
-    centre = 0.3 * exact.pull(-p)
+    centre = 0.3 * exact.dual(-p)
     fast, slow = _Piecewise(exact, centre, 0.5), _ByValues(numeric, centre, 0.5)
     np.testing.assert_allclose(slow.respond(p), fast.respond(p), atol=1e-6)
     np.testing.assert_allclose(slow.curvature(), fast.curvature(), atol=1e-3)

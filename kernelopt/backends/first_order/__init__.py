@@ -25,7 +25,7 @@ def _objection(run: Run) -> Exception | None:
     targets = np.concatenate([block.targets.ravel() for block in form.blocks])
     far = _FAR * (loss.unit + np.abs(targets[np.isfinite(targets)]).max(initial=0))
     with np.errstate(all="ignore"):
-        seen = np.abs([loss.pull(np.full(len(form.rows), side * far)) for side in (-1, 1)]).max()
+        seen = np.abs([loss.dual(np.full(len(form.rows), side * far)) for side in (-1, 1)]).max()
     if not steepest <= _LEVELLED * seen < np.inf:
         return InputError(
             f"it needs a Lipschitz loss, one with bounded slopes, and {form.source!r} is not one"

@@ -83,11 +83,11 @@ class _Planes:
 def _touching(form: Form, p: Array) -> Array | None:
     """A v that meets the offsets' constraints, and is minus a slope of each loss at or near p."""
     loss = form.loss
-    v = np.clip(loss.pull(p), loss.low, loss.high)
+    v = np.clip(loss.dual(p), loss.low, loss.high)
     if form.offsets.count == 0:
         return v
     for reach in loss.unit * np.geomspace(1e-7, 1e1, 5):  # terms on a kink take up the imbalance
-        low, high = (np.clip(loss.pull(p + side * reach), loss.low, loss.high) for side in (1, -1))
+        low, high = (np.clip(loss.dual(p + side * reach), loss.low, loss.high) for side in (1, -1))
         within = np.minimum(low, v), np.maximum(high, v)
         if (found := feasible_dual(form, form.weights * v, within)) is not None:
             return found
@@ -146,7 +146,7 @@ def _best_share(
         return (
             float(
                 (start[0] + t * direction[0]) @ direction[0]
-                - C * form.loss.pull(p + t * move) @ move
+                - C * form.loss.dual(p + t * move) @ move
             )
             + price
         )

@@ -46,7 +46,7 @@ def solve_by_sgd(run: Run) -> str:
                 order = np.array_split(random.permutation(size), batches)
             terms = order[turn % batches]
             rows, columns = form.rows[terms], basis[:, terms]
-            v = loss.pull_at(space.apply(w, rows) + theta @ columns, terms)
+            v = loss.dual(space.apply(w, rows) + theta @ columns, terms)
             pull = batches * C[terms] * np.clip(v, loss.low[terms], loss.high[terms])
             clock += 1
             w = w + (space.gather(pull, rows) - w) / clock

@@ -73,7 +73,7 @@ class Envelope(ABC):
 class _Smooth(Envelope):
     def respond(self, p: Array) -> Array:
         self.p = self.q = p
-        self.v, self._curvature = self.loss.derivatives(p)
+        self.v, self._curvature = self.loss.dual_and_curvature(p)
         return self.v
 
     def curvature(self) -> Array:
@@ -189,9 +189,10 @@ def _of_block(block: Block, centre: Array, share: float, reach: float) -> Envelo
         return _Smooth(loss, centre, 0.0)
     if block.is_constraint:
         return _Constraint(loss, centre, share * reach / 30)
-    if not isinstance(loss, ValueLoss):
-        return _Piecewise(loss, centre, share * loss.unit / float(np.mean(loss.high - loss.low)))
-    pulls = np.abs([loss.pull(loss.lowest + side * loss.unit) for side in (-1, 1)])
+    if loss.pieces is not None and (width := np.mean(loss.pieces.high - loss.pieces.low)) < np.inf:
+        return _Piecewise(loss, centre, share * loss.unit / float(width))
+    assert isinstance(loss, ValueLoss)
+    pulls = np.abs([loss.dual(loss.lowest + side * loss.unit) for side in (-1, 1)])
     typical = np.where(np.isfinite(pulls), pulls, 0).max(axis=0)
     return _ByValues(
         loss, centre, share * loss.unit / (float(np.median(typical)) or typical.max() or 1.0)

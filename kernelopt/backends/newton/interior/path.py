@@ -113,7 +113,7 @@ class Path:
         """The weighted pulls and curvatures of a loss that has no sides, and otherwise zeros."""
         if self.form.loss.pieces is not None:
             return np.zeros(len(p)), np.zeros(len(p))
-        v, curvature = self.form.loss.derivatives(p)
+        v, curvature = self.form.loss.dual_and_curvature(p)
         # Damping that fades with the gap bounds the step where the loss is straight.
         curvature = np.maximum(curvature, 0.3 * self.doubt * np.abs(v) / (1 + np.abs(p)))
         return self.form.weights * v, self.form.weights * (curvature + EPS**4)
