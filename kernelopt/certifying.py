@@ -1,17 +1,15 @@
 """Judges a candidate that came from anywhere."""
 
 import math
-import time
 import weakref
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from kernelopt.backends import BACKENDS, preference
+from kernelopt.backends.handover import solved_dual
 from kernelopt.backends.improve import judge_as_given
 from kernelopt.backends.offsets import best_offsets
-from kernelopt.backends.run import Run, Stop
 from kernelopt.base.arrays import Array, as_floats, as_vector
 from kernelopt.base.errors import InputError
 from kernelopt.base.parts import require_part
@@ -21,7 +19,6 @@ from kernelopt.certificate.primal import PrimalPoint
 from kernelopt.form import Form
 from kernelopt.modelling.problem import Problem, form_of, source_of
 from kernelopt.penalties.bound import RadialCost
-from kernelopt.runtime.progress import Progress
 from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
 
 #: Up to this many terms a dual point is found by solving, if none can be read off the candidate.
@@ -100,20 +97,6 @@ def _dual_guesses(judge: Judge, primal: PrimalPoint) -> Iterator[Array]:
     yield np.zeros(len(slopes))
     if len(form.rows) <= _SOLVE_LIMIT:
         if form not in _SOLVED or _SOLVED[form][0] > judge.tol:
-            _SOLVED[form] = judge.tol, _solved_dual(judge)
+            tighter = Judge(form, judge.source, judge.gram, judge.tol / 30, judge.evidence)
+            _SOLVED[form] = judge.tol, solved_dual(tighter)
         yield _SOLVED[form][1]
-
-
-def _solved_dual(judge: Judge) -> Array:
-    tighter = Judge(judge.form, judge.source, judge.gram, judge.tol / 30, judge.evidence)
-    run = Run(tighter, Progress(False), time.perf_counter())
-    run.has_successor = True
-    run.offer_zero()
-    for name in preference(run)[:2]:
-        if not run.certified and BACKENDS[name].objection(run) is None:
-            try:
-                BACKENDS[name].solve(run)
-            except Stop:
-                break
-    assert run.best is not None
-    return judge.form.weights * run.best.dual.v

@@ -10,6 +10,7 @@ from typing import Any
 #: Each module that has gone, and the one that has its names now.
 MODULES = {
     "errors": "base.errors",
+    "estimators.polish": "solving",
     "problem": "modelling.problem",
     "sharing": "batch",
     "sharing.bank": "batch.expansions",
@@ -17,7 +18,8 @@ MODULES = {
     "storage.scaling": "kernels.scaling",
 }
 #: The names in those modules that went elsewhere or changed, as "module:name".
-NAMES: dict[str, str] = {
+NAMES = {
+    "estimators.polish:carry_out_and_polish": "solving:minimise",
     "sharing.bank:Bank": "batch.expansions:Expansions",
     "sharing.jobs:_Dormant": "batch.jobs:released_problem",
 }

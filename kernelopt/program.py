@@ -10,7 +10,7 @@ import numpy as np
 from kernelopt.backends.conic import programs
 from kernelopt.backends.conic.tidy import variants
 from kernelopt.backends.improve import judge_as_given
-from kernelopt.backends.run import Run
+from kernelopt.backends.run import Goal, Run
 from kernelopt.base.arrays import frozen, is_sparse
 from kernelopt.base.errors import InputError
 from kernelopt.base.lazy import cp
@@ -19,7 +19,7 @@ from kernelopt.base.validation import choice, number
 from kernelopt.certificate import Judge
 from kernelopt.form import Candidate
 from kernelopt.modelling.problem import Problem, form_of, source_of
-from kernelopt.runtime.progress import Progress
+from kernelopt.runtime.clock import Clock
 from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources
 from kernelopt.solution import Solution, Status, Step, assemble
 from kernelopt.solving import conclude, warn_unless_optimal
@@ -91,11 +91,10 @@ class Program:
         return solution
 
     def _polished(self, judge: Judge) -> Solution:
-        run = Run(judge, Progress(False), time.perf_counter())
-        run.backend = self._name
+        run = Run(judge, Goal(judge.tol), Clock())
         for candidate in variants(run, self._compiled.read(1.0)):
             if not run.certified:
-                run.offer(candidate)
+                run.offer_from(self._name, candidate)
         return conclude(self._original, run, Status.STALLED, "Solve with tighter tolerances.")
 
     def _as_given(self, judge: Judge, answered: bool) -> Solution:

@@ -1,30 +1,58 @@
-"""Chooses backends, runs them, and lets the certificate alone say "optimal"."""
+"""The one way in to the backends, for `solve` and for everything that is built on it."""
 
-import contextlib
 import dataclasses
-import itertools
-import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from kernelopt.backends import BACKENDS, conic, preference
-from kernelopt.backends.centring import Centred
-from kernelopt.backends.diagnosis import diagnosis
-from kernelopt.backends.repair import feasible_dual
-from kernelopt.backends.run import Run, Stop
-from kernelopt.base.errors import InputError, NotCertifiedWarning, TooLargeError
+from kernelopt.backends import BACKENDS, conic, direct
+from kernelopt.backends.handover import reach_goal
+from kernelopt.backends.run import INTERRUPTED, Goal, Run, Stop
+from kernelopt.base.arrays import Array
+from kernelopt.base.errors import InputError, NotCertifiedWarning
 from kernelopt.base.parts import require_part
 from kernelopt.base.validation import choice, number
 from kernelopt.certificate import Judge
 from kernelopt.form import Candidate
-from kernelopt.modelling.problem import Problem, form_of, source_of
+from kernelopt.gram import Gram
+from kernelopt.gram.psd import Evidence
+from kernelopt.modelling.problem import Problem, form_of, is_given_by_C, source_of
+from kernelopt.runtime.clock import Clock
 from kernelopt.runtime.progress import Progress
 from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
 from kernelopt.solution import Solution, Status, assemble
+
+BACKEND_NAMES = ("auto", *BACKENDS)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Stopped(Solution):
+    """A solution under LIBSVM's rule, with the number of SMO's steps and whether the rule was met.
+
+    A nu-SVC margin up to `margin_noise` may be nothing but what is left of the violations.
+    """
+
+    steps: int
+    converged: bool
+    margin_noise: float
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A solution, with the work that the fit at the next lam can use again."""
+
+    solution: Solution
+    run: Run
+
+    @property
+    def fitted(self) -> Array:
+        """f at every row, those of no weight too."""
+        assert self.run.best is not None
+        return self.run.best.primal.fitted
 
 
 class Interrupted(KeyboardInterrupt):
@@ -32,15 +60,19 @@ class Interrupted(KeyboardInterrupt):
 
     def __init__(self, problem: Problem, run: Run) -> None:
         super().__init__("the best solution so far is this exception's `solution`")
-        self._problem, self._run, self._time = problem, run, run.elapsed
+        self._problem, self._run, self._time = problem, run, run.clock.elapsed
 
     @cached_property
-    def solution(self) -> Solution:
-        """The best solution so far. It is judged when first asked for, so Ctrl-C acts at once."""
-        message = "The solve was interrupted. Go on from here with warm_start=solution."
+    def fit(self) -> Fit:
+        """It is judged when first asked for, so Ctrl-C acts at once."""
         with self._run.gram.resources:
-            solution = conclude(self._problem, self._run, Status.INTERRUPTED, message)
-        return dataclasses.replace(solution, time=self._time)
+            solution = conclude(self._problem, self._run, Status.INTERRUPTED, INTERRUPTED)
+        return Fit(dataclasses.replace(solution, time=self._time), self._run)
+
+    @property
+    def solution(self) -> Solution:
+        """The best solution so far."""
+        return self.fit.solution
 
     def __reduce__(self) -> tuple[Any, ...]:
         return KeyboardInterrupt, (), {"solution": self.solution}
@@ -87,9 +119,8 @@ def solve(
         KeyboardInterrupt: On Ctrl-C. Its `solution` attribute is the best solution so far;
             before the first step that is `warm_start`, and so may be None.
     """
-    started = time.perf_counter()
     require_part("problem", problem, Problem, "Problem(X, y, kernel=..., loss=..., C=1)")
-    choice("backend", backend, ("auto", *BACKENDS))
+    choice("backend", backend, BACKEND_NAMES)
     tol = number("tol", tol, above=0, below=1)
     if time_limit is not None:
         time_limit = number("time_limit", time_limit, at_least=0)
@@ -100,16 +131,99 @@ def solve(
         )
     start = None if warm_start is None else starting_point(problem, warm_start)
     with Resources(memory, n_jobs, client) as resources, Progress(progress) as line:
+        clock = Clock(line.update, time_limit)
         try:
             gram = source_of(problem).gram(resources)
         except KeyboardInterrupt as interrupt:  # while the kernel was fitted, before any progress
             vars(interrupt)["solution"] = warm_start
             raise
-        run = Run(Judge(form_of(problem), source_of(problem), gram, tol), line, started, time_limit)
-        run.start, run.solver = start, None if solver is None else conic.checked_solver(solver)
-        solution = carry_out(problem, run, backend)
-    warn_unless_optimal(solution)
-    return solution
+        if solver is not None:
+            solver = conic.checked_solver(solver)
+        fit = minimise(problem, gram, Goal(tol), clock, backend=backend, solver=solver, start=start)
+    warn_unless_optimal(fit.solution)
+    return fit.solution
+
+
+def minimise(
+    problem: Problem,
+    gram: Gram,
+    goal: Goal,
+    clock: Clock,
+    *,
+    backend: str = "auto",
+    solver: str | None = None,
+    evidence: Evidence | None = None,
+    start: Candidate | Fit | None = None,
+    optimum: Candidate | None = None,
+    batched: bool = False,
+) -> Fit:
+    """Runs backends in turn until the goal is met or the clock stops them. It does not warn.
+
+    Args:
+        evidence: What a check of the kernel has found already.
+        start: A point, or the fit of the same problem at a larger lam.
+        optimum: Its entry in `direct_optima`, which is judged before any backend runs.
+        batched: Whether this is one of many small fits, such as folds or pairs of classes.
+
+    Raises:
+        Interrupted: On Ctrl-C.
+    """
+    judge = Judge(form_of(problem), source_of(problem), gram, goal.tol, evidence)
+    if isinstance(start, Fit):
+        judge.follow(start.run.judge)
+        batched = start.run.batched
+        start = _path_start(problem, start.solution)
+    if goal.violation is not None:
+        goal = dataclasses.replace(goal, unit=1 / libsvm_scale(problem))
+    batched = batched and backend == "auto"
+    run = Run(judge, goal, clock, start or optimum, solver=solver, batched=batched)
+    try:
+        if optimum is not None:
+            run.offer_from("cholesky", optimum)
+        solution = conclude(problem, run, Status.STALLED, reach_goal(problem, run, backend))
+    except Stop as stop:
+        solution = conclude(problem, run, stop.status, str(stop))
+    except KeyboardInterrupt:
+        raise Interrupted(problem, run) from None
+    return Fit(solution, run)
+
+
+def direct_optima(problems: Iterator[Problem], outputs: float, gram: Gram) -> list[Candidate]:
+    """The optima of problems that differ in their targets and lam, or none if iterating is cheaper.
+
+    There are about `outputs` problems for each lam. They are drawn only if they are needed.
+    """
+    first = form_of(next(problems))
+    if not direct.is_cheaper(first, outputs, gram):
+        return []
+    with single_threaded_blas():
+        return direct.solve_together([first, *map(form_of, problems)], gram)
+
+
+def leave_one_out(
+    problems: Sequence[Problem], gram: Gram, tol: float, evidence: Evidence
+) -> Iterator[tuple[Solution, Array]]:
+    """For least squares at each lam: the solution, and each row's prediction when left out."""
+    spectrum = direct.Spectrum(form_of(problems[0]), gram)
+    for problem in problems:
+        form = form_of(problem)
+        run = Run(Judge(form, source_of(problem), gram, tol, evidence), Goal(tol), Clock())
+        run.offer(spectrum.candidate(form))
+        note = "Rounding spoilt the leave-one-out formula. Use a larger lam, or scale X."
+        solution = conclude(problem, run, Status.STALLED, note)
+        yield solution, spectrum.left_out(form, keep_lam=not is_given_by_C(problem))
+
+
+def is_least_squares(problem: Problem) -> bool:
+    return direct.is_least_squares(form_of(problem))
+
+
+def libsvm_scale(problem: Problem) -> float:
+    """LIBSVM's multipliers over the coefficients. Its nu models let each reach its row's weight."""
+    if problem.offset_names[:1] != ("rho",):
+        return 1.0
+    assert problem.sample_weight is not None
+    return 2 * problem.lam * float(problem.sample_weight.sum())
 
 
 def warn_unless_optimal(solution: Solution) -> None:
@@ -139,78 +253,18 @@ def starting_point(problem: Problem, solution: Solution) -> Candidate:
     return Candidate(coef, form.internal(solution.intercept, offsets), form.per_term(solution.dual))
 
 
-def carry_out(problem: Problem, run: Run, backend: str = "auto") -> Solution:
-    """Runs backends in turn until one is certified. It does not warn."""
-    try:
-        return conclude(problem, run, Status.STALLED, _solve_centred(problem, run, backend))
-    except Stop as stop:
-        return conclude(problem, run, stop.status, str(stop))
-    except KeyboardInterrupt:
-        raise Interrupted(problem, run) from None
+def _path_start(problem: Problem, solution: Solution) -> Candidate:
+    """A start from the solution of the same problem at another lam.
 
-
-def _solve_centred(problem: Problem, run: Run, backend: str) -> str:
-    """`_solve`, on centred features where those are far from zero."""
-    centred = None if run.certified or run.gram.features is None else Centred.of(problem, run)
-    if centred is None:
-        return _solve(run, backend)
-    run.latest = centred.candidate
-    cause = _solve(centred.run, backend)
-    run.offer(centred.candidate())
-    run.latest = centred.refined
-    return cause or (
-        "The problem was solved on centred features, but they lie so far from zero that rounding "
-        "the model to float64 costs more than tol. Subtract the mean of each column."
-    )
-
-
-def _solve(run: Run, backend: str) -> str:
-    """Runs backends in turn, and returns why the best point is not certified, if it is not."""
-    names = _usable(run, backend)
-    run.backend, reasons = next(names), []
-    run.judge.check_kernel()
-    _check_bounded(run)
-    if run.form.cost.may_vanish:
-        run.offer_zero()
-    for name, successor in itertools.pairwise(itertools.chain([run.backend], names, [""])):
-        if run.certified or run.at_rounding_floor:
-            break
-        run.backend, run.has_successor = name, bool(successor)
-        with contextlib.nullcontext() if name in ("primal", "dual") else single_threaded_blas():
-            reasons.append(f"{name}: {BACKENDS[name].solve(run)}")
-        if not run.certified:
-            run.offer_zero()
-    run.wind_up()
-    return "" if run.certified else diagnosis(run, backend, reasons)
-
-
-def _usable(run: Run, backend: str) -> Iterator[str]:
-    """The backends to try. Each is asked only when it is needed, as cvxpy takes time to answer."""
-    names, objections = preference(run) if backend == "auto" else [backend], {}
-    for name in names:
-        if (objection := BACKENDS[name].objection(run)) is None:
-            yield name
-        else:
-            objections[name] = objection
-    if len(objections) < len(names):
-        return
-    reasons = " ".join(
-        f"Backend {name!r} cannot take this problem: {why}." for name, why in objections.items()
-    )
-    remedy = " backend='auto' picks one that can." * (backend != "auto")
-    too_large = isinstance(objections[names[0]], TooLargeError)
-    raise (TooLargeError if too_large else InputError)(reasons + remedy)
-
-
-def _check_bounded(run: Run) -> None:
-    """With no feasible dual point, the offsets alone take the objective down without end."""
-    form = run.form
-    if form.loss.floor is None and feasible_dual(form, np.zeros(len(form.rows))) is None:
-        raise Stop(
-            Status.UNBOUNDED,
-            "The problem is unbounded: the loss falls without limit as the unpenalised terms "
-            "grow. Use fit_intercept=False, or a loss that is bounded below.",
-        )
+    Multipliers at a bound stay at it, and the others keep their coefficient u / (2 lam). Scaling
+    all of them is slow once the classes separate, and scaling none is slow at small C.
+    """
+    start, form = starting_point(problem, solution), form_of(problem)
+    if form.cost.ridge is None:
+        return start
+    v, ratio = start.dual / form.weights, problem.lam / solution.problem.lam
+    bounded = (v <= form.loss.low * (1 - 1e-12)) | (v >= form.loss.high * (1 - 1e-12))
+    return Candidate(start.coef, start.offsets, np.where(bounded, 1.0, ratio) * start.dual)
 
 
 def conclude(problem: Problem, run: Run, status: Status, message: str) -> Solution:
@@ -225,12 +279,19 @@ def conclude(problem: Problem, run: Run, status: Status, message: str) -> Soluti
         residual = run.form.offsets.residual(run.form.weights * run.best.dual.v)
         kkt = dataclasses.replace(certificate.kkt, dual_feasibility=float(np.abs(residual).sum()))
         certificate = dataclasses.replace(certificate, kkt=kkt)
-    return assemble(
+    solution = assemble(
         problem,
         dataclasses.replace(run.best, certificate=certificate),
         status=status,
         message=message,
         backend=run.best_backend,
-        time=run.elapsed,
+        time=run.clock.elapsed,
         history=tuple(run.history),
     )
+    if run.goal.violation is None:
+        return solution
+    noise = run.margin_noise
+    if run.steps >= run.goal.max_steps or certificate.primal_objective < 0:
+        noise = 0.0  # the user cut the solve short, or beating f = 0 proves a margin
+    converged = run.converged if run.settled else run.certified
+    return Stopped(**vars(solution), steps=run.steps, converged=converged, margin_noise=noise)

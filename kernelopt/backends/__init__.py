@@ -38,5 +38,9 @@ def preference(run: Run) -> list[str]:
     if run.prefers_features and isinstance(gram, FeatureGram):
         newton_first = not smo.has_cheap_steps(run) or (form.loss.smooth and factors_hessian(gram))
     order = ["newton", "smo"] if newton_first else ["smo", "newton"]
+    if run.goal.violation is not None and not form.has_constraints:
+        order = ["newton"]  # SMO has had its turn
     width = len(form.rows) if gram.features is None else min(len(form.rows), gram.features.shape[1])
-    return order + ["primal", "dual", "newton"] * (len(form.rows) * width <= _CONIC_ENTRIES)
+    if len(form.rows) * width <= _CONIC_ENTRIES:
+        order += ["primal", "dual", "newton"]
+    return order

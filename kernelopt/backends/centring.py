@@ -58,11 +58,11 @@ class Centred:
         self.wanted = np.zeros(form.size)
         source = GramSource(Linear(), shifted)
         judge = Judge(form, source, source.gram(outer.gram.resources), outer.tol / 4)
-        self.run = Run(judge, outer.progress, outer.started, outer.time_limit)
-        self.run.solver, self.run.history = outer.solver, outer.history
-        if (start := outer.start) is not None:
-            offsets = self._moved(start.offsets, start.coef, 1.0)
-            self.run.start = Candidate(start.coef, offsets, start.dual)
+        start = outer.start
+        if start is not None:
+            start = Candidate(start.coef, self._moved(start.offsets, start.coef, 1.0), start.dual)
+        self.run = Run(judge, outer.goal, outer.clock, start, solver=outer.solver)
+        self.run.history = outer.history
 
     @classmethod
     def of(cls, problem: Problem, run: Run) -> "Centred | None":
@@ -81,10 +81,21 @@ class Centred:
         centre = _centre(features)
         return None if centre is None else cls(problem, run, centre)
 
+    def carry_over(self) -> None:
+        """Gives the outer run the answer, and what became of LIBSVM's rule."""
+        inner, outer = self.run, self.outer
+        outer.steps, outer.margin_noise = inner.steps, inner.margin_noise
+        candidate = self.candidate()
+        moved = outer.offer(candidate)
+        outer.latest = self.refined
+        assert inner.best is not None
+        if inner.settled and moved.certificate.gap <= inner.best.certificate.gap + moved.allowed:
+            outer.settle(candidate, converged=inner.converged)
+
     def _moved(self, offsets: Array, coef: Array, sign: float) -> Array:
         """The intercept on the other side. A ball's rho is found afresh whenever it is judged."""
         offsets = offsets.copy()
-        if self.run.form.offsets.has_intercept:
+        if self.outer.form.offsets.has_intercept:
             offsets[0] += sign * float((coef @ self.shifted) @ self.centre)
         return offsets
 

@@ -1,7 +1,7 @@
-"""What every backend shares during one solve: the judge, the best answer, and the clock."""
+"""What backends share during one solve: the goal, the judge, the best answer and the clock."""
 
 import math
-import time
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -14,14 +14,15 @@ from kernelopt.certificate.primal import PrimalPoint
 from kernelopt.form import Candidate
 from kernelopt.numerics.ball import Ball
 from kernelopt.result import Status, Step
-from kernelopt.runtime.progress import Progress
+from kernelopt.runtime.clock import Clock
 
 #: A hard margin below this share of the inputs' length in feature space counts as none.
 _LEAST_MARGIN = 1e-6
-_FEW_ROWS = 1000
+_FEW_ROWS, _TINY_ROWS = 1000, 64
 #: Rounding up to this share of the allowed gap is cheaper to meet by more steps than by a precise
 #: pass over the kernel.
 _SMALL_DOUBT = 0.25
+INTERRUPTED = "The solve was interrupted. Go on from here with warm_start=solution."
 
 
 class Stop(Exception):
@@ -32,31 +33,68 @@ class Stop(Exception):
         self.status = status
 
 
+@dataclass(frozen=True)
+class Goal:
+    """What a caller means by "done".
+
+    Attributes:
+        tol: The relative gap that counts as certified.
+        violation: LIBSVM's rule, in place of the gap: the answer is SMO's point once no term's
+            violation exceeds this many of `unit`, or after `max_steps`.
+        polish: Whether tiny problems go on to the limit of float64, which costs about a
+            millisecond. Their fits then do not depend on the order of the rows, or on whether a
+            row is repeated or weighted, by more than rounding.
+        aim: For a smooth loss under the squared norm, a gap below `tol` to try for at any size.
+    """
+
+    tol: float
+    violation: float | None = None
+    max_steps: int = sys.maxsize
+    unit: float = 1.0
+    polish: bool = False
+    aim: float | None = None
+
+
 class Run:
     """Backends `offer` candidates and `report` progress; the run keeps what is best.
 
     Attributes:
         start: Where to begin, if anywhere.
         solver: The cvxpy solver that the user named.
+        batched: Whether it is one of many small fits, so that a solver's fixed costs matter.
         has_successor: Whether another backend follows, so that this one may give up early.
         latest: Gives the running backend's current point, for a solve that is cut short.
+        settled: Whether LIBSVM's rule has fixed the answer, and `converged` whether it was met.
+        steps: Those of SMO under that rule.
+        margin_noise: A nu-SVC margin up to this may be nothing but what is left of the violations.
     """
 
     def __init__(
-        self, judge: Judge, progress: Progress, started: float, time_limit: float | None = None
+        self,
+        judge: Judge,
+        goal: Goal,
+        clock: Clock,
+        start: Candidate | None = None,
+        *,
+        solver: str | None = None,
+        batched: bool = False,
     ) -> None:
         self.judge, self.form, self.tol = judge, judge.form, judge.tol
         self.gram = judge.source.solvers_gram(judge.gram)
-        self.progress, self.started, self.time_limit = progress, started, time_limit
-        self.start: Candidate | None = None
-        self.solver: str | None = None
-        self.backend = self.best_backend = ""
-        self.has_successor = False
+        self.goal, self.clock, self.start = goal, clock, start
+        self.solver, self.batched = solver, batched
+        self.backend = self.best_backend = "none"
+        self.has_successor = self.settled = self.converged = False
+        self.steps, self.margin_noise = 0, 0.0
         self.latest: Callable[[], Candidate] | None = None
         self.best: Verdict | None = None
         self.history: list[Step] = []
         self._tried_zero = self._interruptible = False
         judge.pause = self._pause
+
+    @property
+    def wants_polish(self) -> bool:
+        return self.goal.polish and len(self.form.used_rows) <= _TINY_ROWS
 
     @property
     def certified(self) -> bool:
@@ -72,12 +110,19 @@ class Run:
         )
 
     @property
-    def elapsed(self) -> float:
-        return time.perf_counter() - self.started
-
-    @property
     def time_left(self) -> float:
-        return math.inf if self.time_limit is None else self.time_limit - self.elapsed
+        return self.clock.time_left
+
+    def settle(self, candidate: Candidate, *, converged: bool) -> None:
+        """Takes this point as the answer, as LIBSVM does, even if f = 0 would be better."""
+        self.offer(candidate)
+        self.settled, self.converged = True, converged
+        self.start, self.latest, self._tried_zero = None, None, True
+
+    def offer_from(self, backend: str, candidate: Candidate) -> None:
+        """Judges a candidate that this backend found before the run began."""
+        self.backend = backend
+        self.offer(candidate)
 
     def offer(self, candidate: Candidate) -> Verdict:
         """Judges a candidate, and keeps whichever of its two sides beats the best so far."""
@@ -164,24 +209,26 @@ class Run:
             self.best_backend = self.backend
         self.best, certificate = new, new.certificate
         self.history.append(
-            Step(self.elapsed, certificate.primal_objective, certificate.dual_objective, True)
+            Step(self.clock.elapsed, certificate.primal_objective, certificate.dual_objective, True)
         )
-        self.progress.update(f"{self.backend}: gap {certificate.relative_gap:.1e}")
+        self.clock.show(f"{self.backend}: gap {certificate.relative_gap:.1e}")
 
     def report(self, relative_gap: float, objectives: tuple[float, float] | None = None) -> None:
         """Takes a backend's own estimates, and raises `Stop` if the time is up."""
         if objectives is not None:
             primal, dual = (value + self.form.constant for value in objectives)
-            self.history.append(Step(self.elapsed, primal, dual, False))
-        self.progress.update(f"{self.backend}: gap about {relative_gap:.1e} (tol {self.tol:g})")
+            self.history.append(Step(self.clock.elapsed, primal, dual, False))
+        self.clock.show(f"{self.backend}: gap about {relative_gap:.1e} (tol {self.tol:g})")
         self.check_time()
 
     def check_time(self) -> None:
+        if self.clock.interrupted.is_set():
+            raise Stop(Status.INTERRUPTED, INTERRUPTED)
         if self.time_left <= 0:
             raise Stop(
                 Status.TIME_LIMIT,
-                f"The time limit of {self.time_limit:g} s was reached. Raise time_limit or tol, "
-                "or go on from here with warm_start=solution.",
+                f"The time limit of {self.clock.time_limit:g} s was reached. Raise time_limit "
+                "or tol, or go on from here with warm_start=solution.",
             )
 
     def check_separable(self, verdict: Verdict) -> None:

@@ -1,6 +1,6 @@
 """Many fits on one data set: the kernel work that they share, and the threads that run them."""
 
 from kernelopt.batch.grams import SharedGram
-from kernelopt.batch.team import Team, warm_start
+from kernelopt.batch.pool import Pool
 
-__all__ = ["SharedGram", "Team", "warm_start"]
+__all__ = ["Pool", "SharedGram"]

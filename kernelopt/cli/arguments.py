@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import kernelopt
-from kernelopt.backends import BACKENDS
 from kernelopt.base.errors import InputError
 from kernelopt.base.validation import byte_count, integer, number
 from kernelopt.cli import syntax
@@ -13,6 +12,7 @@ from kernelopt.cli.readers import FORMATS
 from kernelopt.cli.readers.numbers import DECIMALS
 from kernelopt.kernels.scaling import METHODS
 from kernelopt.runtime.resources import DEFAULT_MEMORY
+from kernelopt.solving import BACKEND_NAMES
 
 _EXAMPLES = """\
 examples:
@@ -146,7 +146,7 @@ def _add_running(command: argparse.ArgumentParser, name: str) -> None:
     )  # fmt: skip
     if name == "verify":
         return
-    add("--backend", choices=("auto", *BACKENDS), default="auto", help="default: auto")
+    add("--backend", choices=BACKEND_NAMES, default="auto", help="default: auto")
     add(
         "--progress", action=argparse.BooleanOptionalAction,
         help="on standard error; default: for long runs on a terminal",

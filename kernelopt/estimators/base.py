@@ -12,12 +12,11 @@ from kernelopt.base.arrays import Array, Index, Rows, column_names, frozen
 from kernelopt.base.errors import InputError, NotCertifiedWarning
 from kernelopt.base.parts import require_part
 from kernelopt.base.validation import number
-from kernelopt.batch import Team
+from kernelopt.batch import Pool
 from kernelopt.batch.batches import solve_jobs
 from kernelopt.batch.jobs import Job, joint_certificate
 from kernelopt.certificate import Certificate
 from kernelopt.estimators.inputs import checked_inputs, own_errors, scale_gamma, weights_of
-from kernelopt.estimators.polish import carry_out_and_polish, carry_out_pair
 from kernelopt.estimators.saveable import Saveable
 from kernelopt.gram import GramSource
 from kernelopt.kernels import Gaussian, Kernel
@@ -26,8 +25,9 @@ from kernelopt.losses import Loss
 from kernelopt.modelling.problem import Problem, uses_lam
 from kernelopt.penalties import SquaredNorm
 from kernelopt.solution import Solution, Status, model_of
+from kernelopt.solving import Goal
 
-_TEAM_OPTIONS = ("backend", "memory", "n_jobs", "progress", "time_limit")
+_POOL_OPTIONS = ("backend", "memory", "n_jobs", "progress", "time_limit")
 
 
 class KernelEstimator(Saveable, BaseEstimator):
@@ -104,7 +104,9 @@ class KernelEstimator(Saveable, BaseEstimator):
         loss = self._default_loss if self.loss is None else self.loss
         require_part("loss", loss, Loss, f"losses.{self._default_loss!r}")
         if loss.task != task:
-            custom = " A loss of your own takes task='classification'." * (task == "classification")
+            custom = ""
+            if task == "classification":
+                custom = " A loss of your own takes task='classification'."
             raise InputError(
                 f"{type(self).__name__} needs a {task} loss, such as losses."
                 f"{self._default_loss!r}, but {loss!r} is one for {loss.task}.{custom}"
@@ -116,23 +118,22 @@ class KernelEstimator(Saveable, BaseEstimator):
         intercept = own.get("fit_intercept", True)
         return {"loss": loss, "penalty": penalty, "lam": lam, "C": C, "fit_intercept": intercept}
 
-    def _team_options(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _TEAM_OPTIONS}
+    def _pool_options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _POOL_OPTIONS}
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, finish: Callable[[], Any]) -> Self:
         """After Ctrl-C the estimator keeps the best so far. After an error it is as it was."""
         tol, before = number("tol", self.tol, above=0, below=1), dict(vars(self))
-        with Team(**self._team_options()) as team:
+        with Pool(**self._pool_options()) as pool:
             try:
                 jobs = self._jobs(X, y, sample_weight, reset=True)
-                method = carry_out_and_polish if jobs[0].rows is None else carry_out_pair
-                self.solutions_ = tuple(solve_jobs(jobs, team, tol, method))
+                self.solutions_ = tuple(solve_jobs(jobs, pool, Goal(tol, polish=True)))
             except BaseException:
                 self.__dict__ = before
                 raise
         self.__dict__.pop("_bank", None)
         finish()
-        team.raise_if_interrupted()
+        pool.raise_if_interrupted()
         warn_unless_certified(jobs, self.solutions_, stacklevel=4)
         return self
 
@@ -152,8 +153,10 @@ def warn_unless_certified(
     if failed:
         job, worst = max(failed, key=lambda each: each[1].certificate.relative_gap)
         count = f"{len(failed)} of {len(jobs)} problems, the worst being {job.name}; "
+        if len(jobs) == 1:
+            count = ""
         warnings.warn(
-            f"Not certified ({count * (len(jobs) > 1)}{worst.status}): the relative gap is "
+            f"Not certified ({count}{worst.status}): the relative gap is "
             f"{worst.certificate.relative_gap:.2g}, and tol is {worst.certificate.tol:g}. "
             f"{worst.message}",
             NotCertifiedWarning,

@@ -4,7 +4,7 @@ This is Platt's scaling without his offset, which would let the most probable cl
 the predicted one.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,13 +12,13 @@ import numpy as np
 
 from kernelopt.base.arrays import Array, Rows, is_sparse
 from kernelopt.base.errors import InputError
-from kernelopt.batch import Team
+from kernelopt.batch import Pool
 from kernelopt.batch.batches import solve_jobs
-from kernelopt.batch.team import Method
 from kernelopt.estimators.multiclass import Scheme
 from kernelopt.gram import GramSource
 from kernelopt.gram.psd import Evidence
 from kernelopt.kernels.base import traits
+from kernelopt.solving import Goal
 
 _FOLDS = 5
 #: No more folds are fitted once this many distinct rows have been held out.
@@ -26,6 +26,7 @@ _ENOUGH = 2000
 #: The gap for these fits, and the slope's range as a multiple of 1 / the typical score.
 _TOL, _RANGE = 1e-3, 1e4
 _STEP = (-1e-3, 1e-3)
+_GOAL = Goal(_TOL, polish=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,17 +37,23 @@ class Calibration:
     scheme: Scheme
     weights: Array
     arguments: dict[str, Any]
-    team_options: dict[str, Any]
-    method: Method
+    options: dict[str, Any]
+    goal: Goal = _GOAL
     evidence: Evidence | None = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "method" in state:  # pickled by release 0.1.0
+            del state["method"]
+            state["options"] = state.pop("team_options")
+        vars(self).update(state)
 
     @cached_property
     def slope(self) -> float:
         """The factor that turns decision values into log-odds."""
-        with Team(**self.team_options) as team:
-            return self._find_slope(team)
+        with Pool(**self.options) as pool:
+            return self._find_slope(pool)
 
-    def _find_slope(self, team: Team) -> float:
+    def _find_slope(self, pool: Pool) -> float:
         labels = self.scheme.labels
         pairwise = traits(self.source.kernel).pairwise
         keys = np.arange(len(labels)) if pairwise else _content_keys(self.source.rows)
@@ -55,7 +62,7 @@ class Calibration:
         for fold in np.unique(folds[folds >= 0]):
             rows = np.flatnonzero(folds == fold)
             try:
-                scores.append(self._scores(team, np.where(folds == fold, 0, self.weights), rows))
+                scores.append(self._scores(pool, np.where(folds == fold, 0, self.weights), rows))
             except InputError:  # such as a nu that is infeasible without these rows
                 continue
             held.append(rows)
@@ -63,15 +70,15 @@ class Calibration:
                 break
         if not held:  # the rows' own scores must do, and the targets' smoothing keeps them modest
             held = [np.flatnonzero(labels >= 0)]
-            scores = [self._scores(team, self.weights, held[0])]
+            scores = [self._scores(pool, self.weights, held[0])]
         return self._best_slope(np.concatenate(held), np.concatenate(scores), distinct)
 
-    def _scores(self, team: Team, weights: Array, rows: Array) -> Array:
+    def _scores(self, pool: Pool, weights: Array, rows: Array) -> Array:
         jobs = self.scheme.jobs(self.source, weights, self.arguments)
-        solutions = solve_jobs(jobs, team, _TOL, self.method, self.evidence)
-        team.raise_if_interrupted()
+        solutions = solve_jobs(jobs, pool, replace(self.goal, tol=_TOL), self.evidence)
+        pool.raise_if_interrupted()
         bank = self.scheme.bank(solutions)
-        return bank(self.source.rows[rows], team.resources.threads, self.scheme.scores)
+        return bank(self.source.rows[rows], pool.resources.threads, self.scheme.scores)
 
     def _best_slope(self, rows: Array, scores: Array, distinct: Array) -> float:
         from scipy.optimize import brentq

@@ -15,7 +15,6 @@ from kernelopt.estimators.base import KernelEstimator
 from kernelopt.estimators.calibration import Calibration
 from kernelopt.estimators.inputs import encode_labels
 from kernelopt.estimators.multiclass import Scheme
-from kernelopt.estimators.polish import carry_out_and_polish
 from kernelopt.kernels import Kernel
 from kernelopt.kernels.base import traits
 from kernelopt.losses import Hinge, Logistic, Loss
@@ -126,7 +125,7 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
         if reset:
             self.classes_, self._labels, self._pairs = classes, scheme.labels, pairs
             self._calibration = Calibration(
-                source, scheme, weights, arguments, self._team_options(), carry_out_and_polish
+                source, scheme, weights, arguments, self._pool_options()
             )
         elif not np.array_equal(scheme.labels, self._labels):
             raise InputError("Its labels differ.")

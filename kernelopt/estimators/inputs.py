@@ -56,7 +56,7 @@ def require_length(y: Array, size: int) -> None:
 
 
 def encode_labels(estimator: Any, y: Any, size: int) -> tuple[Array, Array]:
-    """The sorted classes, and each row's place among them."""
+    """The sorted classes, and each row's index among them."""
     require_targets(estimator, y)
     with own_errors():
         labels = column_or_1d(as_labels(y), warn=True)

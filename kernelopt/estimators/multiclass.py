@@ -25,7 +25,7 @@ class Scheme:
     has one against the rest. Classes with no weight take no part.
 
     Attributes:
-        labels: Each row's place in `classes`, or -1 if it has no weight.
+        labels: Each row's index in `classes`, or -1 if it has no weight.
         pairs: Whether it is one-vs-one. Two classes always make one pair.
         whole: Whether every problem keeps all rows, with no weight on those of other classes.
     """

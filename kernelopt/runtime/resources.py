@@ -1,12 +1,14 @@
 """The threads and memory that a computation may use."""
 
 import functools
+import itertools
 import numbers
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import Any, Self, TypeVar
 
@@ -18,6 +20,8 @@ DEFAULT_MEMORY = "2GB"
 _WORTH_A_THREAD = 4e6
 #: Work of one task. Tasks are short so that Ctrl-C, which acts between them, is prompt.
 _TASK_WORK = 2e9
+#: The items that a thread tries before it judges them to be brief.
+_TRIAL = 8
 
 T = TypeVar("T")
 
@@ -86,36 +90,63 @@ class Resources:
         return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
     def map(
-        self, task: Callable[[Any], T], items: Sequence[Any], *, threaded: bool = True
+        self,
+        task: Callable[[Any], T],
+        items: Sequence[Any],
+        *,
+        threaded: bool = True,
+        brief: float = 0.0,
+        failed: threading.Event | None = None,
     ) -> list[T]:
-        """`[task(item) for item in items]`, shared between this thread and the pool."""
+        """`[task(item) for item in items]`, shared between this thread and the pool.
+
+        An error or Ctrl-C is raised once the tasks that had begun have ended. It sets `failed`,
+        which long tasks can watch. Items that take under `brief` seconds are left to this thread.
+        """
         helpers = min(self.threads, len(items)) - 1
         if helpers < 1 or not threaded:
             return [task(item) for item in items]
         results: list[Any] = [None] * len(items)
         waiting = list(reversed(range(len(items))))
 
-        def work() -> None:
+        def work(brief: float) -> None:
+            began = time.thread_time()
             try:
-                while True:
+                for done in itertools.count(1):
                     try:
-                        position = waiting.pop()
+                        index = waiting.pop()
                     except IndexError:
                         return
-                    results[position] = task(items[position])
-            finally:
-                waiting.clear()  # after an error or Ctrl-C the other threads stop too
+                    results[index] = task(items[index])
+                    if brief and done >= _TRIAL and time.thread_time() - began < brief * done:
+                        return
+            except BaseException:
+                stop()
+                raise
+
+        def stop() -> None:
+            waiting.clear()
+            if failed is not None:
+                failed.set()
 
         self._pool = self._pool or ThreadPoolExecutor(self.threads - 1, "kernelopt")
-        futures = [self._pool.submit(work) for _ in range(helpers)]
+        futures: list[Future[None]] = []
         try:
-            work()
-        finally:
-            started = [future for future in futures if not future.cancel()]
-            wait(started)
+            futures.extend(self._pool.submit(work, brief) for _ in range(helpers))
+            work(0.0)
+            started = _wait_for(futures)
+        except BaseException:
+            stop()
+            _wait_for(futures)
+            raise
         for future in started:
             future.result()
         return results
+
+
+def _wait_for(futures: list[Future[None]]) -> set[Future[None]]:
+    """Returns those that had started. The others are cancelled, as their threads may be busy."""
+    return wait([future for future in futures if not future.cancel()]).done
 
 
 class _BlasLimit:

@@ -12,10 +12,10 @@ from kernelopt.base.errors import InputError
 from kernelopt.batch.jobs import Job, joint_certificate
 from kernelopt.certificate import Certificate
 from kernelopt.certifying import certify
-from kernelopt.svm.classifiers import SVC, NuSVC, pair_places
+from kernelopt.solving import libsvm_scale
+from kernelopt.svm.classifiers import SVC, NuSVC, pair_indices
 from kernelopt.svm.regressors import SVR, NuSVR, OneClassSVM
 from kernelopt.svm.ridge import KernelRidge
-from kernelopt.svm.stopping import libsvm_scale
 
 _PRESETS = {
     svm.SVC: SVC,
@@ -111,9 +111,9 @@ def _machines(fitted: Any, preset: Any, jobs: list[Job]) -> Iterator[tuple[Array
         yield np.bincount(support, table.ravel(), X.shape[0]), float(fitted.intercept_[0])
         return
     pairs = itertools.combinations(scheme.present, 2)
-    for (i, j), place in zip(pairs, pair_places(scheme), strict=True):
+    for (i, j), index in zip(pairs, pair_indices(scheme), strict=True):
         coef = table[j - 1] * (owners == i) + table[i] * (owners == j)
-        yield -np.bincount(support, coef, X.shape[0]), -float(fitted.intercept_[place])
+        yield -np.bincount(support, coef, X.shape[0]), -float(fitted.intercept_[index])
 
 
 def _support(fitted: Any, X: Any, used: Index) -> Index:

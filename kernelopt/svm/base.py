@@ -1,5 +1,6 @@
 """What the presets of LIBSVM's models have in common."""
 
+import sys
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +15,7 @@ from kernelopt import kernels
 from kernelopt.base.arrays import Array, Rows, dense, is_sparse, read_only_view
 from kernelopt.base.errors import InputError, NotCertifiedWarning, NotPSDError
 from kernelopt.base.validation import byte_count
-from kernelopt.batch import Team
+from kernelopt.batch import Pool
 from kernelopt.batch.batches import solve_jobs
 from kernelopt.batch.expansions import Expansions
 from kernelopt.batch.jobs import Job, joint_certificate
@@ -23,7 +24,7 @@ from kernelopt.gram import GramSource
 from kernelopt.gram.psd import Evidence
 from kernelopt.runtime.resources import DEFAULT_MEMORY
 from kernelopt.solution import Status
-from kernelopt.svm.stopping import LibsvmRule, Stopped
+from kernelopt.solving import Goal, Stopped
 
 #: scikit-learn allows gamma = 0. This gives the same constant kernel, to the last bit.
 _LEAST_GAMMA = 1e-100
@@ -91,23 +92,26 @@ class Preset:
         kernel = named_kernel(self.kernel, self._gamma, self.degree, self.coef0)
         return source_of(kernel, X), weights
 
-    def _team_options(self) -> dict[str, Any]:
+    def _pool_options(self) -> dict[str, Any]:
         memory = max(byte_count("memory", DEFAULT_MEMORY), self.cache_size * 2**20)
         return {"memory": memory, "progress": bool(self.verbose)}
 
+    def _goal(self) -> Goal:
+        steps = self.max_iter if self.max_iter >= 0 else sys.maxsize
+        return Goal(min(self.tol, 0.5), violation=self.tol, max_steps=steps, polish=True)
+
     def _solve(self, jobs: list[Job]) -> list[Stopped]:
-        rule, tol = LibsvmRule(self.tol, self.max_iter, len(jobs) > 1), min(self.tol, 0.5)
         self._evidence = _UNCHECKED if self.kernel == "sigmoid" else None
         solutions: list[Any] = []
         while not solutions:
-            with Team(**self._team_options()) as team:
+            with Pool(**self._pool_options()) as pool:
                 try:
-                    solutions = solve_jobs(jobs, team, tol, rule, self._evidence)
+                    solutions = solve_jobs(jobs, pool, self._goal(), self._evidence)
                 except NotPSDError:
                     if self._evidence is not None:
                         raise
                     self._evidence = _UNCHECKED
-        team.raise_if_interrupted()
+        pool.raise_if_interrupted()
         for solution in solutions:
             if solution.status == Status.INFEASIBLE:
                 raise InputError(f"C is infinite, and so a hard margin. {solution.message}")

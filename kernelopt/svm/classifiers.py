@@ -20,7 +20,6 @@ from kernelopt.estimators.inputs import encode_labels
 from kernelopt.estimators.multiclass import Scheme, margin_edge
 from kernelopt.kernels.base import traits
 from kernelopt.svm.base import Preset
-from kernelopt.svm.stopping import LibsvmRule
 
 
 def _has_probabilities(preset: Any) -> bool:
@@ -29,8 +28,8 @@ def _has_probabilities(preset: Any) -> bool:
     return True
 
 
-def pair_places(scheme: Scheme) -> Index:
-    """The place of each pair of classes with weight among all the pairs."""
+def pair_indices(scheme: Scheme) -> Index:
+    """The index of each pair of classes with weight among all the pairs."""
     i, j = np.array(list(itertools.combinations(scheme.present, 2))).T
     return i * (2 * len(scheme.classes) - i - 1) // 2 + j - i - 1
 
@@ -69,11 +68,10 @@ class _Classifier(Preset):
             self.dual_coef_, self.intercept_ = -self._dual_coef_, -self._intercept_
         self._n_support = np.bincount(scheme.labels[bank.support], minlength=count).astype(np.int32)
         self.n_iter_ = np.zeros(len(self.intercept_), np.int32)
-        self.n_iter_[pair_places(scheme)] = [solution.steps for solution in solutions]
+        self.n_iter_[pair_indices(scheme)] = [solution.steps for solution in solutions]
         weights = vars(self).pop("_weights")
         if hasattr(self, "predict_proba"):
-            rule = LibsvmRule(self.tol, self.max_iter, len(jobs) > 1)
-            options = self._team_options(), rule, self._evidence
+            options = self._pool_options(), self._goal(), self._evidence
             slope = Calibration(source, scheme, weights, self._arguments(), *options).slope
             self._probA = np.full(len(self.intercept_), -slope)
             self._probB = np.zeros(len(self.intercept_))
@@ -93,7 +91,7 @@ class _Classifier(Preset):
         weighted = np.isin(np.arange(len(scheme.classes)), scheme.present).astype(float)
         first, second = np.triu_indices(len(scheme.classes), 1)
         intercept = weighted[first] - weighted[second]  # a class with no weight always loses
-        intercept[pair_places(scheme)] = -bank.shifts
+        intercept[pair_indices(scheme)] = -bank.shifts
         return coef, intercept
 
     def decision_function(self, X: Any) -> Array:
@@ -104,7 +102,7 @@ class _Classifier(Preset):
         if self.decision_function_shape == "ovr":
             return scheme.widen(self._bank(rows, None, scheme.votes_and_confidence), -1.0)
         values = np.tile(self.intercept_, (rows.shape[0], 1))
-        values[:, pair_places(scheme)] = -self._bank(rows, None)
+        values[:, pair_indices(scheme)] = -self._bank(rows, None)
         return values
 
     def predict(self, X: Any) -> Array:

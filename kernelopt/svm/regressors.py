@@ -12,8 +12,8 @@ from kernelopt.batch.expansions import Expansions
 from kernelopt.batch.jobs import Job
 from kernelopt.estimators.inputs import own_errors
 from kernelopt.estimators.regressor import real_targets
+from kernelopt.solving import Stopped, libsvm_scale
 from kernelopt.svm.base import Preset
-from kernelopt.svm.stopping import Stopped, libsvm_scale
 
 #: Decision values down to this far below zero are on the boundary but for rounding.
 _ROUNDING = 1e-10

@@ -10,35 +10,20 @@ from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.utils.validation import check_is_fitted
 
 from kernelopt import kernels, losses
-from kernelopt.backends.run import Run
 from kernelopt.base.arrays import Array, as_floats
 from kernelopt.base.errors import InputError, NotCertifiedWarning, NotPSDError
-from kernelopt.batch import Team
+from kernelopt.batch import Pool
 from kernelopt.batch.batches import solve_jobs
 from kernelopt.batch.expansions import Expansions
 from kernelopt.batch.jobs import Job
 from kernelopt.estimators.base import warn_unless_certified
 from kernelopt.estimators.inputs import checked_inputs, own_errors, weights_of
 from kernelopt.estimators.regressor import output_jobs, real_targets
-from kernelopt.modelling.problem import Problem
-from kernelopt.solution import Solution
-from kernelopt.solving import carry_out
+from kernelopt.solving import Goal
 from kernelopt.svm.base import keep_certificates, named_kernel, source_of
 
-#: The gap that counts as certified, and the gap to aim for: users expect a direct solver's digits.
-_TOL, _AIM = 1e-6, 1e-14
-
-
-def _solve_closely(problem: Problem, run: Run, backend: str) -> Solution:
-    from kernelopt.backends.newton.solver import Newton
-
-    if not run.certified:
-        newton, run.backend = Newton(run, problem.lam, run.start), "newton"
-        newton.tighten()
-        run.latest = newton.candidate
-        newton.advance(_AIM)
-        run.offer(newton.candidate())
-    return carry_out(problem, run, "newton")
+#: Users expect a direct solver's digits.
+_GOAL = Goal(1e-6, aim=1e-14)
 
 
 class KernelRidge(kernel_ridge.KernelRidge):
@@ -100,11 +85,11 @@ class KernelRidge(kernel_ridge.KernelRidge):
         if np.min(self.alpha) == 0:
             return self._fit_unproved(X, y, sample_weight, "alpha is 0")
         try:
-            with Team() as team:
-                solutions = solve_jobs(jobs, team, _TOL, _solve_closely)
+            with Pool() as pool:
+                solutions = solve_jobs(jobs, pool, _GOAL)
         except NotPSDError:
             return self._fit_unproved(X, y, sample_weight, "the kernel is indefinite on these rows")
-        team.raise_if_interrupted()
+        pool.raise_if_interrupted()
         self._bank: Expansions | None = Expansions(solutions, [None] * len(jobs))
         coef = np.column_stack([solution.coef for solution in solutions])
         self.dual_coef_ = coef[:, 0] if self._flat else coef

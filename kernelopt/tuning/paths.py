@@ -11,10 +11,11 @@ from kernelopt.base.arrays import Array, as_floats
 from kernelopt.base.errors import InputError, NotCertifiedWarning
 from kernelopt.base.parts import require_part
 from kernelopt.base.validation import number
-from kernelopt.batch import SharedGram, Team, warm_start
+from kernelopt.batch import Pool, SharedGram
 from kernelopt.modelling.problem import Problem, source_of, uses_lam
 from kernelopt.runtime.resources import DEFAULT_MEMORY
 from kernelopt.solution import Solution, Status
+from kernelopt.solving import Goal
 from kernelopt.tuning.grids import default_lams
 
 if TYPE_CHECKING:
@@ -99,18 +100,17 @@ def path(
         number("Every lam", lam, above=0)
     tol = number("tol", tol, above=0, below=1)
     found: dict[int, Solution] = {}
-    with Team(backend=backend, memory=memory, n_jobs=n_jobs, progress=progress) as team:
-        team.expected, previous = len(lams), None
-        shared = SharedGram(source_of(problem), team.resources, len(lams))
-        evidence, gram = shared.evidence(problem), shared.gram(team.resources)
+    with Pool(backend=backend, memory=memory, n_jobs=n_jobs, progress=progress) as pool:
+        pool.expected, previous = len(lams), None
+        shared = SharedGram(source_of(problem), pool.resources, len(lams))
+        evidence, gram = shared.evidence(problem), shared.gram(pool.resources)
         gram.held = shared.held
-        for place in np.argsort(-lams, kind="stable"):
-            current = problem.replace(lam=float(lams[place]))
-            run = team.run(current, gram, tol, evidence)
-            run.start = warm_start(current, previous)
-            found[place] = previous = team.solve(current, run)
-            team.raise_if_interrupted()
-    solutions = tuple(found[place] for place in range(len(lams)))
+        for index in np.argsort(-lams, kind="stable"):
+            current = problem.replace(lam=float(lams[index]))
+            previous = pool.solve(current, gram, Goal(tol), evidence=evidence, start=previous)
+            found[index] = previous.solution
+            pool.raise_if_interrupted()
+    solutions = tuple(found[index] for index in range(len(lams)))
     if failed := [each for each in solutions if each.status != Status.OPTIMAL]:
         where = ", ".join(f"{each.problem.lam:.3g}" for each in failed)
         warnings.warn(

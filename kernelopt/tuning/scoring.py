@@ -68,12 +68,12 @@ def folds_of(problem: Problem, cv: Any, groups: Any) -> list[Fold]:
     folds = [fold for fold in folds if len(fold.test)]
     if not folds:
         raise InputError(f"cv={cv!r:.80} leaves no rows with weight to validate on. Use cv=5.")
-    for place, fold in enumerate(folds):
+    for index, fold in enumerate(folds):
         assert fold.train is not None
         if len(fold.train) == 0 or (labels is not None and np.ptp(labels[fold.train]) == 0):
             lacks = "one of the classes" if len(fold.train) else "any rows with weight"
             raise InputError(
-                f"Fold {place} of cv={cv!r:.80} would be fitted without {lacks}. Use a stratified "
+                f"Fold {index} of cv={cv!r:.80} would be fitted without {lacks}. Use a stratified "
                 "splitter, or give cv as a number."
             )
     return folds

@@ -11,11 +11,11 @@ from kernelopt.base import nested
 from kernelopt.base.errors import InputError, NotCertifiedWarning
 from kernelopt.base.parts import require_part
 from kernelopt.base.validation import number
-from kernelopt.batch import Team
+from kernelopt.batch import Pool
 from kernelopt.modelling.problem import Problem, source_of
 from kernelopt.runtime.resources import DEFAULT_MEMORY
 from kernelopt.solution import Status
-from kernelopt.solving import warn_unless_optimal
+from kernelopt.solving import Goal, warn_unless_optimal
 from kernelopt.tuning.grids import checked_grid, default_grid, edges, parts_of
 from kernelopt.tuning.results import Outcome, Tuning, TuningWarning, summary
 from kernelopt.tuning.scoring import Scorer, folds_of
@@ -65,26 +65,24 @@ def tune(
     """
     require_part("problem", problem, Problem, "Problem(X, y, kernel=..., loss=..., C=1)")
     tol = number("tol", tol, above=0, below=1)
-    team = Team(backend=backend, memory=memory, n_jobs=n_jobs, progress=progress)
+    pool = Pool(backend=backend, memory=memory, n_jobs=n_jobs, progress=progress)
     scorer, folds = Scorer(problem, scoring), folds_of(problem, cv, groups)
     axes = default_grid(problem) if grid is None else checked_grid(problem, grid)
     points = [dict(zip(axes, each, strict=True)) for each in itertools.product(*axes.values())]
-    with team:
-        team.expected = len(points) * len(folds) + 1
-        validation = Validation(problem, folds, scorer, tol, team)
+    with pool:
+        pool.expected = len(points) * len(folds) + 1
+        validation = Validation(problem, folds, scorer, tol, pool)
         validation.run(points)
-        outcomes = [validation.outcomes[place] for place in range(len(points))]
+        outcomes = [validation.outcomes[index] for index in range(len(points))]
         rows = tuple(point | summary(each) for point, each in zip(points, outcomes, strict=True))
         scores = np.array([row["score"] for row in rows])
         if np.isnan(scores).all():
             raise _nothing_scored(outcomes[0])
         best = int(np.nanargmax(scores))
         chosen = problem.replace(**nested.updated(parts_of(problem), points[best]))
-        run = team.run(
-            chosen, source_of(chosen).gram(team.resources), refit_tol(tol, backend), None
-        )
-        solution = team.solve(chosen, run)
-        team.raise_if_interrupted()
+        gram = source_of(chosen).gram(pool.resources)
+        solution = pool.solve(chosen, gram, Goal(refit_tol(tol, backend))).solution
+        pool.raise_if_interrupted()
     _warn_of_faults(rows)
     if found := edges(axes, points[best]):
         text = f"The best point is on the grid's edge: {', and '.join(found)}. Extend the grid."

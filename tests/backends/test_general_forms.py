@@ -1,7 +1,5 @@
 """Forms that no `Problem` reduces to: several blocks on a sparse map, against cvxpy by hand."""
 
-import time
-
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -11,7 +9,7 @@ from scipy import sparse
 from kernelopt import losses, penalties
 from kernelopt.backends import BACKENDS
 from kernelopt.backends.improve import judge_as_given
-from kernelopt.backends.run import Run
+from kernelopt.backends.run import Goal, Run
 from kernelopt.certificate import Judge
 from kernelopt.form import Form
 from kernelopt.form.blocks import Block
@@ -19,7 +17,7 @@ from kernelopt.form.maps import SparseMap
 from kernelopt.form.offsets import Offset, Offsets
 from kernelopt.gram import GramSource
 from kernelopt.penalties.bound import weigh
-from kernelopt.runtime.progress import Progress
+from kernelopt.runtime.clock import Clock
 from kernelopt.runtime.resources import Resources
 
 ROWS, PAIRS, LAM = 30, 50, 0.01
@@ -62,7 +60,7 @@ def by_hand(on_values, penalty, *, constrained=False):
 
 
 def assert_solves(judge, backend, optimum):
-    run = Run(judge, Progress(False), time.perf_counter())
+    run = Run(judge, Goal(judge.tol), Clock())
     assert BACKENDS[backend].objection(run) is None
     BACKENDS[backend].solve(run)
     found = run.best.certificate

@@ -18,7 +18,7 @@ from kernelopt import (
     losses,
     svm,
 )
-from kernelopt.batch import Team
+from kernelopt.batch import Pool
 from kernelopt.estimators import KernelClassifier, KernelRegressor
 from kernelopt.tuning import TuningWarning, tune
 
@@ -49,8 +49,8 @@ def on(client):
 
 @pytest.fixture
 def solves_here(monkeypatch):
-    solved, real = [], Team.solve
-    monkeypatch.setattr(Team, "solve", lambda *args: solved.append(1) or real(*args))
+    solved, real = [], Pool.solve
+    monkeypatch.setattr(Pool, "solve", lambda *args: solved.append(1) or real(*args))
     return solved
 
 
@@ -169,7 +169,7 @@ def test_one_job_and_one_problem_stay_here(client, solves_here):
 
 def test_fits_inside_a_worker_s_task_do_not_spread_again(client):
     def spreads(*_):
-        return Team().cluster is not None
+        return Pool().cluster is not None
 
     with on(client):
         assert spreads()

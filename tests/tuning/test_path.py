@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from sklearn.datasets import make_classification
 
-from kernelopt import KerneloptError, Problem, certify, kernels, losses, penalties
-from kernelopt.tuning import path, paths
+from kernelopt import KerneloptError, Problem, certify, kernels, losses, penalties, solving
+from kernelopt.tuning import path
 
 X, Y = make_classification(120, 5, flip_y=0.1, random_state=0)
 PROBLEM = Problem(X, Y, kernel=kernels.Gaussian(0.2), loss=losses.Hinge(), C=1)
@@ -23,15 +23,15 @@ def test_each_solution_is_certified_at_its_own_lam_in_the_given_order(changes):
 
 
 def test_each_fit_starts_from_the_next_larger_lam(monkeypatch):
-    starts, real = [], paths.warm_start
+    starts, real = [], solving._path_start
 
     def spy(problem, previous):
-        starts.append(previous and previous.problem.lam)
+        starts.append(previous.problem.lam)
         return real(problem, previous)
 
-    monkeypatch.setattr(paths, "warm_start", spy)
+    monkeypatch.setattr(solving, "_path_start", spy)
     path(PROBLEM, [1e-2, 1e-3, 1e-1])
-    assert starts == [None, 1e-1, 1e-2]
+    assert starts == [1e-1, 1e-2]
 
 
 def test_default_lams_run_from_a_flat_model_to_a_close_fit():

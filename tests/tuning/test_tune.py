@@ -87,10 +87,10 @@ def test_leave_one_out_equals_a_fit_without_each_row(name, changes):
 
 
 def test_leave_one_out_for_the_squared_loss_solves_only_the_refit(monkeypatch):
-    from kernelopt.batch import Team
+    from kernelopt.batch import Pool
 
-    solved, real = [], Team.solve
-    monkeypatch.setattr(Team, "solve", lambda *args: solved.append(1) or real(*args))
+    solved, real = [], Pool.solve
+    monkeypatch.setattr(Pool, "solve", lambda *args: solved.append(1) or real(*args))
     found = tune(SQUARED, {"C": CS}, cv=selection.LeaveOneOut())
     assert (len(solved), set(found.table["status"])) == (1, {"optimal"})
     with pytest.raises(KerneloptError, match="Raise memory"):

@@ -61,7 +61,7 @@ def _silenced() -> Iterator[None]:
 
 def _attempt(run: Run, program: Any, solver: str, settings: dict[str, Any]) -> str:
     """Runs one solver, and returns its status."""
-    if run.time_limit is not None and solver in _TIME_OPTION:
+    if run.clock.time_limit is not None and solver in _TIME_OPTION:
         settings = settings | {_TIME_OPTION[solver]: max(run.time_left, 1e-3)}
     quiet = contextlib.nullcontext if solver in (*_PREFERRED, run.solver) else _silenced
     with quiet(), warnings.catch_warnings(), np.errstate(all="ignore"):

@@ -24,14 +24,20 @@ def has_cheap_steps(run: Run) -> bool:
 
 
 def _solve(run: Run) -> str:
+    from kernelopt.backends.smo.hinge import HingeSMO, suits_hinge_smo
+    from kernelopt.backends.smo.solver import SMO
+
+    if suits_hinge_smo(run):
+        solve_by_ridge(run, HingeSMO)
+        if run.certified:
+            return ""
+        run.batched = False  # the fits at smaller lam are harder still
     if has_cheap_steps(run):
         from kernelopt.backends.smo.coordinate import Coordinate
 
         reason = solve_by_ridge(run, Coordinate)
         if run.certified or run.has_successor:
             return reason
-    from kernelopt.backends.smo.solver import SMO
-
     return solve_by_ridge(run, SMO)
 
 

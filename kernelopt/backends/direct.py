@@ -4,16 +4,28 @@ import numpy as np
 
 from kernelopt.backends.saddle import Bordered, cholesky_inverse
 from kernelopt.base.arrays import Array
+from kernelopt.base.errors import TooLargeError
 from kernelopt.base.lazy import linalg
+from kernelopt.base.validation import size_text
 from kernelopt.form import Candidate, Form
 from kernelopt.gram import Gram
 from kernelopt.losses import Squared
-from kernelopt.modelling.problem import Problem, form_of
+
+#: Cholesky beats conjugate gradients for one output up to about this many rows.
+_DIRECT_ROWS = 2000
 
 
-def is_least_squares(problem: Problem) -> bool:
+def is_least_squares(form: Form) -> bool:
     """Whether the optimum solves a linear system."""
-    return type(problem.loss) is Squared and ridge_of(form_of(problem)) > 0
+    return type(form.source) is Squared and ridge_of(form) > 0
+
+
+def is_cheaper(form: Form, outputs: float, gram: Gram) -> bool:
+    """Whether one factorisation beats iterating, for this many outputs."""
+    size = len(form.rows)
+    narrow = gram.space is not None and gram.space.width < size / 4
+    too_large = size > _DIRECT_ROWS * outputs**0.6 or 16 * size**2 > gram.spare_memory
+    return is_least_squares(form) and not (narrow or too_large)
 
 
 def ridge_of(form: Form) -> float:
@@ -32,11 +44,11 @@ def solve_together(forms: list[Form], gram: Gram) -> list[Candidate]:
         matrix = np.ascontiguousarray(gram.square(first.rows))
         matrix[np.diag_indices_from(matrix)] += ridge / first.weights
         system = Bordered(cholesky_inverse(matrix), first.offsets.basis)
-        for place, form in enumerate(forms):
+        for index, form in enumerate(forms):
             if ridge_of(form) == ridge:
                 coef, theta = system(form.targets, form.offsets.totals)
-                found[place] = _candidate(form, coef, theta @ form.offsets.change)
-    return [found[place] for place in range(len(forms))]
+                found[index] = _candidate(form, coef, theta @ form.offsets.change)
+    return [found[index] for index in range(len(forms))]
 
 
 class Spectrum:
@@ -47,10 +59,13 @@ class Spectrum:
     weighted residual of row i when it is left out is (G z)_i / G_ii.
     """
 
-    #: Matrices of the Gram's size that the decomposition holds at once.
-    COPIES = 4
-
     def __init__(self, form: Form, gram: Gram) -> None:
+        needed = 4 * 8 * len(form.rows) ** 2 + gram.held  # four matrices are held at once
+        if needed > gram.resources.memory:
+            raise TooLargeError(
+                f"Exact leave-one-out on {len(form.rows):,} rows needs {size_text(needed)}, but "
+                f"memory is {size_text(gram.resources.memory)}. Raise memory, or use cv=10."
+            )
         self.roots = roots = np.sqrt(form.weights)
         matrix = gram.square(form.rows)
         matrix *= roots
@@ -78,9 +93,9 @@ class Spectrum:
         ridges = ridge_of(form) * shares
         if np.ptp(ridges) == 0:
             inverse = 1 / (self.values + ridges[0])
-            pulls, diagonal = self.vectors @ (inverse * self.targets), self.squares @ inverse
+            residuals, diagonal = self.vectors @ (inverse * self.targets), self.squares @ inverse
         else:
             inverse = np.reciprocal(self.values + ridges[:, None])
-            pulls = np.einsum("ik,ik,k->i", self.vectors, inverse, self.targets)
+            residuals = np.einsum("ik,ik,k->i", self.vectors, inverse, self.targets)
             diagonal = np.einsum("ik,ik->i", self.squares, inverse)
-        return form.targets + form.origin - pulls / diagonal / self.roots
+        return form.targets + form.origin - residuals / diagonal / self.roots

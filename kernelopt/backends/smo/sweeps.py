@@ -34,7 +34,7 @@ _SAMPLE = 256
 
 
 @compiled
-def place(X: Array, rows: Array, scale: float, points: Array) -> float:
+def scale_points(X: Array, rows: Array, scale: float, points: Array) -> float:
     """Writes these rows, centred and scaled; returns the sum of their coordinates' sizes."""
     centre, sample, size = np.zeros(X.shape[1]), rows[:: 1 + len(rows) // _SAMPLE], 0.0
     for row in sample:

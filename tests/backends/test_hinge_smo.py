@@ -1,4 +1,4 @@
-"""The compiled head start, against SMO written out plainly."""
+"""SMO's variant for small fits of the hinge loss, against SMO written out plainly."""
 
 import numpy as np
 import pytest
@@ -6,8 +6,12 @@ from scipy import sparse
 from sklearn.datasets import make_classification
 
 from kernelopt import Problem, certify, kernels, losses
-from kernelopt.batch import Team, head_start
-from kernelopt.batch.head_start import HeadStart
+from kernelopt.backends.smo import hinge
+from kernelopt.backends.smo.solver import SMO
+from kernelopt.modelling.problem import source_of
+from kernelopt.runtime.clock import Clock
+from kernelopt.runtime.resources import Resources
+from kernelopt.solving import Goal, minimise
 
 
 def make_problem(size, width=6, **changes):
@@ -17,9 +21,18 @@ def make_problem(size, width=6, **changes):
     return Problem(X + 1e4, y, sample_weight=weights, **parts).replace(**changes)
 
 
-def make_run(problem, tol=1e-6, **options):
-    team = Team(**{"n_jobs": 1} | options)
-    return team.run(problem, problem._source.gram(team.resources), tol, None)
+def fit(problem, goal=None, start=None, **options):
+    with Resources(**{"n_jobs": 1} | options) as resources:
+        gram = source_of(problem).gram(resources)
+        return minimise(problem, gram, goal or Goal(1e-6), Clock(), start=start, batched=True)
+
+
+@pytest.fixture
+def general(monkeypatch):
+    """Has an entry for each time that the general SMO is asked to work."""
+    calls, real = [], SMO.advance
+    monkeypatch.setattr(SMO, "advance", lambda *a, **k: calls.append(1) or real(*a, **k))
+    return calls
 
 
 def limits(problem):
@@ -43,11 +56,12 @@ def plain_smo(problem, allowed):
 
 
 @pytest.mark.parametrize(("size", "width"), [(9, 4), (75, 6), (333, 37), (2100, 5)])
-def test_it_ends_where_plain_smo_does(size, width):
+def test_it_ends_where_plain_smo_does(size, width, general):
     problem = make_problem(size, width)
-    head = HeadStart.of(run := make_run(problem))
-    assert head.meets(run, 1e-7)
-    alpha, (y, low, high) = head.candidate().coef, limits(problem)
+    found = fit(problem, Goal(1e-3, violation=1e-7)).solution
+    assert found.converged
+    assert not general
+    alpha, (y, low, high) = found.coef, limits(problem)
     assert abs(alpha.sum()) < 1e-10
     assert np.all((low - 1e-12 <= alpha) & (alpha <= high + 1e-12))
     rates = y - problem.kernel(problem.X) @ alpha
@@ -56,40 +70,31 @@ def test_it_ends_where_plain_smo_does(size, width):
 
 
 @pytest.mark.parametrize("gamma", [1e-4, 0.1, 30.0])
-def test_it_follows_a_path_with_no_help(gamma):
-    whole, head = make_problem(2000, kernel=kernels.Gaussian(gamma)), None
+def test_it_follows_a_path_with_no_help(gamma, general):
+    whole, previous = make_problem(2000, kernel=kernels.Gaussian(gamma)), None
     for C in (0.01, 0.03, 0.03, 1.0, 30.0):
         problem = whole.replace(C=C)
-        run = make_run(problem, 1e-5)
-        if head is None:
-            head = HeadStart.of(run)
-        else:
-            head.move_to(problem._form)
-        found = head.solve(problem, run, "auto")
-        assert not head.gave_up
+        previous = fit(problem, Goal(1e-5), previous)
+        found = previous.solution
+        assert not general
         assert certify(problem, found.coef, found.intercept, found.dual, tol=1e-5).certified
 
 
-def test_repeated_sparse_rows_with_both_labels():
+def test_repeated_sparse_rows_with_both_labels(general):
     rows = sparse.csr_array(np.tile(np.eye(5), (20, 1)))
-    problem = make_problem(100, X=rows)
-    head = HeadStart.of(run := make_run(problem))
-    assert head.solve(problem, run, "auto").certificate.certified
-    assert not head.gave_up
+    assert fit(make_problem(100, X=rows)).solution.certificate.certified
+    assert not general
 
 
-def test_the_backends_take_over_when_its_work_runs_out(monkeypatch):
-    monkeypatch.setattr(head_start, "_MOST_WORK", 1.0)
-    problem = make_problem(300)
-    head = HeadStart.of(run := make_run(problem))
-    assert head.solve(problem, run, "auto").certificate.certified
-    assert head.gave_up
+def test_the_general_smo_takes_over_when_its_work_runs_out(monkeypatch, general):
+    monkeypatch.setattr(hinge, "_MOST_WORK", 1.0)
+    assert fit(make_problem(300)).solution.certificate.certified
+    assert general
 
 
 def test_it_keeps_to_a_limit_on_steps():
-    head = HeadStart.of(run := make_run(make_problem(300)))
-    assert not head.meets(run, 1e-3, 25)
-    assert head.steps == 25
+    found = fit(make_problem(300), Goal(1e-3, violation=1e-3, max_steps=25)).solution
+    assert (found.steps, found.converged) == (25, False)
 
 
 @pytest.mark.parametrize(
@@ -105,10 +110,12 @@ def test_it_keeps_to_a_limit_on_steps():
     ],
     ids=lambda changes: next(iter(changes)),
 )
-def test_it_leaves_other_problems_alone(changes):
-    assert HeadStart.of(make_run(make_problem(50, **changes))) is None
+def test_it_leaves_other_problems_alone(changes, monkeypatch):
+    monkeypatch.setattr(hinge.sweeps, "descend", lambda *_: pytest.fail("It took a step."))
+    assert fit(make_problem(50, **changes)).solution.certificate.certified
 
 
 @pytest.mark.parametrize("options", [{"memory": "100kB"}, {"n_jobs": 8}])
-def test_it_stands_back_for_little_memory_or_many_threads(options):
-    assert HeadStart.of(make_run(make_problem(300), **options)) is None
+def test_it_stands_back_for_little_memory_or_many_threads(options, general):
+    assert fit(make_problem(300), **options).solution.certificate.certified
+    assert general

@@ -1,0 +1,117 @@
+"""SMO for one of many small fits of the hinge loss with the Gaussian kernel.
+
+On a fold or a pair of classes, the general SMO spends most of its time on kernel blocks that it
+hardly reads, and on Python, which threads cannot share. This runs the compiled `sweeps` in float32
+on one thread, and gives up early.
+"""
+
+import math
+
+import numpy as np
+
+from kernelopt.backends.ridge import RidgeSolver
+from kernelopt.backends.run import Run
+from kernelopt.backends.smo import sweeps
+from kernelopt.base.arrays import Array, aligned_empty, dense, read_only_view
+from kernelopt.form import Candidate
+from kernelopt.kernels.base import known_profile
+from kernelopt.kernels.hints import Shape
+from kernelopt.losses import Hinge
+
+#: With more columns, or more threads for one fit, the general SMO's tiles are faster.
+_WIDTH, _THREADS = 64, 2
+#: Work in one compiled call, during which Ctrl-C goes unnoticed.
+_CALL_WORK = 1e8
+#: The work allowed for one fit: the least, the most, and for each entry of the Gram matrix.
+_LEAST_WORK, _MOST_WORK, _ENTRY_WORK = 2e7, 2e9, 50
+#: Times to go on from the float64 rates; and the share of a violation to aim for, as float32 errs.
+_ROUNDS, _AIM = 5, 0.9
+#: Beyond this a squared distance may overflow float32.
+_FARTHEST = 1e15
+_GAUSSIAN = Shape.EXP, "sqeuclidean", 1
+
+
+def suits_hinge_smo(run: Run) -> bool:
+    form, source, gram = run.form, run.judge.source, run.gram
+    if not run.batched or run.wants_polish or gram.resources.threads > _THREADS:
+        return False
+    hinge = type(form.source) is Hinge and form.offsets.names == ("intercept",)
+    if not hinge or not form.cost.ridge:
+        return False
+    profile = known_profile(source.fitted)
+    if profile is None or (profile.shape, profile.pairing, profile.weight) != _GAUSSIAN:
+        return False
+    size, width = source.encoded.shape
+    needed = 4 * min(len(form.rows), sweeps.BLOCK) ** 2 + 16 * size * width
+    return gram.has_float32 and width <= _WIDTH and needed <= gram.spare_memory
+
+
+class HingeSMO(RidgeSolver):
+    """A start must be a point of this solver's, on the same rows at any rho."""
+
+    def __init__(self, run: Run, rho: float, start: Candidate | None) -> None:
+        form, source, size = run.form, run.judge.source, len(run.form.rows)
+        profile, X = known_profile(source.fitted), read_only_view(dense(source.encoded))
+        assert profile is not None
+        self.run, self.form, self.steps = run, form, 0
+        self.points = np.empty((size, X.shape[1]), np.float32)
+        scale = math.sqrt(profile.gamma / math.log(2))
+        reach = sweeps.scale_points(X, read_only_view(form.rows), scale, self.points)
+        self.work_left = min(_LEAST_WORK + _ENTRY_WORK * size**2, _MOST_WORK)
+        if not reach < _FARTHEST:
+            self.work_left = 0.0
+        block = min(size, sweeps.BLOCK)
+        self.buffer = aligned_empty((block * (block + sweeps.LANES),), np.float32)
+        self.state = np.zeros((4, size))  # alpha, its two bounds, and the rates
+        self.state[3] = form.targets
+        if start is not None:
+            self.state[0] = start.coef[form.rows]
+            self.correct(start, run.judge.times(start.coef))
+        self.reweigh(rho)
+
+    def reweigh(self, rho: float) -> None:
+        """Goes on from the best multiple of alpha that is in range."""
+        (alpha, low, high, rates), y = self.state, self.form.targets
+        self.rho, C = rho, self.form.weights / (2 * rho)
+        low[:], high[:] = -C * (y < 0), C * (y > 0)
+        if not alpha.any():
+            return
+        fitted, sizes = y - rates, np.abs(alpha)
+        factor = 1 / max(np.max(sizes / C), alpha @ fitted / sizes.sum())
+        at_bound = factor * sizes >= (1 - 1e-12) * C  # SMO tells a bound by equality
+        alpha[:] = np.where(at_bound, C * y, factor * alpha)
+        rates[:] = y - factor * fitted
+
+    def candidate(self) -> Candidate:
+        alpha = self.state[0]
+        return Candidate(self.form.per_row(alpha), np.zeros(1), 2 * self.rho * alpha)
+
+    def correct(self, candidate: Candidate, fitted: Array) -> None:
+        self.state[3] = self.form.targets - fitted[self.form.rows]
+
+    def tighten(self) -> bool:
+        return False
+
+    def advance(self, tol: float, *, violation: float = 0.0) -> bool:
+        met, limit = False, self.run.goal.max_steps
+        while not met and self.work_left > 0 and self.steps < limit:
+            limits = min(_CALL_WORK, float(self.work_left)), int(limit - self.steps)
+            met, steps, work = sweeps.descend(
+                self.points, self.state, (tol, violation), limits, self.steps, self.buffer
+            )
+            self.steps, self.work_left = self.steps + steps, self.work_left - work
+            self.run.clock.show(f"smo: {self.steps:,} steps")
+            self.run.check_time()
+        return met
+
+    def meets(self, allowed: float) -> bool:
+        """Whether it brings the largest violation, in float64, to `allowed`."""
+        for _ in range(_ROUNDS):
+            met = self.advance(0.0, violation=_AIM * allowed)
+            candidate = self.candidate()
+            self.correct(candidate, self.run.judge.times(candidate.coef))
+            if sweeps.measure(self.state)[1] <= allowed:
+                return True
+            if not met:
+                break
+        return False
