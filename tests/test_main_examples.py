@@ -20,6 +20,11 @@ def test_red_wine_reaches_the_published_results_on_every_backend(checkout, capsy
         assert all(part in line for part in expected.split(" .* "))
 
 
+def test_the_custom_kernel_example_is_certified(checkout, capsys):
+    runpy.run_path(str(checkout / "examples" / "custom_kernel.py"))
+    assert "optimal" in capsys.readouterr().out
+
+
 def test_the_custom_loss_example_is_certified(checkout):
     path = checkout / "examples" / "custom_loss.py"
     certificate = runpy.run_path(str(path))["solution"].certificate

@@ -46,7 +46,9 @@ class Bound:
         if self.status == "inapplicable":
             return f"does not apply: {self.reason}"
         words = "a guide, not a guarantee" if self.status == "guide" else self.status
-        return f"{self.value:.3g} ({words}{': ' * bool(self.reason)}{self.reason})"
+        if self.reason:
+            words += f": {self.reason}"
+        return f"{self.value:.3g} ({words})"
 
     def __repr__(self) -> str:
         return format_table(self.name, [("value", self._verdict()), ("bounds", self.statement)])

@@ -134,9 +134,9 @@ def ideal_features(y: Any, size: int) -> Array:
     """A matrix T for which the ideal kernel is a multiple of T T'."""
     values = checked_labels(y, size)
     text = values.dtype.kind == "U"
-    classes, places = np.unique(values, return_inverse=True)
+    classes, indices = np.unique(values, return_inverse=True)
     if len(classes) > 1 and (text or len(classes) == 2):
-        return (places[:, None] == np.arange(len(classes))) - 1 / len(classes)
+        return (indices[:, None] == np.arange(len(classes))) - 1 / len(classes)
     return np.ones((size, 1)) if text else values[:, None]
 
 
@@ -170,12 +170,12 @@ def degeneracy(gram: Gram, rows: Index) -> str | None:
     lengths = np.sqrt(np.where(diagonal > 0, diagonal, 1))
     nearest, spread = np.empty(len(chosen)), 0.0
     for batch in _batches(len(chosen), len(rows)):
-        places = chosen[batch]
-        block = strip.block(rows[places])
-        own = gram.diagonal[rows[places]].mean() + gram.diagonal[rows].mean()
-        spread += (own / 2 - block.mean()) * len(places) / len(chosen)
-        block[np.arange(len(places)), places] = 0
-        nearest[batch] = np.abs(block / lengths).max(axis=1) / lengths[places]
+        indices = chosen[batch]
+        block = strip.block(rows[indices])
+        own = gram.diagonal[rows[indices]].mean() + gram.diagonal[rows].mean()
+        spread += (own / 2 - block.mean()) * len(indices) / len(chosen)
+        block[np.arange(len(indices)), indices] = 0
+        nearest[batch] = np.abs(block / lengths).max(axis=1) / lengths[indices]
     if abs(spread) <= _FLAT * diagonal.mean():
         return (
             "The Gram matrix is close to a constant: all rows look alike, so the model will "

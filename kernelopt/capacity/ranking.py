@@ -39,7 +39,7 @@ class Ranking:
 
     @property
     def order(self) -> Index:
-        """The places of the models from the least bound up; a tie goes to the smaller h."""
+        """The indices of the models from the least bound up; a tie goes to the smaller h."""
         return np.lexsort((self.vc_dimension, self.bound))
 
     @property
@@ -54,12 +54,14 @@ class Ranking:
             "Structural risk (a guide, not a guarantee: the margins were measured afterwards)",
             f"  {'model':<{width}}         h  empirical risk  confidence  bound",
         ]
-        for place, (label, bound) in enumerate(zip(self.labels, self.bound, strict=True)):
-            notes = ["best"] * (self.solutions[place] is self.best) + ["vacuous"] * int(bound >= 1)
-            end = f"{self.confidence[place]:10.3f}  {bound:5.3f}  {', '.join(notes)}".rstrip()
+        for index, (label, bound) in enumerate(zip(self.labels, self.bound, strict=True)):
+            notes = ["best"] if self.solutions[index] is self.best else []
+            if bound >= 1:
+                notes.append("vacuous")
+            end = f"{self.confidence[index]:10.3f}  {bound:5.3f}  {', '.join(notes)}".rstrip()
             lines.append(
-                f"  {label:<{width}}  {self.vc_dimension[place]:8,.0f}  "
-                f"{self.empirical_risk[place]:14.3f}  "
+                f"  {label:<{width}}  {self.vc_dimension[index]:8,.0f}  "
+                f"{self.empirical_risk[index]:14.3f}  "
                 f"{end if np.isfinite(bound) else 'does not apply: h >= n'}"
             )
         return "\n".join(lines)
@@ -82,13 +84,13 @@ def structural_risk(solutions: Iterable[Solution], *, delta: float = 0.05) -> Ra
         )
     geometries = [Geometry(solution) for solution in given]
     first = geometries[0]
-    for place, geometry in enumerate(geometries):
+    for index, geometry in enumerate(geometries):
         if reason := objection(geometry):
-            raise InputError(f"Solution {place} has no VC bound: {reason}. Leave it out.")
+            raise InputError(f"Solution {index} has no VC bound: {reason}. Leave it out.")
         same_labels = np.array_equal(geometry.signs, first.signs)
         if not (same_labels and np.array_equal(geometry.rows, first.rows)):
             raise InputError(
-                f"Solution {place} was fitted to other rows or labels than solution 0, so their "
+                f"Solution {index} was fitted to other rows or labels than solution 0, so their "
                 "risks cannot be compared. Fit every model to the same data."
             )
     radii: dict[int, float] = {}  # the models of a path share their kernel, and so their ball
@@ -115,5 +117,5 @@ def distinctions(solutions: Sequence[Solution]) -> tuple[str, ...]:
     ]
     varying = [column for column in zip(*settings, strict=True) if len(set(column)) > 1]
     if not varying:
-        return tuple(f"model {place}" for place in range(len(solutions)))
+        return tuple(f"model {index}" for index in range(len(solutions)))
     return tuple(", ".join(row) for row in zip(*varying, strict=True))

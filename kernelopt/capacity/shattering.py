@@ -89,7 +89,7 @@ def _dependence(source: GramSource, fit_intercept: bool) -> Array | None:
     known = traits(source.fitted)
     if known.explicit and not is_sparse(source.encoded):
         # Neither a column's unit nor, given an intercept, its origin affects what is separable.
-        features = source.encoded - fit_intercept * source.encoded[0]
+        features = source.encoded - source.encoded[0] if fit_intercept else source.encoded
         largest = np.abs(features).max(axis=0)
         features = features / np.where(largest > 0, largest, 1)
         matrix = features @ features.T

@@ -55,7 +55,8 @@ class Report:
     warning: str | None
 
     def __repr__(self) -> str:
-        sampled = f" (on {len(self.spectrum):,} sampled rows)" * (len(self.spectrum) < self.rows)
+        count = len(self.spectrum)
+        sampled = f" (on {count:,} sampled rows)" if count < self.rows else ""
         leading = ", ".join(f"{value:.3g}" for value in self.spectrum[:4])
         entries: list[tuple[str, object, str]] = [
             ("support", f"{self.support:,} of {self.rows:,} rows", "{}"),
@@ -74,10 +75,10 @@ class Report:
             if bound.status in ("holds", "guide"):
                 entries.append(("", bound.statement, "on {}"))
         table = [
-            (name * (place == 0), line)
+            (name if index == 0 else "", line)
             for name, value, layout in [*entries, ("warning", self.warning, "{}")]
             if value is not None
-            for place, line in enumerate(textwrap.wrap(layout.format(value), _WIDTH))
+            for index, line in enumerate(textwrap.wrap(layout.format(value), _WIDTH))
         ]
         return format_table("Capacity", table)
 

@@ -68,7 +68,7 @@ def sample(rows: Index) -> Index:
 
 
 class Products(ABC):
-    """A way to multiply by K. Results hold for any weights in the ball that is given."""
+    """Multiplies by K. Results hold for any weights in the ball that is given."""
 
     assumptions: tuple[str, ...] = ()
 
@@ -203,7 +203,7 @@ class PreciseProducts(FastProducts):
     """Multiplies by compensated sums; with entries in double-double, if the kernel has a formula.
 
     The sums' errors are measured on |K| |a| as they are made, so they need no lengths. That makes
-    this the way for an indefinite kernel too, whose entries are exact by definition.
+    this the method for an indefinite kernel too, whose entries are exact by definition.
     """
 
     def __init__(self, source: GramSource, gram: Gram, pause: Callable[[], None]) -> None:

@@ -21,8 +21,8 @@ class Strip(ABC):
     dtype: Any = np.float64
 
     @abstractmethod
-    def fill(self, columns: Index, out: Array, places: Index) -> None:
-        """Writes the kernel between `columns[j]` and every row to `out[places[j], :size]`."""
+    def fill(self, columns: Index, out: Array, indices: Index) -> None:
+        """Writes the kernel between `columns[j]` and every row to `out[indices[j], :size]`."""
 
     @abstractmethod
     def product(self, columns: Index, weights: Array) -> Array:
@@ -94,8 +94,8 @@ class Gram(ABC):
         strip = self.strip(rows)
         return low_rank_factor(
             self.diagonal[rows],
-            lambda places: self.square(rows[places]),
-            lambda places, out: strip.fill(rows[places], out, np.arange(len(places))),
+            lambda indices: self.square(rows[indices]),
+            lambda indices, out: strip.fill(rows[indices], out, np.arange(len(indices))),
             rank,
             self.resources,
             **options,

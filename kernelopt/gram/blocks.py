@@ -66,9 +66,9 @@ class _BlockStrip(Strip):
 
             resources.map(run, parts, threaded=self.threadsafe)
 
-    def fill(self, columns: Index, out: Array, places: Index) -> None:
+    def fill(self, columns: Index, out: Array, indices: Index) -> None:
         def store(part: slice, batch: slice, block: Array) -> None:
-            out[places[batch], part] = block.T
+            out[indices[batch], part] = block.T
 
         if self.size:
             self._over_blocks(columns, store)

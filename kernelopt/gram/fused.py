@@ -210,14 +210,14 @@ class FusedStrip(Strip):
             resources.map(run, resources.split(self.count, work, most=most))
 
     def fill(
-        self, columns: Index, out: Array, places: Index, constant: float = 0.0, add: bool = False
+        self, columns: Index, out: Array, indices: Index, constant: float = 0.0, add: bool = False
     ) -> None:
         """It can add a `constant` to each entry, or `add` the entries to those of `out`."""
         recipe, mix = self.plan.recipe, np.array([self.gram.profile.weight, constant], self.dtype)
 
         def task(panels: Array, part: slice, centres: Any, batch: slice, tile: Array) -> None:
             span = part.start * self.lanes, min(part.stop * self.lanes, self.size)
-            tiles.fill_block(panels, centres, places[batch], recipe, mix, add, tile, out, *span)
+            tiles.fill_block(panels, centres, indices[batch], recipe, mix, add, tile, out, *span)
 
         self._for_tiles(columns, task)
 
@@ -231,4 +231,4 @@ class FusedStrip(Strip):
             tiles.add_product(panels, centres, scaled[batch], self.plan.recipe, tile, out[part])
 
         self._for_tiles(columns, task)
-        return self.gram.profile.weight * (unit * (out[:, 0] + out[:, 1]).ravel()[: self.size])
+        return unit * (self.gram.profile.weight * (out[:, 0] + out[:, 1]).ravel()[: self.size])

@@ -92,7 +92,7 @@ class StoredTable(Table):
     """Features in memory. Sparse ones lose their empty columns, if those are most.
 
     Attributes:
-        columns: The original place of each column, or None if all were kept.
+        columns: The original index of each column, or None if all were kept.
     """
 
     def __init__(self, X: Rows, resources: Resources, columns: Index | None = None) -> None:
@@ -167,10 +167,10 @@ def _on_columns(X: Rows, columns: Index) -> Rows:
         return X
     if not is_sparse(X):
         return X[:, columns]
-    places = np.minimum(np.searchsorted(columns, X.indices), len(columns) - 1)
-    kept = columns[places] == X.indices
+    indices = np.minimum(np.searchsorted(columns, X.indices), len(columns) - 1)
+    kept = columns[indices] == X.indices
     starts = np.concatenate([[0], np.cumsum(kept)])[X.indptr]
-    return type(X)((X.data[kept], places[kept], starts), shape=(X.shape[0], len(columns)))
+    return type(X)((X.data[kept], indices[kept], starts), shape=(X.shape[0], len(columns)))
 
 
 class _SimilarityTable(Table):
@@ -257,36 +257,36 @@ class _StreamedTable(_SimilarityTable):
         return checked_block(self.mapping.kernel, self.X[rows], self.mapping.anchors)
 
     def _over_blocks(self, rows: Index, use: Callable[[Array, Index, Index], T]) -> list[T]:
-        """use(a block, the wanted rows' places in it, their places in `rows`) for each block."""
+        """use(a block, the wanted rows' indices in it, their indices in `rows`) for each block."""
         order = np.argsort(rows // self.step, kind="stable")
         groups = np.split(order, np.flatnonzero(np.diff(rows[order] // self.step)) + 1)
 
-        def run(places: Index) -> T:
-            number, some = int(rows[places[0]]) // self.step, rows[places]
+        def run(indices: Index) -> T:
+            number, some = int(rows[indices[0]]) // self.step, rows[indices]
             if number not in self._blocks and (number >= self.kept or len(some) < self.step / 8):
-                return use(self._compute(some), np.arange(len(some)), places)
+                return use(self._compute(some), np.arange(len(some)), indices)
             first = number * self.step
             if number not in self._blocks:
                 self._blocks[number] = self._compute(slice(first, first + self.step))
-            return use(self._blocks[number], some - first, places)
+            return use(self._blocks[number], some - first, indices)
 
         threaded = hints(self.mapping.kernel).threadsafe
         return self.resources.map(run, groups if len(rows) else [], threaded=threaded)
 
     def apply(self, vector: Array, rows: Index, float32: bool = False) -> Array:
         out = np.empty(len(rows))
-        self._over_blocks(rows, lambda block, own, places: out.put(places, (block @ vector)[own]))
+        self._over_blocks(rows, lambda block, own, indices: out.put(indices, (block @ vector)[own]))
         return out
 
     def gather(self, weights: Array, rows: Index, float32: bool = False) -> Array:
-        def add(block: Array, own: Index, places: Index) -> Array:
-            return np.bincount(own, weights[places], len(block)) @ block
+        def add(block: Array, own: Index, indices: Index) -> Array:
+            return np.bincount(own, weights[indices], len(block)) @ block
 
         return sum(self._over_blocks(rows, add), np.zeros(self.width))
 
     def take(self, rows: Index) -> Rows:
         out = np.empty((len(rows), self.width))
-        self._over_blocks(rows, lambda block, own, places: out.__setitem__(places, block[own]))
+        self._over_blocks(rows, lambda block, own, indices: out.__setitem__(indices, block[own]))
         return out
 
 

@@ -78,10 +78,10 @@ class _SumStrip(Strip):
         self.strips, self.constant = strips, constant
         self.size, self.dtype = strips[0].size, strips[0].dtype
 
-    def fill(self, columns: Index, out: Array, places: Index) -> None:
-        self.strips[0].fill(columns, out, places, self.constant)
+    def fill(self, columns: Index, out: Array, indices: Index) -> None:
+        self.strips[0].fill(columns, out, indices, self.constant)
         for strip in self.strips[1:]:
-            strip.fill(columns, out, places, add=True)
+            strip.fill(columns, out, indices, add=True)
 
     def product(self, columns: Index, weights: Array) -> Array:
         try:

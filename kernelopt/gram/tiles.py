@@ -67,8 +67,8 @@ def pack_panels(
 ) -> None:
     """Fills `panels` with (X[rows] - shift) * scale. Spare lanes repeat the last row."""
     width, lanes = X.shape[1], panels.shape[2]
-    for place in range(len(panels) * lanes):
-        row, panel, lane = rows[min(place, len(rows) - 1)], place // lanes, place % lanes
+    for index in range(len(panels) * lanes):
+        row, panel, lane = rows[min(index, len(rows) - 1)], index // lanes, index % lanes
         norm = 0.0
         for k in range(width):
             value = (X[row, k] - shift[k]) * scale
@@ -234,7 +234,7 @@ def add_product(
 def fill_block(
     panels: Array,
     centres: Centres,
-    places: Array,
+    indices: Array,
     recipe: Recipe,
     mix: Array,
     add: bool,
@@ -243,21 +243,21 @@ def fill_block(
     start: int,
     stop: int,
 ) -> None:
-    """out[places[j], start:stop] = the kernel between centre j and the rows of the panels.
+    """out[indices[j], start:stop] = the kernel between centre j and the rows of the panels.
 
     It is multiplied by mix[0]. Then mix[1] is added; or with `add`, what `out` held.
     """
     batch, lanes, weight, constant = _batch_size(centres[0]), tile.shape[1], mix[0], mix[1]
-    for batch_start in range(0, len(places), batch):
+    for batch_start in range(0, len(indices), batch):
         for p in range(len(panels)):
             left = start + p * lanes
-            for first in range(batch_start, min(batch_start + batch, len(places)), TILE):
-                count = min(TILE, len(places) - first)
+            for first in range(batch_start, min(batch_start + batch, len(indices)), TILE):
+                count = min(TILE, len(indices) - first)
                 _fill_tile(panels[p], centres, first, count, recipe, tile)
                 for i in range(count):
-                    place = places[first + i]
+                    index = indices[first + i]
                     for lane in range(min(lanes, stop - left)):
                         at = np.uintp(left + lane)
-                        out[place, at] = weight * tile[i, lane] + (
-                            out[place, at] if add else constant
+                        out[index, at] = weight * tile[i, lane] + (
+                            out[index, at] if add else constant
                         )

@@ -129,7 +129,8 @@ def _radial(X: Rows, moved: int, rate: float, *, smooth: bool) -> float:
 
 def _after(kernel: Scaled | Power | Exp | Normalized, inner: float, X: Rows) -> float:
     """The error of a function of a kernel whose own error is `inner`."""
-    if isinstance(kernel, Scaled):  # explicit features are each multiplied by a rounded root
+    if isinstance(kernel, Scaled):
+        # Explicit features are each multiplied by a rounded root, or a profile's weight is rounded.
         return inner + 4
     if isinstance(kernel, Power):
         return _compounded(kernel.exponent * (inner + 1))

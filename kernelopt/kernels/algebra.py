@@ -193,6 +193,8 @@ class Scaled(_Elementwise):
             return ENCODED_FEATURES
         given = hints(self.kernel)
         terms = [replace(term, weight=self.weight * term.weight) for term in given.profiles]
+        if not all(TINY < abs(term.weight) < math.inf for term in terms):  # they lost digits
+            terms = []
         if (inner := given.features) is None:
             return replace(given, profiles=terms)
         return replace(given, profiles=terms, features=lambda X: math.sqrt(self.weight) * inner(X))

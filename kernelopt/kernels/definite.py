@@ -71,9 +71,9 @@ def looks_float32(matrix: Array) -> bool:
     rounding would have left the last byte non-zero.
     """
     with np.errstate(over="ignore"):
-        rounded = matrix.astype(np.float32)
-    if not np.array_equal(matrix, rounded):
-        return False
+        if not all(np.array_equal(part, part.astype(np.float32)) for part in (matrix[:1], matrix)):
+            return False
+    rounded = matrix.astype(np.float32)
     long = rounded[rounded.view(np.uint32).astype(np.uint8) != 0]
     return bool(np.any((np.abs(long) >= 2**24) | (long != np.rint(long))))
 
@@ -157,6 +157,8 @@ def _row_sizes(matrix: Array) -> Array:
 
 def asymmetric_pair(matrix: Array, *, float32: bool) -> tuple[int, int] | None:
     """The entry that differs most from its mirror image, if by more than rounding."""
+    if np.array_equal(matrix, matrix.T):
+        return None
     precision = _FLOAT32 if float32 else _FLOAT64
     allowed = _OUTLIER * precision.error
 
@@ -203,8 +205,10 @@ def definiteness(matrix: Array, *, float32: bool) -> Definiteness:
     return Definiteness(_witness(matrix, scales, tolerance, len(vector)))
 
 
-def negative_direction(matrix: Array, *, float32: bool) -> tuple[float, Array] | None:
-    """A negative v'Kv and its unit vector v, if rounding of the entries cannot explain it."""
+def negative_direction(kernel: object, matrix: Array, subset: Index) -> tuple[float, Array] | None:
+    """A negative v'Kv beyond rounding, and its unit v. It raises if the matrix is not symmetric."""
+    float32 = looks_float32(matrix)
+    require_symmetric(kernel, matrix, subset, float32)
     return definiteness(matrix, float32=float32).witness
 
 

@@ -12,7 +12,7 @@ from kernelopt.base.parts import set_fields
 from kernelopt.base.validation import integer, number
 from kernelopt.kernels.anchored import Anchored
 from kernelopt.kernels.base import Kernel, Recipe, Traits, require_same_width, tiled_block, traits
-from kernelopt.kernels.definite import looks_float32, negative_direction, require_symmetric
+from kernelopt.kernels.definite import negative_direction
 from kernelopt.kernels.distances import distances
 from kernelopt.kernels.nodes import laplacian_spectrum
 from kernelopt.kernels.rows import Bundle, joined
@@ -83,9 +83,7 @@ class Deformed(ByValue, Recipe):
         return Corrected(kernel, self.points, root @ (vectors / np.sqrt(1 + np.maximum(values, 0))))
 
     def _require_psd(self, gram: Array) -> None:
-        float32 = looks_float32(gram)
-        require_symmetric(self.kernel, gram, np.arange(len(gram)), float32)
-        if (found := negative_direction(gram, float32=float32)) is not None:
+        if (found := negative_direction(self.kernel, gram, np.arange(len(gram)))) is not None:
             raise NotPSDError(
                 f"{self.kernel!r} has the eigenvalue {found[0]:.3g} on these points, so it has no "
                 "norm to deform. Use a PSD kernel, or kernels.Repaired(kernel).",

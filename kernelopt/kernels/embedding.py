@@ -17,13 +17,13 @@ from kernelopt.kernels.wrappers import Wrapper, fit_to_derived
 _ELEMENTS = 512
 
 
-def _as_bag(bag: Any, place: int) -> Any:
+def _as_bag(bag: Any, index: int) -> Any:
     """A copy whose elements are in an order that is the same in every process."""
     if is_sparse(bag) or hasattr(bag, "__array__"):
         bag = np.array(dense(bag))[()]
     if isinstance(bag, str | bytes | Mapping) or not isinstance(bag, Collection) or len(bag) == 0:
         raise InputError(
-            f"MeanEmbedding takes non-empty collections, but row {place} of X is {bag!r:.60}. "
+            f"MeanEmbedding takes non-empty collections, but row {index} of X is {bag!r:.60}. "
             "Give each input as a matrix of points, a list or a set."
         )
     if isinstance(bag, np.ndarray):
@@ -41,7 +41,7 @@ class MeanEmbedding(Wrapper):
     """
 
     def prepare(self, X: Any) -> Rows:
-        bags = as_objects([_as_bag(bag, place) for place, bag in enumerate(as_objects(X))])
+        bags = as_objects([_as_bag(bag, index) for index, bag in enumerate(as_objects(X))])
         if len(bags):
             self._elements(bags)
         return bags
@@ -54,7 +54,7 @@ class MeanEmbedding(Wrapper):
         bags = Ragged(self.kernel.encode(self._elements(X)), lengths)
         if not self._traits().explicit:
             return bags
-        return _averaging(bags.places()[0], lengths) @ bags.items
+        return _averaging(bags.positions()[0], lengths) @ bags.items
 
     def block(self, X: Rows, Z: Rows) -> Array:
         if self._traits().explicit:
@@ -88,13 +88,13 @@ def _averaging(owners: Index, lengths: Array) -> Any:
 
 def _pieces(bags: Ragged) -> Iterator[tuple[slice, Any, Rows]]:
     """Runs of elements: the bags they belong to, the matrix that averages them, and themselves."""
-    owners, positions = bags.places()
-    places = bags.starts[owners] + positions
+    owners, positions = bags.positions()
+    indices = bags.starts[owners] + positions
     for start in range(0, len(owners), _ELEMENTS):
         run = slice(start, start + _ELEMENTS)
         span = slice(owners[start], owners[run][-1] + 1)
         yield (
             span,
             _averaging(owners[run] - span.start, bags.lengths[span]),
-            bags.items[places[run]],
+            bags.items[indices[run]],
         )

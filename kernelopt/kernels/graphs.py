@@ -42,7 +42,7 @@ def _union(graphs: Rows, node_label: str | None, edge_label: str | None = None) 
     degrees: list[int] = []
     arc_labels: list[Any] = []
     for graph in graphs:
-        index = {node: place for place, node in enumerate(graph, len(labels))}
+        index = {node: position for row, node in enumerate(graph, len(labels))}
         labels += [data.get(node_label) for _, data in graph.nodes(data=True)]
         multiple, adjacency = graph.is_multigraph(), dict(graph.adjacency())
         for node in index:
@@ -67,14 +67,14 @@ class _OnGraphs(Counting):
         if is_graph(X):
             raise InputError("X must be a sequence of graphs. Put a single graph in a list.")
         rows = as_objects(X)
-        for place, graph in enumerate(rows):
-            require_graph(f"Row {place} of X", graph)
+        for row, graph in enumerate(rows):
+            require_graph(f"Row {row} of X", graph)
             for kind, name in self._attributes().items():
                 items = getattr(graph, kind)(data=True)
                 if name is not None and not all(name in item[-1] for item in items):
                     held = sorted({str(key) for item in items for key in item[-1]})
                     raise InputError(
-                        f"Some {kind} of graph {place} have no attribute {name!r}; those present "
+                        f"Some {kind} of graph {row} have no attribute {name!r}; those present "
                         f"are {held}. Name one that all have, or None to ignore labels."
                     )
         return rows

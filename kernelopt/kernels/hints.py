@@ -41,7 +41,7 @@ class Profile:
     offset: float = 0.0
     power: float = 1.0
     weight: float = 1.0
-    #: For a term of a sum of kernels, the way to its own rows through nested `Bundle`s.
+    #: For a term of a sum of kernels, the indices of its rows in nested `Bundle`s.
     _path: tuple[int, ...] = field(default=(), repr=False, kw_only=True)
 
     def __post_init__(self) -> None:

@@ -52,8 +52,8 @@ def common_subsequences(
         table[0], table[1:] = 1.0, 0.0
         zero = filled(load(table[0], 0), 0)
         total = zero
-        for place in range(starts[i], starts[i] + lengths[i]):
-            letter = float(codes[place])
+        for index in range(starts[i], starts[i] + lengths[i]):
+            letter = float(codes[index])
             for n in range(longest, 0, -1):
                 shorter, own = table[n - 1], table[min(n, longest - 1)]
                 ending, reach = zero, zero

@@ -31,15 +31,15 @@ def laplacian_spectrum(adjacency: Array) -> tuple[Array, Array]:
 def _as_nodes(X: Any, known: Mapping[Any, Any]) -> Rows:
     """The inputs as nodes. The rows of a table are tuples, or single nodes if it has one column."""
     rows = as_objects(X)
-    for place, node in enumerate(rows):
+    for index, node in enumerate(rows):
         if isinstance(node, list | np.ndarray):
             node = node[0] if len(node) == 1 else tuple(node)
         if node.__hash__ is None or node not in known:
             raise InputError(
-                f"Row {place} of X is {node!r:.60}, which is not a node of the kernel's graph. "
+                f"Row {index} of X is {node!r:.60}, which is not a node of the kernel's graph. "
                 "The graph must hold every node, those to predict too."
             )
-        rows[place] = node
+        rows[index] = node
     return rows
 
 
@@ -52,7 +52,7 @@ class NodeTable(ByValue, Kernel):
 
     @cached_property
     def _places(self) -> dict[Any, int]:
-        return {node: place for place, node in enumerate(self.nodes)}
+        return {node: index for index, node in enumerate(self.nodes)}
 
     def prepare(self, X: Any) -> Rows:
         return _as_nodes(X, self._places)

@@ -10,7 +10,7 @@ from kernelopt.base.lazy import linalg
 from kernelopt.base.validation import choice
 from kernelopt.kernels.approximate import Approximated, Approximation
 from kernelopt.kernels.base import FeatureMap, Kernel, checked_diagonal, tiled_block, traits
-from kernelopt.kernels.definite import looks_float32, negative_direction, require_symmetric
+from kernelopt.kernels.definite import looks_float32, negative_direction
 from kernelopt.numerics.cholesky import low_rank_factor, pivoted_cholesky
 from kernelopt.runtime.memory import require_memory
 from kernelopt.runtime.resources import Resources, single_threaded_blas
@@ -55,22 +55,20 @@ class Nystroem(Approximation):
             return kernel
         wanted = min(max(_CANDIDATES * rank, _LEAST_CANDIDATES), _FACTOR_ENTRIES // rank)
         count = max(wanted, 2 * rank) if self.landmarks == "pivoted" else rank
-        places = random.choice(size, min(size, count), replace=False)
-        encoded = kernel.encode(X[places])
+        indices = random.choice(size, min(size, count), replace=False)
+        encoded = kernel.encode(X[indices])
         if not traits(kernel).psd:
-            _require_psd(kernel, X, places[:_CHECKED_ROWS], encoded[:_CHECKED_ROWS])
-        if len(places) > rank:
+            _require_psd(kernel, X, indices[:_CHECKED_ROWS], encoded[:_CHECKED_ROWS])
+        if len(indices) > rank:
             chosen = _pivots(kernel, encoded, rank, self.seed)
-            places, encoded = places[chosen], encoded[chosen]
+            indices, encoded = indices[chosen], encoded[chosen]
         kept, basis = _whitening(kernel, encoded)
-        return Landmarks(kernel, X[places[kept]], basis, places[kept].astype(np.intp))
+        return Landmarks(kernel, X[indices[kept]], basis, indices[kept].astype(np.intp))
 
 
-def _require_psd(kernel: Kernel, X: Rows, places: Index, encoded: Rows) -> None:
+def _require_psd(kernel: Kernel, X: Rows, indices: Index, encoded: Rows) -> None:
     matrix = tiled_block(kernel, encoded, encoded)
-    float32 = looks_float32(matrix)
-    require_symmetric(kernel, matrix, places, float32)
-    if (found := negative_direction(matrix, float32=float32)) is not None:
+    if (found := negative_direction(kernel, matrix, indices)) is not None:
         value, vector = found
         raise NotPSDError(
             f"{kernel!r} is not positive semi-definite: on {len(vector):,} of the training rows "
@@ -78,16 +76,16 @@ def _require_psd(kernel: Kernel, X: Rows, places: Index, encoded: Rows) -> None:
             "approximate it. Use a PSD kernel.",
             value,
             vector,
-            X[places[: len(vector)]],
+            X[indices[: len(vector)]],
         )
 
 
 def _pivots(kernel: Kernel, encoded: Rows, rank: int, seed: int) -> Index:
-    def square(places: Index) -> Array:
-        return tiled_block(kernel, encoded[places], encoded[places])
+    def square(indices: Index) -> Array:
+        return tiled_block(kernel, encoded[indices], encoded[indices])
 
-    def fill(places: Index, out: Array) -> None:
-        out[:] = tiled_block(kernel, encoded[places], encoded)
+    def fill(indices: Index, out: Array) -> None:
+        out[:] = tiled_block(kernel, encoded[indices], encoded)
 
     with Resources() as resources, single_threaded_blas():
         diagonal = checked_diagonal(kernel, encoded)

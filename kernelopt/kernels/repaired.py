@@ -136,10 +136,10 @@ class Shifted(Anchored):
 
     def encode(self, X: Rows) -> Rows:
         encoded = self.kernel.encode(X)
-        places = _first_alike(self._similarities(encoded), self.basis, self.marks)
+        indices = _first_alike(self._similarities(encoded), self.basis, self.marks)
         if not self._traits().pairwise:
-            return Bundle(encoded, places)
-        return encoded + self.shift * (places[:, None] == self.groups)
+            return Bundle(encoded, indices)
+        return encoded + self.shift * (indices[:, None] == self.groups)
 
     def block(self, X: Rows, Z: Rows) -> Array:
         if self._traits().pairwise:

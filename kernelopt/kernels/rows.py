@@ -28,7 +28,7 @@ class Ragged:
     def __getitem__(self, rows: Any) -> "Ragged":
         return Ragged(self.items, self.lengths[rows], self.starts[rows])
 
-    def places(self) -> tuple[Array, Array]:
+    def positions(self) -> tuple[Array, Array]:
         """For each item of these rows in turn: its row, and its position in that row."""
         owners = np.repeat(np.arange(len(self.lengths)), self.lengths)
         return owners, np.arange(len(owners)) - (np.cumsum(self.lengths) - self.lengths)[owners]
@@ -41,7 +41,7 @@ def same_rows(X: Rows, Z: Rows) -> bool:
     if isinstance(X, Ragged):
         if not np.array_equal(X.lengths, Z.lengths):
             return False
-        owners, positions = X.places()
+        owners, positions = X.positions()
         return same_rows(*(rows.items[rows.starts[owners] + positions] for rows in (X, Z)))
     if is_sparse(X):
         return is_sparse(Z) and all(

@@ -23,13 +23,13 @@ from kernelopt.kernels.rows import Ragged
 def as_strings(kernel: Kernel, X: Any) -> Rows:
     """An array of `str`, from a sequence of them or from a table with one column."""
     rows = as_objects(np.asarray(X)[:, 0] if getattr(X, "shape", ())[1:] == (1,) else X)
-    for place, text in enumerate(rows):
+    for index, text in enumerate(rows):
         if not isinstance(text, str):
             raise InputError(
-                f"{kernel!r} takes strings, but row {place} of X is {text!r:.60}. Decode bytes, "
+                f"{kernel!r} takes strings, but row {index} of X is {text!r:.60}. Decode bytes, "
                 "and put '' for missing text."
             )
-        rows[place] = str(text)
+        rows[index] = str(text)
     return rows
 
 
@@ -50,7 +50,7 @@ class _OnStrings(Counting):
         lengths = range(1, min(longest, text.lengths.max()) + 1)
         counts = (np.maximum(text.lengths - n + 1, 0).sum() for n in lengths[shortest - 1 :])
         self._require_room(int(sum(counts)))
-        owners, positions = text.places()
+        owners, positions = text.positions()
         starts, room = np.arange(len(owners)), text.lengths[owners] - positions
         hashes = mix((positions * anchored).astype(np.uint64))
         for length in lengths:
@@ -174,7 +174,7 @@ class Mismatch(_OnStrings):
     """The spectrum kernel in which a substring also counts for all its near neighbours.
 
     There is a feature for each word of length `k` over the alphabet: how many substrings differ
-    from it in at most `mismatches` places.
+    from it in at most `mismatches` positions.
 
     Args:
         k: The substrings' length.
@@ -203,14 +203,14 @@ class Mismatch(_OnStrings):
     def _pieces(self, X: Rows) -> Iterable[Pieces]:
         text = code_points(X)
         letters = np.unique(code_points(X if self.alphabet is None else [self.alphabet]).items)
-        owners, positions = text.places()
+        owners, positions = text.positions()
         starts = np.flatnonzero(text.lengths[owners] - positions >= self.k)
         if len(starts) == 0:
             return
         sizes = range(self.mismatches + 1)
         neighbours = sum(math.comb(self.k, n) * len(letters) ** n for n in sizes)
         self._require_room(len(starts) * (neighbours + self.k))
-        # A word's hash is a sum over its places, so that a substitution is one addition.
+        # A word's hash is a sum over its positions, so that a substitution is one addition.
         salts = mix(np.arange(self.k, dtype=np.uint64))
         words = text.items[starts[:, None] + np.arange(self.k)]
         terms, foreign = mix(words + salts), ~np.isin(words, letters)
@@ -218,8 +218,8 @@ class Mismatch(_OnStrings):
         for changed in (list(c) for n in sizes for c in itertools.combinations(range(self.k), n)):
             rows = np.flatnonzero(foreign[:, changed].sum(axis=1) == strangers)
             hashes = whole[rows]
-            for place in changed:
-                kept, letter = np.nonzero(words[rows, place, None] != letters)
+            for index in changed:
+                kept, letter = np.nonzero(words[rows, index, None] != letters)
                 rows = rows[kept]
-                hashes = hashes[kept] - terms[rows, place] + mix(letters + salts[place])[letter]
+                hashes = hashes[kept] - terms[rows, index] + mix(letters + salts[index])[letter]
             yield owners[starts[rows]], mix(hashes), 1.0

@@ -67,7 +67,7 @@ class Subsequences(Kernel):
         if longest >= shortest:
             size = 8 * longest * width * LANES
             require_memory(f"The table of {self!r}", size, "Use a smaller k, or Spectrum.")
-            panel, (lanes, positions) = np.full((width, LANES), -1.0), Z.places()
+            panel, (lanes, positions) = np.full((width, LANES), -1.0), Z.positions()
             panel[positions, lanes] = Z.items[Z.starts[lanes] + positions]
             table = np.empty((longest, width + 1, LANES))
             step = max(1, _CELLS // (longest * width * int(X.lengths.max(initial=1))))

@@ -17,7 +17,7 @@ from kernelopt.base.validation import integer
 from kernelopt.gram.psd import not_psd
 from kernelopt.kernels import Kernel, from_function
 from kernelopt.kernels.base import NotFiniteError, traits
-from kernelopt.kernels.definite import looks_float32, negative_direction, require_symmetric
+from kernelopt.kernels.definite import negative_direction
 from kernelopt.runtime.resources import single_threaded_blas
 from kernelopt.testing.inputs import sets_for
 from kernelopt.testing.trial import Trial
@@ -119,9 +119,8 @@ def _check_matrix(kernel: Kernel, inputs: Any) -> KernelReport:
     if inputs is None:
         raise InputError(f"{kernel!r} has no values of its own. Pass its matrix as `inputs`.")
     matrix = kernel(inputs)
-    rows, float32 = np.arange(len(matrix)), looks_float32(matrix)
-    require_symmetric(kernel, matrix, rows, float32)
-    if (found := negative_direction(matrix, float32=float32)) is not None:
+    rows = np.arange(len(matrix))
+    if (found := negative_direction(kernel, matrix, rows)) is not None:
         raise not_psd(kernel, matrix, rows, *found, np.diagonal(matrix))
     return KernelReport("the given matrix's rows", (), 1, len(matrix))
 

@@ -10,7 +10,7 @@ from kernelopt.base.errors import NotPSDError
 from kernelopt.gram import make_gram
 from kernelopt.gram.hinted import by_features, by_profiles
 from kernelopt.kernels.base import Kernel, NotFiniteError, checked_block, checked_diagonal, traits
-from kernelopt.kernels.definite import FLOAT32_ERROR, looks_float32, median_size, negative_direction
+from kernelopt.kernels.definite import FLOAT32_ERROR, definiteness, looks_float32, median_size
 from kernelopt.runtime.resources import Resources
 from kernelopt.testing.scalar import CheckFailed
 
@@ -111,7 +111,7 @@ class Trial:
     def borderline(self) -> bool:
         """Whether `solve` would refuse it, although the fault may be rounding."""
         return not self.underflows and (
-            negative_direction(self.matrix, float32=self.float32) is not None
+            definiteness(self.matrix, float32=self.float32).witness is not None
         )
 
     def weakest_rows(self) -> Array:

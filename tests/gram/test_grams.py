@@ -10,7 +10,7 @@ from scipy import sparse
 from kernelopt import kernels
 from kernelopt.gram import GramSource, tiles
 from kernelopt.gram.tables import StoredTable
-from kernelopt.kernels.base import Shape
+from kernelopt.kernels.hints import Shape
 from kernelopt.runtime.resources import Resources
 
 FORMULAS = [
@@ -20,6 +20,10 @@ FORMULAS = [
     (kernels.Gaussian.from_sigma(0.05), lambda x, z: np.exp(-200 * ((x - z) ** 2).sum(-1))),
     (kernels.Laplace(0.3), lambda x, z: np.exp(-0.3 * np.sqrt(((x - z) ** 2).sum(-1)))),
     (kernels.Laplace(0.3, metric="l1"), lambda x, z: np.exp(-0.3 * np.abs(x - z).sum(-1))),
+    (
+        3 * kernels.Gaussian(0.3) + 0.1 * kernels.Linear() + 0.7,
+        lambda x, z: 3 * np.exp(-0.3 * ((x - z) ** 2).sum(-1)) + 0.1 * (x * z).sum(-1) + 0.7,
+    ),
 ]
 
 
