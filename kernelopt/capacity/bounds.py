@@ -46,9 +46,8 @@ class Bound:
         if self.status == "inapplicable":
             return f"does not apply: {self.reason}"
         words = "a guide, not a guarantee" if self.status == "guide" else self.status
-        if self.reason:
-            words += f": {self.reason}"
-        return f"{self.value:.3g} ({words})"
+        reason = f": {self.reason}" if self.reason else ""
+        return f"{self.value:.3g} ({words}{reason})"
 
     def __repr__(self) -> str:
         return format_table(self.name, [("value", self._verdict()), ("bounds", self.statement)])

@@ -42,7 +42,7 @@ def _union(graphs: Rows, node_label: str | None, edge_label: str | None = None) 
     degrees: list[int] = []
     arc_labels: list[Any] = []
     for graph in graphs:
-        index = {node: position for row, node in enumerate(graph, len(labels))}
+        index = {node: number for number, node in enumerate(graph, len(labels))}
         labels += [data.get(node_label) for _, data in graph.nodes(data=True)]
         multiple, adjacency = graph.is_multigraph(), dict(graph.adjacency())
         for node in index:

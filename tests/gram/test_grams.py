@@ -56,7 +56,7 @@ def test_blocks_and_products_match_the_formula(kernel, formula, layout):
                 np.testing.assert_allclose(
                     strip.product(columns, weights), block @ weights, rtol=0, atol=20 * error
                 )
-            new = gram.strip_of(kernel.prepare(X)[chosen])
+            new = gram.strip_of(kernel.encode(kernel.prepare(X)[chosen]))
             np.testing.assert_allclose(
                 new.product(columns, weights), block @ weights, atol=1e-11 * K.max()
             )

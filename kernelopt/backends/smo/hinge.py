@@ -12,9 +12,9 @@ import numpy as np
 from kernelopt.backends.ridge import RidgeSolver
 from kernelopt.backends.run import Run
 from kernelopt.backends.smo import sweeps
-from kernelopt.base.arrays import Array, aligned_empty, dense, read_only_view
+from kernelopt.base.arrays import Array, aligned_empty, read_only_view
 from kernelopt.form import Candidate
-from kernelopt.kernels.base import known_profile
+from kernelopt.gram.fused import FusedGram
 from kernelopt.kernels.hints import Shape
 from kernelopt.losses import Hinge
 
@@ -32,16 +32,18 @@ _GAUSSIAN = Shape.EXP, "sqeuclidean", 1
 
 
 def suits_hinge_smo(run: Run) -> bool:
-    form, source, gram = run.form, run.judge.source, run.gram
+    form, gram = run.form, run.gram
     if not run.batched or run.wants_polish or gram.resources.threads > _THREADS:
         return False
     hinge = type(form.source) is Hinge and form.offsets.names == ("intercept",)
     if not hinge or not form.cost.ridge:
         return False
-    profile = known_profile(source.fitted)
-    if profile is None or (profile.shape, profile.pairing, profile.weight) != _GAUSSIAN:
+    if not isinstance(gram, FusedGram):
         return False
-    size, width = source.encoded.shape
+    profile = gram.profile
+    if (profile.shape, profile.pairing, profile.weight) != _GAUSSIAN:
+        return False
+    size, width = gram.X.shape
     needed = 4 * min(len(form.rows), sweeps.BLOCK) ** 2 + 16 * size * width
     return gram.has_float32 and width <= _WIDTH and needed <= gram.spare_memory
 
@@ -50,9 +52,9 @@ class HingeSMO(RidgeSolver):
     """A start must be a point of this solver's, on the same rows at any rho."""
 
     def __init__(self, run: Run, rho: float, start: Candidate | None) -> None:
-        form, source, size = run.form, run.judge.source, len(run.form.rows)
-        profile, X = known_profile(source.fitted), read_only_view(dense(source.encoded))
-        assert profile is not None
+        form, gram, size = run.form, run.gram, len(run.form.rows)
+        assert isinstance(gram, FusedGram)
+        profile, X = gram.profile, gram.X
         self.run, self.form, self.steps = run, form, 0
         self.points = np.empty((size, X.shape[1]), np.float32)
         scale = math.sqrt(profile.gamma / math.log(2))
