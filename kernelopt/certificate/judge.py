@@ -206,7 +206,10 @@ class Judge:
     @cached_property
     def _base(self) -> Ball:
         """What the heights leave out."""
-        return self.form.mean(self.form.loss.base) + self.form.cost.base
+        base, cost = self.form.loss.base, self.form.cost
+        if not (np.any(base.value) or np.any(base.error)):
+            return cost.base
+        return self.form.mean(base + np.zeros(len(self.form.weights))) + cost.base
 
     def _scale(self, primal: PrimalPoint, dual: DualPoint) -> Ball:
         """What the gap is relative to: the model's height, if the objective has a floor."""

@@ -92,7 +92,9 @@ def evaluate(
 ) -> PrimalPoint:
     p, cost, coef = predictions(form, product, offsets, shift), form.cost, product.coef
     # Each constraint is a ball that must not exceed zero, with the size of its terms.
-    limits = [(Ball(form.offsets.least - offsets), 0.0)]
+    limits: list[tuple[Ball, Any]] = []
+    if (offsets < form.offsets.least).any():
+        limits.append((Ball(form.offsets.least - offsets), 0.0))
     heights = []
     for block, span in form.spans:
         if block.is_constraint:
@@ -105,7 +107,7 @@ def evaluate(
     losses = joined(heights)
     if len(form.used_rows) < form.size and isinstance(cost, CoefficientCost):
         limits.append((Ball(np.abs(np.delete(coef, form.used_rows))), 0.0))
-    violation = max(float(np.max(limit.value, initial=0)) for limit, _ in limits)
+    violation = max([0.0, *(float(np.max(limit.value)) for limit, _ in limits)])
     assumptions = form.loss.caveats(p.value)
     if isinstance(cost, CoefficientCost):
         penalty = cost.enclose(coef)
@@ -122,7 +124,9 @@ def evaluate(
     undecided = not feasible and all(np.all(limit.value <= limit.error) for limit, _ in limits)
     if feasible and not all(map(np.all, proved)):
         assumptions += (_TIED,)
-    height = form.mean(losses) + dot(form.offsets.prices, offsets) + penalty
+    height = form.mean(losses) + penalty
+    if form.offsets.prices.any():
+        height += dot(form.offsets.prices, offsets)
     if not (feasible and np.isfinite(height.value)):
         height = Ball(math.inf)
     return PrimalPoint(

@@ -192,3 +192,10 @@ def add_product(x: Array, y: Array, z: Array, digits: Array) -> None:
                     whole = np.rint(piece)
                     digits[digit] += np.int64(whole)
                     piece, digit = (piece - whole) * 2.0**DIGIT_BITS, digit - 1
+
+
+# One compilation then serves vectors of any layout, read-only or not.
+_VECTOR = types.Array(types.float64, 1, "A", readonly=True)
+for _function, _types in ((dot, [_VECTOR] * 2), (add_product, [*[_VECTOR] * 3, types.int64[::1]])):
+    _function.compile(tuple(_types))  # type: ignore[union-attr]
+    _function.disable_compile()  # type: ignore[union-attr]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from fractions import Fraction
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from kernelopt.form.standard import Form
 from kernelopt.losses.base import Loss
 from kernelopt.losses.binding import depends_on_residual, require_best_intercept
 from kernelopt.losses.offset_models import OffsetModel, OneSided
+from kernelopt.numerics.doubled import exact_sum
 from kernelopt.penalties.base import Penalty
 from kernelopt.penalties.bound import weigh
 
@@ -21,12 +23,12 @@ from kernelopt.penalties.bound import weigh
 _FAR_FROM_ZERO = 16
 
 
-def total_weight(sample_weight: Array) -> float:
-    """Their sum, to its last digit. Whole numbers add up exactly."""
+def total_weight(sample_weight: Array) -> Fraction:
+    """Their exact sum. Whole numbers add up exactly in float64."""
     total = float(sample_weight.sum())
     if total < 2**53 and (sample_weight == np.rint(sample_weight)).all():
-        return total
-    return math.fsum(sample_weight.tolist())
+        return Fraction(total)
+    return exact_sum(sample_weight)
 
 
 def reduce(
@@ -41,9 +43,10 @@ def reduce(
 ) -> Form:
     """The standard form, from validated parts, encoded targets and weights."""
     total = total_weight(sample_weight)
-    rows = np.flatnonzero(sample_weight / total)
-    y, weights, origin = y[rows], sample_weight[rows] / total, 0.0
-    counts = divisors = np.ldexp(sample_weight[rows], -math.frexp(total)[1])
+    weights, exponent = sample_weight / float(total), math.frexp(total)[1]
+    rows = np.flatnonzero(weights)
+    y, weights, origin = y[rows], weights[rows], 0.0
+    counts, total = np.ldexp(sample_weight[rows], -exponent), total / Fraction(2) ** exponent
     if fit_intercept and depends_on_residual(loss) and abs(y[0]) > _FAR_FROM_ZERO * np.ptp(y):
         origin = float(np.median(y))
         y = y - origin
@@ -64,7 +67,7 @@ def reduce(
         free.append(Offset(loss._offset_name, column, model.price, model.least))
         if model.weight is not None:
             weights = counts = np.full(len(rows), model.weight)
-            divisors = np.ones(1)
+            total = Fraction(1)
         count = len(blocks)
         rows, weights, counts = (
             np.tile(rows, count),
@@ -79,6 +82,6 @@ def reduce(
     if covariates is not None:
         free += [Offset(f"covariate {j}", column) for j, column in enumerate(covariates[rows].T)]
     return Form(
-        tuple(blocks), Selection(rows, len(sample_weight)), weights, counts, divisors,
+        tuple(blocks), Selection(rows, len(sample_weight)), weights, counts, total,
         Offsets(free, weights), weigh(penalty, lam), origin, assumptions,
     )  # fmt: skip

@@ -39,7 +39,7 @@ class Form:
     """A problem in the standard form.
 
     Attributes:
-        weights: w, rounded. The exact weights are `counts` over the exact sum of `divisors`.
+        weights: w, rounded. The exact weights are `counts` over `total`.
         origin: What was subtracted from the targets, and so from the intercept.
         assumptions: What a certificate must say about how the problem was reduced.
     """
@@ -48,7 +48,7 @@ class Form:
     map: TermMap
     weights: Array
     counts: Array
-    divisors: Array
+    total: Fraction
     offsets: Offsets
     cost: RadialCost | CoefficientCost
     origin: float = 0.0
@@ -111,19 +111,15 @@ class Form:
         return float(np.sum(self.weights * self.loss.constant)) + self.cost.constant
 
     @cached_property
-    def total(self) -> Fraction:
-        return exact_sum(self.divisors)
-
-    @cached_property
     def inverse_total(self) -> Ball:
-        inverse = float(1 / self.total)
+        inverse = self.total.denominator / self.total.numerator
         return Ball(np.float64(inverse), U * inverse)
 
     def mean(self, terms: Ball) -> Ball:
         """sum_t w_t terms_t, with the exact weights."""
-        total = dot(self.counts, np.broadcast_to(terms.value, len(self.counts)))
+        total = dot(self.counts, terms.value)
         return (
-            Ball(total.value, total.error + np.sum(self.counts * terms.error)) * self.inverse_total
+            Ball(total.value, total.error + (self.counts * terms.error).sum()) * self.inverse_total
         )
 
     def counted(self, v: Ball) -> Ball:

@@ -99,7 +99,7 @@ class Problem:
         if covariates is not None:
             covariates = frozen(as_covariates(covariates, size), covariates)
         weights = np.ones(size) if sample_weight is None else sample_weight
-        total = total_weight(weights)
+        total = float(total_weight(weights))
         y = None if loss.task == "novelty" else frozen(checked_targets(y, loss, size), y)
         classes = None
         if loss.task == "classification":

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.base.arrays import Array, read_only_view
+from kernelopt.base.arrays import Array
 from kernelopt.base.lazy import exact
 from kernelopt.numerics.ball import TINY, Ball, U
 
@@ -143,7 +143,7 @@ def compensated_error(count: int) -> float:
 
 def dot(x: Array, y: Array) -> Ball:
     """x'y, to within little more than its last digit whatever the length."""
-    high, low, size = exact.dot(read_only_view(x), read_only_view(y))
+    high, low, size = exact.dot(x, y)
     return Ball(np.float64(high), abs(low) + compensated_error(len(x)) * size + len(x) * TINY)
 
 
@@ -180,9 +180,8 @@ def normalised(x: Array, y: Array) -> Doubled:
 
 def exact_sum(*factors: Array) -> Fraction:
     """The sum of the products of up to three finite vectors, as a rational number."""
-    padded = [*factors, *[np.ones(len(factors[0]))] * (3 - len(factors))]
-    digits = np.zeros(exact.DIGITS, np.int64)
-    exact.add_product(*map(read_only_view, padded), digits)
+    digits, ones = np.zeros(exact.DIGITS, np.int64), np.ones(len(factors[0]))
+    exact.add_product(*(*factors, ones, ones)[:3], digits)
     places = np.flatnonzero(digits).tolist()
     lowest = min([*places, exact.POINT])
     whole = sum(int(digits[k]) << exact.DIGIT_BITS * (k - lowest) for k in places)

@@ -1,5 +1,7 @@
 """Forms that no `Problem` reduces to: several blocks on a sparse map, against cvxpy by hand."""
 
+from fractions import Fraction
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -42,7 +44,7 @@ def judge_of(on_pairs, on_values, penalty):
     weights = np.full(PAIRS + ROWS, 1 / 64)
     blocks = Block.of(on_pairs, ORDER.copy()), Block.of(on_values, y.copy())
     offsets = Offsets([Offset("intercept", INTERCEPT)], weights)
-    form = Form(blocks, SparseMap(MAP), weights, weights, np.ones(1), offsets, weigh(penalty, LAM))
+    form = Form(blocks, SparseMap(MAP), weights, weights, Fraction(1), offsets, weigh(penalty, LAM))
     source = GramSource(GAUSSIAN, X)
     return Judge(form, source, source.gram(Resources(n_jobs=1)), 1e-6)
 
