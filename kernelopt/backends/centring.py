@@ -28,7 +28,9 @@ def _centre(features: Rows) -> Array | None:
     low, high = (dense(end).ravel() for end in (features.min(axis=0), features.max(axis=0)))
     middle, span = low / 2 + high / 2, high - low
     centre = np.where(np.abs(middle) > span, middle, 0.0)
-    return centre if np.linalg.norm(centre) > _FAR * np.linalg.norm(span) else None
+    distance, extent = np.linalg.norm(centre), np.linalg.norm(span)
+    only_rounding = 0 < extent < 64 * EPS * distance
+    return centre if distance > _FAR * extent and not only_rounding else None
 
 
 def _is_ball(form: Form) -> bool:

@@ -6,7 +6,7 @@ l_t(p_t) >= -v_t p_t - phi_t(v_t). Sum that with u = w v and p = A K a + B c. If
     P(a, c) >= -sum_t w_t phi_t(v_t) + h(a) - (A'u)' K a >= -sum_t w_t phi_t(v_t) - h*.
 
 The last step is Fenchel's again. For a norm penalty it takes Cauchy and Schwarz, and so a PSD
-kernel, and h* is of z = |A'u|_K. For a penalty on the coefficients h* is of K A'u. The kernel only
+kernel, and h* is of z = |A'u|_K. For a penalty on the coefficients h* is of K'A'u. The kernel only
 ever sees A'u: no bound rests on the diagonal of A K A', in which large entries may cancel.
 """
 
@@ -70,7 +70,7 @@ def evaluate(
             square = square * form.inverse_total * form.inverse_total
         least, greatest = (math.sqrt(max(end, 0)) for end in (square.lower, square.upper))
     else:
-        product = products.multiply(counted)
+        product = products.multiply_transposed(counted)
         pulls = abs(product.values.ball(product.error)[form.used_rows] * form.inverse_total)
         least, greatest = float(pulls.lower.max()), float(pulls.upper.max())
     scale, doubt = 1.0, 0.0

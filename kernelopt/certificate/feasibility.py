@@ -116,6 +116,8 @@ def _move_by_inverse(
         return None
     matrix, right = form.offsets.columns[:, pivots], np.array([float(each) for each in wanted])
     sizes = np.abs(matrix).max(axis=1, keepdims=True)
+    if not sizes.all():
+        return None
     inverse, rounding = np.linalg.pinv(matrix / sizes) / sizes.T, (len(pivots) + 2) * U
     defect = np.abs(np.eye(len(pivots)) - inverse @ matrix)
     contraction = SAFE * (defect + rounding * np.abs(inverse) @ np.abs(matrix)).sum(axis=1).max()

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from kernelopt.base.arrays import EPS, Array
+from kernelopt.base.arrays import Array
 from kernelopt.base.errors import KerneloptError
 from kernelopt.certificate import dual as duals
 from kernelopt.certificate import primal as primals
@@ -16,17 +16,14 @@ from kernelopt.certificate.features import FeatureProducts, has_precise_entries
 from kernelopt.certificate.primal import PrimalPoint
 from kernelopt.certificate.products import FastProducts, PreciseProducts, Product, Products
 from kernelopt.certificate.report import KKT, Certificate
+from kernelopt.certificate.zero import zero_slack
 from kernelopt.form import Form
 from kernelopt.gram import Gram, GramSource
 from kernelopt.gram.features import FeatureGram
 from kernelopt.gram.psd import Evidence, refute
 from kernelopt.kernels.base import traits
-from kernelopt.numerics.ball import SAFE, UNDERFLOW, Ball
+from kernelopt.numerics.ball import SAFE, Ball
 from kernelopt.penalties.bound import RadialCost
-
-#: An optimum of zero has no relative gap. Bounds this close to zero count as one, and less in
-#: proportion if the problem's own scale is below 1.
-_ZERO = 1024 * EPS
 
 
 @dataclass(frozen=True)
@@ -178,11 +175,13 @@ class Judge:
         width = abs(upper - lower)
         certified = SAFE * width <= self.tol * scale.lower and width < math.inf
         relative = gap / scale.value if 0 < scale.value < math.inf else math.inf if gap else 0.0
-        if not certified and max(abs(upper), width) <= _ZERO:
-            slack = self._zero_slack if primal.penalty == 0 or form.offsets.prices.any() else 0.0
-            if certified := max(abs(upper), width) <= slack:
-                assumptions += (f"the optimum is zero, to within {slack:.0e}",)
-                relative = 0.0
+        if (
+            not certified
+            and (slack := zero_slack(form, self.source, self.gram, primal, lower, upper))
+            is not None
+        ):
+            assumptions += (f"the optimum is zero, to within {slack:.0e}",)
+            certified, relative = True, 0.0
         term_gaps = np.where(np.isnan(term_gaps), np.inf, np.maximum(term_gaps, 0))
         ridge, base = form.cost.ridge, self._base
         certificate = Certificate(
@@ -232,24 +231,6 @@ class Judge:
             getattr(block.bound, "inside", np.zeros(len(block))) for block in self.form.blocks
         ]
         return self.form.mean(self.form.loss.enclose(Ball(np.concatenate(points))))
-
-    @cached_property
-    def _zero_slack(self) -> float:
-        """It depends on the problem alone, and shrinks with its scale, but never grows.
-
-        The scale is the loss of predicting zero, or one unit if the loss has no floor. A nu model
-        takes the squared distances between rows in feature space, or their lengths if those are 0.
-        """
-        form, rows = self.form, self.form.used_rows
-        scale = float(form.mean(form.loss.enclose(Ball(np.zeros(len(form.weights))))).lower)
-        if form.loss.floor is None:
-            one_unit = Ball(np.full(len(form.weights), form.loss.unit))
-            scale = float(form.mean(abs(form.loss.enclose(one_unit))).lower)
-        elif form.offsets.prices.any() and not scale > UNDERFLOW:
-            squares = self.gram.diagonal[rows]
-            distances = squares + squares[0] - 2 * self.gram.strip(rows).block(rows[:1])[0]
-            scale = float(distances.max()) or float(squares[0])
-        return _ZERO * (min(max(scale, 0.0), 1.0) if scale > -math.inf else 1.0) + UNDERFLOW
 
     def _require_cause(self, excess: float, complementarity: float, scale: Ball) -> None:
         """Bounds can cross only if an assumption fails, as a kernel's may within its tolerance."""

@@ -80,6 +80,8 @@ def predictions(form: Form, product: Product, offsets: Array, shift: Ball | None
     if form.origin:  # the model that users get has the intercept b, and its own is b - origin
         back = form.internal(*form.published(offsets))[0]
         error = error + (abs(back - offsets[0]) + U * abs(back))
+    if shift is None and not (product.coef.any() or offsets.any()):
+        return Ball(fitted.high, error)  # exactly zero, which may be the edge of a domain
     p, own = weighted_rows(
         Doubled(np.array(factors)), np.zeros(len(factors)),
         lambda span: np.array(addends[span]), len(form.weights), 4,
@@ -114,6 +116,8 @@ def evaluate(
     else:
         penalty, norm = cost.enclose(product.square), math.sqrt(max(product.square.value, 0))
         assumptions += cost.caveats(norm)
+        if product.square.upper < 0:  # a matrix that is PSD only within the check's tolerance
+            limits.append((Ball(math.inf), 0.0))
         if cost.radius < math.inf:
             limits.append((_beyond(product.square, cost.radius), product.square.value))
             violation = max(violation, norm - cost.radius)
@@ -144,6 +148,7 @@ def _excess(pieces: Any, p: Ball) -> Ball:
 
 def _beyond(square: Ball, radius: float) -> Ball:
     """square - radius^2, with no rounding but that of the result."""
-    if not (np.isfinite(square.value) and radius < 1e150):
-        return Ball(square.value - radius * radius, square.error + U * radius * radius)
+    if not np.isfinite(square.value):
+        return square
+    radius = min(radius, 1e150)  # a smaller ball will do, and its square is a float
     return Ball(float(Fraction(square.value) - Fraction(radius) ** 2), square.error)

@@ -5,7 +5,7 @@ Each row has a *length* l, such that |K_ij| <= l_i l_j. For a PSD kernel it is s
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -76,6 +76,10 @@ class Products(ABC):
     def multiply(self, weights: Ball, earlier: Product | None = None) -> Product:
         """K @ weights. It may be derived from an `earlier` product with exact weights."""
 
+    def multiply_transposed(self, weights: Ball) -> Product:
+        """K' @ weights. A kernel that is not PSD by construction is symmetric only to rounding."""
+        return self.multiply(weights)
+
     @abstractmethod
     def square(self, weights: Ball, known: Product) -> Ball:
         """weights' K weights. It may be derived from a `known` product."""
@@ -105,8 +109,8 @@ class FastProducts(Products):
         self.roundings = source.accuracy.roundings if known else 4.0
         if known and not source.accuracy.derived:
             self.assumptions = (
-                f"the kernel's computed values are within {self.roundings * U:.0e} of its exact "
-                "ones, relative to its diagonal",
+                f"the kernel's computed values are within {self.roundings * U:.0e} of an exactly "
+                "PSD one's, relative to its diagonal",
             )
         self._diagonal = gram.diagonal if known or gram.stored else source.diagonal_of_blocks
         # A computed diagonal d has K_ii <= d / (1 - c U), unless c U is near 1 and all is lost.
@@ -191,7 +195,7 @@ class FastProducts(Products):
             spill = SAFE * ((np.abs(rest.value) + rest.error) @ self.lengths) ** 2
             if spill <= _ALONG * share * share * known.square.value:
                 mixed = self._square(rest, known.values, known.error)
-                return (known.square * share + mixed * 2.0) * share + spill
+                return (known.square * share + mixed * 2.0) * share + Ball(spill / 2, spill / 2)
         # Likewise for u = m + d about the ball's middle m: 2 d'Km is small where K m cancels.
         middle = self.multiply(Ball(weights.value))
         mixed = np.sum(weights.error * (np.abs(middle.values.high) + middle.error))
@@ -220,21 +224,31 @@ class PreciseProducts(FastProducts):
             return remainder(source, precise_diagonal(source.fitted, source.rows), self.roundings)
         return Ball(self._diagonal, self.entry_error * self.lengths**2) - source.diagonal
 
-    def _transposed_block(self, rows: slice, columns: Index) -> Doubled | Array:
+    def _block(self, rows: Index, columns: Index) -> Any:
         source = self.source
         self.pause()
         if self.has_formula:
-            return precise_block(source.fitted, source.rows[columns], source.rows[rows])
+            return precise_block(source.fitted, source.rows[rows], source.rows[columns])
         if self._is_stored:
-            return self.gram.strip(np.arange(self.gram.size)[rows]).block(columns)
-        return checked_block(source.fitted, source.encoded[rows], source.encoded[columns]).T
+            return self.gram.strip(rows).block(columns).T
+        return checked_block(source.fitted, source.encoded[rows], source.encoded[columns])
 
     def multiply(self, weights: Ball, earlier: Product | None = None) -> Product:
+        if self.has_formula:  # it is exactly symmetric
+            return self.multiply_transposed(weights)
+        return self._sum_rows(
+            weights, lambda rows, columns: np.transpose(self._block(columns, rows))
+        )
+
+    def multiply_transposed(self, weights: Ball) -> Product:
+        return self._sum_rows(weights, self._block)
+
+    def _sum_rows(self, weights: Ball, block: Callable[[Index, Index], Any]) -> Product:
         support = np.flatnonzero(np.abs(weights.value) + weights.error)
         used = weights[support]
         values, error = blockwise(
             Doubled(used.value), used.error, self.gram.size, self.gram,
-            lambda part, span: self._transposed_block(part, support[span]),
+            lambda part, span: block(support[span], np.arange(part.start, part.stop)),
             threaded=hints(self.source.fitted).threadsafe,
         )  # fmt: skip
         if self.entry_error:

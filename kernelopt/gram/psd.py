@@ -82,7 +82,7 @@ def _tolerances(passes: list[Definiteness], complete: bool) -> list[str]:
     tolerance = max(each.tolerance for each in passes)
     digit = 10.0 ** (math.floor(math.log10(tolerance)) - 1)
     notes.append(
-        "the kernel is taken at its computed values, which scaled to a unit diagonal have no "
+        "the kernel's computed values are symmetric and PSD; on a unit diagonal they have no "
         f"eigenvalue below -{math.ceil(tolerance / digit) * digit:.1e}"
         + ("" if complete else " on those samples")
     )

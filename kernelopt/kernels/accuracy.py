@@ -6,6 +6,7 @@ Below, d is the number of columns, or of non-zeros.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,14 +20,16 @@ from kernelopt.kernels.maps import Columns, LengthScales, Transformed
 from kernelopt.kernels.stationary import Matern, Periodic, RationalQuadratic
 from kernelopt.kernels.vector import Gaussian, Laplace, Linear, Polynomial
 from kernelopt.kernels.wrappers import FixedWidth
-from kernelopt.numerics.ball import FUNCTION_ERROR, U
+from kernelopt.numerics.ball import FUNCTION_ERROR, UNDERFLOW, U
 from kernelopt.numerics.doubled import DOUBLED_U
 
 _FUNCTION = FUNCTION_ERROR / U
 #: What is assumed where there is no derivation: of Bessel functions, and of other kernels.
 _BESSEL, _ASSUMED = 256.0, 64.0
 #: The root of the least float, which is what a distance can lose when its squares underflow.
-_UNDERFLOW = 2.0**-537 / DOUBLED_U
+_LOST_DISTANCE = 2.0**-537 / DOUBLED_U
+#: Up to this size, squares and their sums do not overflow.
+_LARGEST = 1e150
 
 
 class Accuracy(NamedTuple):
@@ -72,7 +75,10 @@ def accuracy(kernel: Kernel, X: Rows, moved: int = 0, *, encoded: Rows = None) -
             rate = kernel.gamma * math.sqrt(2 * most_entries(X) if kernel.metric == "l1" else 1)
             return Accuracy(_radial(X, moved, rate, smooth=False))
         case RationalQuadratic():
-            return Accuracy(_radial(X, moved, 1 / kernel.length_scale, smooth=True))
+            # Its tail is so heavy that it may be far from 0 where the squared distance overflows.
+            reach = abs(X).max() * max(1, 1 / kernel.length_scale / math.sqrt(kernel.alpha))
+            own = _radial(X, moved, 1 / kernel.length_scale, smooth=True)
+            return Accuracy(own if reach < _LARGEST else math.inf)
         case Matern():
             rate, closed = math.sqrt(2 * kernel.nu) / kernel.length_scale, kernel._has_closed_form
             own = _radial(X, moved, rate, smooth=kernel.nu >= 1.5)
@@ -81,7 +87,8 @@ def accuracy(kernel: Kernel, X: Rows, moved: int = 0, *, encoded: Rows = None) -
             # For a sum, by Cauchy and Schwarz, the parts' roots add up to at most the sum's root.
             parts = [accuracy(part, part.prepare(X), moved) for part in kernel.parts]
             roundings, derived, exact = zip(*parts, strict=True)
-            return Accuracy(_compounded(sum(roundings) + len(parts)), all(derived), all(exact))
+            own = len(parts) + (_magnified(kernel.parts, X) if isinstance(kernel, Product) else 0)
+            return Accuracy(_compounded(sum(roundings) + own), all(derived), all(exact))
         case Scaled() | Power() | Exp() | Normalized():
             inner = accuracy(kernel.kernel, X, moved)
             return Accuracy(_after(kernel, inner.roundings, X), inner.derived)
@@ -91,12 +98,17 @@ def accuracy(kernel: Kernel, X: Rows, moved: int = 0, *, encoded: Rows = None) -
             moved += isinstance(kernel, LengthScales)
             return accuracy(kernel.kernel, kernel._inner_rows(X), moved)
         case Transformed() if not moved:  # what the function returns is the inner kernel's input
-            return accuracy(kernel.kernel, kernel._inner_rows(X))
+            inner = accuracy(kernel.kernel, kernel._inner_rows(X))
+            # A function of many inputs at once may round differently in each batch.
+            return inner._replace(
+                derived=inner.derived and not getattr(kernel, "vectorized", False)
+            )
     if traits(kernel).explicit:  # the encoded rows define it, and counts are whole numbers
         features = kernel.encode(X) if encoded is None else encoded
         values = features.data if is_sparse(features) else features
         return Accuracy(most_entries(features), False, bool((values == np.rint(values)).all()))
-    return Accuracy(_ASSUMED, derived=False)
+    mapping = traits(kernel).feature_map  # its computed features are exactly those of some kernel
+    return Accuracy(_ASSUMED + (mapping.anchors.shape[0] if mapping else 0), derived=False)
 
 
 def _has_exact_root(value: float) -> bool:
@@ -109,6 +121,14 @@ def _compounded(roundings: float) -> float:
     return math.expm1(min(roundings * U, 700.0)) / U + _FUNCTION
 
 
+def _magnified(factors: Sequence[Kernel], X: Rows, weight: float = 1.0) -> float:
+    """What one factor loses to underflow, times the others, beside the product's least diagonal."""
+    diagonals = np.array([checked_diagonal(k, k.encode(k.prepare(X))) for k in factors])
+    others = max(weight, 1.0) * np.prod(np.maximum(diagonals.max(axis=1), 1))
+    least = max(weight * diagonals.prod(axis=0).min(), UNDERFLOW)
+    return float(2.0**-1070 * others / least / DOUBLED_U)
+
+
 def _radial(X: Rows, moved: int, rate: float, *, smooth: bool) -> float:
     """For a function of the distance r whose slope is at most `rate`; if smooth, rate^2 in r^2.
 
@@ -118,7 +138,9 @@ def _radial(X: Rows, moved: int, rate: float, *, smooth: bool) -> float:
     |x|^2 + |z|^2. Rounded inputs move r by `moved` U (|x| + |z|).
     """
     terms = most_entries(X) * (2 if is_sparse(X) else 1)
-    roundings = terms + 8 + 2 * _FUNCTION + 6 + rate * math.sqrt(terms) * _UNDERFLOW
+    roundings = terms + 8 + 2 * _FUNCTION + 6 + rate * math.sqrt(terms) * _LOST_DISTANCE
+    if rate < 1e3 / _LARGEST and abs(X).max() > _LARGEST:  # r^2 overflows where k is not yet 0
+        return math.inf
     if not (moved or is_sparse(X)):
         return roundings
     reach = 2 * rate * math.sqrt(squared_norms(X).max())
@@ -131,7 +153,8 @@ def _after(kernel: Scaled | Power | Exp | Normalized, inner: float, X: Rows) -> 
     """The error of a function of a kernel whose own error is `inner`."""
     if isinstance(kernel, Scaled):
         # Explicit features are each multiplied by a rounded root, or a profile's weight is rounded.
-        return inner + 4
+        lost = _magnified([kernel.kernel], X, kernel.weight) if kernel.weight > 1e6 else 0
+        return inner + 4 + lost
     if isinstance(kernel, Power):
         return _compounded(kernel.exponent * (inner + 1))
     if isinstance(kernel, Exp):  # an absolute error in the exponent is a relative one

@@ -230,3 +230,88 @@ def test_a_zero_optimum_of_a_loss_with_no_floor():
     loss = losses.from_cvxpy(lambda p, y: -cp.multiply(y, p))
     parts = {"kernel": GAUSSIAN, "loss": loss, "penalty": penalties.Norm()}
     assert not solve(Problem(X, y, **parts, lam=10, fit_intercept=False)).coef.any()
+
+
+def test_a_small_optimum_is_not_taken_for_zero():
+    line = np.array([[-1.0], [-0.01], [0.01], [1.0]])
+    margin = Problem(line, [-1, -1, 1, 1], kernel=LINEAR, loss=losses.NuHinge(1e-5))
+    assert objective(solve(margin)) == pytest.approx(-5e-15, rel=1e-5, abs=0)
+    ball = Problem(1 + 1e-7 * X, kernel=LINEAR, loss=losses.EnclosingBall())
+    loss = losses.from_cvxpy(lambda p, y: cp.square(y - p))
+    ripple = Problem(X, 1 + 1e-7 * y, kernel=GAUSSIAN, loss=loss, lam=0.01)
+    for dual in (None, 0):
+        for problem, coef, intercept in [
+            (margin, np.zeros(4), 0),
+            (margin, np.array([0, 1e-11, -1e-11, 0]), 0),
+            (ball, np.eye(60)[0], 0),
+            (ripple, np.zeros(60), 1),
+        ]:
+            assert not certify(
+                problem, coef, intercept, None if dual is None else 0 * coef
+            ).certified
+
+
+@pytest.mark.parametrize(
+    ("targets", "options"),
+    [
+        (0.01 * y, {"loss": losses.EpsilonInsensitive(), "penalty": penalties.NormBall(1)}),
+        (np.arange(60) % 3 - 1.0, {"loss": losses.EpsilonInsensitive(1), "fit_intercept": False}),
+        (1 + 0.37 * (y > 0), {"loss": losses.Poisson(), "covariates": y > 0}),
+        (1 + 0.37 * (y > 0), {"loss": losses.Pinball(0.1), "covariates": y > 0}),
+        (
+            -np.abs(y),
+            {"loss": losses.from_cvxpy(lambda p, y: p**3 + (p - y) ** 2), "fit_intercept": False},
+        ),
+    ],
+)
+def test_a_perfect_fit_is_certified(targets, options):
+    assert not solve(Problem(X, targets, kernel=GAUSSIAN, lam=0.01, **options)).coef.any()
+
+
+def test_many_indicators_some_of_whose_groups_have_one_class():
+    labels = np.r_[np.tile([0, 1], 7), 1, 1]
+    groups = np.eye(8)[np.arange(16) // 2][:, 1:]
+    problem = Problem(X[:16], labels, kernel=GAUSSIAN, loss=losses.Hinge(), C=1, covariates=groups)
+    assert_same_optimum(solve(problem), solve(problem, backend="primal"))
+
+
+@pytest.mark.parametrize("skew", [2.0**-19, -(2.0**-19)])
+def test_a_matrix_that_is_symmetric_only_to_rounding(skew):
+    """The L1 optimum interpolates, so its objective is lam |a|_1 for a = K^-1 y."""
+    K = np.array([[1, 0.9 + skew], [0.9, 1.1]], np.float32).astype(float)
+    targets, parts = np.array([1.0, -2.0]), {"loss": losses.Absolute(), "penalty": penalties.L1()}
+    problem = Problem(
+        K, targets, kernel=kernels.Precomputed(), lam=1e-3, fit_intercept=False, **parts
+    )
+    coef = np.linalg.solve(K, targets)
+    for matrix in (K, K.T):
+        dual = 1e-3 * np.linalg.solve(matrix, np.sign(coef))
+        assert certify(problem, coef, dual=dual).lower_bound <= 1e-3 * np.abs(coef).sum()
+
+
+def test_a_model_with_a_negative_square_norm_has_no_objective():
+    K = 1 + 2.0**-22 * (1 - np.eye(2))  # PSD to the precision of float32
+    problem = Problem(K, [1, -1], kernel=kernels.Precomputed(), loss=losses.Hinge(), lam=1)
+    assert certify(problem, [-(2.0**26), 2.0**26], dual=[0, 0]).upper_bound == np.inf
+
+
+@pytest.mark.parametrize(
+    ("kernel", "inputs"),
+    [
+        (1e308 * kernels.Polynomial(40, 1, 0), [[1e-4], [1.01e-4]]),
+        (kernels.Exp(kernels.RationalQuadratic(1, 1e-3)), [[0.0], [1e160]]),
+    ],
+)
+def test_nothing_is_proved_where_a_formula_underflows_or_overflows(kernel, inputs):
+    problem = Problem(inputs, [1, -1], kernel=kernel, loss=losses.Squared(), lam=1e-12)
+    with pytest.warns(NotCertifiedWarning):
+        solve(problem, backend="newton")
+
+
+def test_a_function_of_many_inputs_is_called_on_one_batch_only():
+    """Its values may depend on the batch, as those of a float32 product do in their last digit."""
+    kernel = kernels.Mapped(GAUSSIAN, lambda A: A * (1 + 1e-9 * len(A)), vectorized=True)
+    Z = np.random.default_rng(0).normal(size=(193, 2))
+    problem = Problem(Z, np.sin(Z[:, 0]), kernel=kernel, loss=losses.Squared(), C=10)
+    plain = problem.replace(X=Z * (1 + 193e-9), kernel=GAUSSIAN)
+    assert_same_optimum(solve(problem, tol=1e-11), solve(plain, tol=1e-11))
