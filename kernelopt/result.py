@@ -1,11 +1,14 @@
 """The values in a solution, for the layers that write, read and verify them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from kernelopt.base.arrays import Array, Index
 from kernelopt.certificate import Certificate
+from kernelopt.form import Form
 from kernelopt.model import Model
 from kernelopt.modelling.problem import Problem
 
@@ -49,6 +52,16 @@ class Result:
     history: tuple[Step, ...]
     problem: Problem
     _model: Model
+    #: u for each term, where a row has several, so that `dual` holds only their sum.
+    _term_dual: Array | None = field(default=None, kw_only=True)
+
+
+def term_dual(result: Result, form: Form) -> Array:
+    """Its dual point for each term of this form."""
+    kept = result._term_dual
+    if kept is None or len(kept) != len(form.weights):
+        return form.per_term(result.dual)
+    return kept if np.array_equal(form.per_row(kept), result.dual) else form.per_term(result.dual)
 
 
 def model_of(result: Result) -> Model:

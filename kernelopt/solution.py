@@ -136,13 +136,14 @@ def assemble(problem: Problem, verdict: Verdict, **account: Any) -> Solution:
     """The solution for a verdict; `account` is its status, message, backend, time and history."""
     form, coef = form_of(problem), verdict.primal.coef.copy()
     intercept, offsets = form.published(verdict.primal.offsets)
-    dual, model = form.per_row(form.weights * verdict.dual.v), fitted_model(problem, verdict)
+    terms, model = form.weights * verdict.dual.v, fitted_model(problem, verdict)
+    dual, kept = form.per_row(terms), terms if len(terms) != len(form.used_rows) else None
     support = model.expansion.support
     for array in (coef, offsets, dual, support):
         array.flags.writeable = False
     return Solution(
         coef, intercept, offsets, dual, support, certificate=verdict.certificate, problem=problem,
-        _model=model, **account,
+        _model=model, _term_dual=kept, **account,
     )  # fmt: skip
 
 

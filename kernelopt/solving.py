@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from kernelopt.backends import BACKENDS, conic, direct
+from kernelopt.backends.diagnosis import rounding_note
 from kernelopt.backends.handover import reach_goal
 from kernelopt.backends.run import INTERRUPTED, Goal, Run, Stop
 from kernelopt.base.arrays import Array
@@ -21,6 +22,7 @@ from kernelopt.form import Candidate
 from kernelopt.gram import Gram
 from kernelopt.gram.psd import Evidence
 from kernelopt.modelling.problem import Problem, form_of, is_given_by_C, source_of
+from kernelopt.result import term_dual
 from kernelopt.runtime.clock import Clock
 from kernelopt.runtime.progress import Progress
 from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
@@ -250,7 +252,7 @@ def starting_point(problem: Problem, solution: Solution) -> Candidate:
     offsets = solution.offsets if same else np.zeros(len(problem.offset_names))
     coef = np.zeros(form.size)
     coef[form.used_rows] = solution.coef[form.used_rows]
-    return Candidate(coef, form.internal(solution.intercept, offsets), form.per_term(solution.dual))
+    return Candidate(coef, form.internal(solution.intercept, offsets), term_dual(solution, form))
 
 
 def _path_start(problem: Problem, solution: Solution) -> Candidate:
@@ -273,6 +275,8 @@ def conclude(problem: Problem, run: Run, status: Status, message: str) -> Soluti
     assert run.best is not None
     if run.certified:
         status, message = Status.OPTIMAL, ""
+    elif status == Status.TIME_LIMIT:
+        message += rounding_note(run)
     # The dual point that is returned is the repaired one, so it has not been moved.
     certificate = run.best.certificate
     if certificate.kkt.dual_feasibility < np.inf:

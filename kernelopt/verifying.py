@@ -11,7 +11,7 @@ from kernelopt.base.validation import number
 from kernelopt.certificate import Certificate, Judge, Verdict
 from kernelopt.model import Model, fitted_model, prediction_noise
 from kernelopt.modelling.problem import Problem, form_of, source_of
-from kernelopt.result import Result, model_of
+from kernelopt.result import Result, model_of, term_dual
 from kernelopt.runtime.resources import Resources, single_threaded_blas
 from kernelopt.storage.absent import ask_for
 from kernelopt.storage.fingerprint import digest, fingerprint
@@ -54,7 +54,7 @@ def verify(
     with single_threaded_blas():
         judge = Judge(form, source_of(problem), source_of(problem).gram(resources), tol)
         offsets = form.internal(solution.intercept, solution.offsets)
-        verdict = judge_as_given(judge, solution.coef, offsets, form.per_term(solution.dual))
+        verdict = judge_as_given(judge, solution.coef, offsets, term_dual(solution, form))
         if verdict.certificate.certified:
             fresh = fitted_model(problem, verdict)
             if flaw := _flaw(model_of(solution), fresh, problem, verdict, resources):

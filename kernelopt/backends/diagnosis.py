@@ -25,6 +25,13 @@ def diagnosis(run: Run, backend: str, reasons: list[str]) -> str:
     return f"{text}{cause} {remedy}{others}."
 
 
+def rounding_note(run: Run) -> str:
+    """For a solve that was cut short: whether more time would have met rounding anyway."""
+    assert run.best is not None
+    cause, remedy = _cause(run)
+    return f"{cause} {remedy}." if cause and run.best.certificate.relative_gap < 0.01 else ""
+
+
 def _cause(run: Run) -> tuple[str, str]:
     """What rounding has to do with it, if anything; and the remedy."""
     assert run.best is not None

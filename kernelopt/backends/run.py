@@ -170,6 +170,9 @@ class Run:
         self.start = None
         if not self.certified:
             self.offer_zero()
+        if self.best is not None and not self.certified and self.best.primal.offsets.any():
+            zero = self.form.zero()  # the offsets alone may fit perfectly
+            self.offer(Candidate(zero.coef, self.best.primal.offsets, zero.dual))
         if self.best is not None and self.best.undecided:
             self._keep(self._climb(self.best, self._best_candidate()))
 

@@ -111,6 +111,7 @@ def to_record(solution: Result, encode: Encoder, known: dict[int, Any]) -> dict[
         raise InputError("coef is not zero outside `support`, so this solution cannot be saved.")
     record["fingerprint"] = problem.fingerprint
     record["certificate"] = encode.each(_pick(certificate, _CERTIFICATE))
+    record["term_dual"] = encode(solution._term_dual)
     record["bounds"] = encode.each(_pick(certificate, _BOUNDS))
     record["kkt"] = encode.each(_pick(certificate.kkt, _KKT))
     if Decoder(encode.parts, encode.arrays.__getitem__, {}).users(record["fitted_kernel"]):
@@ -157,12 +158,14 @@ def from_record(record: dict[str, Any], decode: Decoder, kind: type[Result]) -> 
     )  # fmt: skip
     history, kkt = decode(record["history"]).tolist(), KKT(**decode.each(record["kkt"]))
     bounds = {name: float(decode(node)) for name, node in record.get("bounds", {}).items()}
+    terms = decode(record.get("term_dual"))
     proof: dict[str, Any] = decode.each(record["certificate"]) | bounds
     solution = kind(
         frozen(coef), intercept, offsets, dual, support, Status(record["status"]),
         certificate=Certificate(kkt=kkt, **proof),
         history=tuple(Step(time, high, low, bool(proved)) for time, high, low, proved in history),
         problem=cast(Problem, problem), _model=model, **{name: record[name] for name in _ACCOUNT},
+        _term_dual=None if terms is None else _vector(terms, "term_dual"),
     )  # fmt: skip
     repr(solution)  # raises if an entry of the account or the certificate has the wrong type
     return solution

@@ -295,3 +295,17 @@ def test_a_fingerprint_depends_on_the_values_alone(rows, random):
     changed = matrix.copy()
     changed[random.randrange(len(rows)), random.randrange(3)] += 1
     assert digest(changed) != digest(matrix) != digest(np.vstack([matrix, [[0, 0, 0]]]))
+
+
+def test_the_multipliers_of_both_walls_of_a_tube_are_kept(tmp_path):
+    """With a tube of no width, both terms of a row have multipliers, which cancel in `dual`."""
+    X = np.arange(8.0)[:, None]
+    y = np.sin(X[:, 0])
+    solution = solve(
+        Problem(X, y, kernel=kernels.Gaussian(1), loss=losses.NuInsensitive(0.9), C=100)
+    )
+    solution.save(tmp_path / "tube.kopt")
+    upper, lower = np.split(load(tmp_path / "tube.kopt")._term_dual, 2)
+    np.testing.assert_array_equal(upper + lower, solution.dual)
+    assert (upper - lower).sum() == pytest.approx(0.9)
+    assert np.abs(solution.dual).sum() < 0.1

@@ -147,7 +147,7 @@ class _Stacked(Envelope):
         self.v = np.hstack([part.v for part, _ in parts])
 
     def respond(self, p: Array) -> Array:
-        self.v = np.hstack([part.respond(p[span]) for part, span in self.parts])
+        self.p, self.v = p, np.hstack([part.respond(p[span]) for part, span in self.parts])
         return self.v
 
     def curvature(self) -> Array:
