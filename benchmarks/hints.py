@@ -1,10 +1,12 @@
 """Parts written outside the package, with hints, beside their built-in twins.
 
-python benchmarks/hints.py [DATA_FOLDER] [--only kernel]
+python benchmarks/hints.py [DATA_FOLDER] [--only kernel|loss]
 """
 
-from dataclasses import dataclass
+import runpy
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from measure import Table, in_turns, run_suites
@@ -37,7 +39,8 @@ class Bell(kernels.Kernel):
 
 
 def fit(workload, X, y, **changes):
-    solution = solve(workload.problem(X, y).replace(**changes))
+    problem = workload.problem(X, y)
+    solution = solve(problem.replace(**changes) if changes else problem)
     assert solution.status == "optimal"
 
 
@@ -51,5 +54,17 @@ def kernel(folder):
         table.row(name, f"{built_in:.3g} s", f"{own:.3g} s", f"{own / built_in:.1f}")
 
 
+def loss(folder):
+    example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "fast_losses.py"))
+    table = Table("A loss of one's own", "Loss", "Built in", "With hints", "Ratio")
+    for name, workload in WORKLOADS.items():
+        if twin := example.get(f"My{type(workload.loss).__name__}"):
+            X, y = workload.data(folder)
+            warm_up(workload, X, y)
+            twins = workload, replace(workload, loss=twin())
+            built_in, own = in_turns([partial(fit, each, X, y) for each in twins], 3)
+            table.row(name, f"{built_in:.3g} s", f"{own:.3g} s", f"{own / built_in:.2f}")
+
+
 if __name__ == "__main__":
-    run_suites(__doc__, {"kernel": kernel}, None)
+    run_suites(__doc__, {"kernel": kernel, "loss": loss}, None)

@@ -13,7 +13,7 @@ class MyHinge(losses.Loss):
     def value(self, p, y):
         return np.maximum(1 - y * p, 0)
 
-    def pieces(self, y):
+    def __pieces__(self, y):
         flat = np.where(y > 0, 1, -np.inf), np.where(y > 0, np.inf, -1)
         return losses.piecewise(flat=flat, slopes=(-1, 1))
 
@@ -24,7 +24,7 @@ class MyLogistic(losses.Loss):
     def value(self, p, y):
         return np.logaddexp(0, -y * p)
 
-    def derivatives(self, p, y):
+    def __derivatives__(self, p, y):
         q = expit(-y * p)
         return -y * q, q * (1 - q)
 

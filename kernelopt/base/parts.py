@@ -28,13 +28,19 @@ def builtin_class(part: object) -> Any:
 def overrides(part: object) -> list[str]:
     """What a part's class changes of the built-in class that it extends, beside fields and link."""
     parent = builtin_class(part)
-    harmless = {"predict", "pieces", "_abc_impl", *getattr(parent, "__dataclass_fields__", ())}
+    harmless = {"predict", "_abc_impl", *getattr(parent, "__dataclass_fields__", ())}
     return [
         name
         for name in (() if parent is type(part) else dir(parent))
         if not (name.startswith("__") or name in harmless)
         and getattr(type(part), name) != getattr(parent, name)
     ]
+
+
+def goes_with(part: object, method: str, definition: str) -> bool:
+    """Whether `definition` was not overridden after `method`, which might then not hold for it."""
+    owner = next(kind for kind in type(part).__mro__ if vars(kind).keys() & {method, definition})
+    return method in vars(owner)
 
 
 def is_plain(part: object, kind: type[P]) -> TypeGuard[P]:

@@ -8,7 +8,6 @@ from kernelopt.gram.psd import Evidence
 from kernelopt.gram.storing import stored_if_cheaper
 from kernelopt.kernels.base import hints
 from kernelopt.modelling.problem import Problem, form_of
-from kernelopt.penalties.bound import RadialCost
 from kernelopt.runtime.resources import Resources, single_threaded_blas
 
 
@@ -37,7 +36,7 @@ class SharedGram:
         A check of more rows serves, with its own tolerance: no principal submatrix has a lower
         eigenvalue than the whole.
         """
-        needs_psd = isinstance(form_of(problem).cost, RadialCost)
+        needs_psd = form_of(problem).cost.radial
         used = form_of(problem).used_rows if used is None else used
         for for_psd, mask, found in self._evidence:
             if for_psd == needs_psd and mask[used].all():

@@ -11,7 +11,7 @@ import numpy as np
 
 from kernelopt.base.arrays import Array, Index, Rows, as_matrix, as_rows, dense, squared_norms
 from kernelopt.base.errors import InputError
-from kernelopt.base.parts import is_builtin, require_part
+from kernelopt.base.parts import goes_with, is_builtin, require_part
 from kernelopt.base.validation import number
 from kernelopt.kernels.distances import inner_products
 from kernelopt.kernels.hints import ENCODED_FEATURES, Hints, Profile, Shape, lone_term
@@ -214,15 +214,9 @@ def traits(kernel: Kernel) -> Traits:
     return kernel._traits() if is_builtin(kernel) else Traits()
 
 
-def _goes_with_block(kernel: Kernel, method: str) -> bool:
-    """Whether `block` was not overridden after this method, which might then not hold for it."""
-    owner = next(c for c in type(kernel).__mro__ if method in vars(c) or "block" in vars(c))
-    return method in vars(owner)
-
-
 def hints(kernel: Kernel) -> Hints:
     """What the kernel declares, which may be wrong."""
-    found = kernel.__hints__() if _goes_with_block(kernel, "__hints__") else Hints()
+    found = kernel.__hints__() if goes_with(kernel, "__hints__", "block") else Hints()
     require_part("The result of __hints__", found, Hints, "kernels.Hints(threadsafe=True)")
     return found
 
@@ -272,7 +266,7 @@ def tiled_block(kernel: Kernel, X: Rows, Z: Rows) -> Array:
 def checked_diagonal(kernel: Kernel, X: Rows) -> Array:
     """`kernel.diagonal` in float64, with its shape and finiteness checked."""
     with np.errstate(all="ignore"):
-        trusted = is_builtin(kernel) or _goes_with_block(kernel, "diagonal")
+        trusted = is_builtin(kernel) or goes_with(kernel, "diagonal", "block")
         values = kernel.diagonal(X) if trusted else Kernel.diagonal(kernel, X)
         return _checked(kernel, values, (X.shape[0],))
 

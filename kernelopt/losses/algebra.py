@@ -8,7 +8,7 @@ import numpy as np
 
 from kernelopt.base.arrays import Array
 from kernelopt.base.errors import InputError
-from kernelopt.base.parts import WeightedSum, collect, is_plain
+from kernelopt.base.parts import WeightedSum, is_plain
 from kernelopt.losses import hints
 from kernelopt.losses.base import Loss, Pieces
 from kernelopt.losses.classification import HardMargin
@@ -38,11 +38,11 @@ class Sum(WeightedSum[Loss], Loss):
     def expression(self, p: Any, y: Array) -> Any:
         return self.add_up(lambda loss: loss.expression(p, y))
 
-    def pieces(self, y: Array) -> Pieces | None:
+    def __pieces__(self, y: Array) -> Pieces | None:
         terms = (hints.pieces(loss, y, weight) for weight, loss in self.terms)
         return reduce(hints.add_pieces, terms)
 
-    def derivatives(self, p: Array, y: Array) -> tuple[Array, Array] | None:
+    def __derivatives__(self, p: Array, y: Array) -> tuple[Array, Array] | None:
         slope, curvature = np.zeros((2, len(p)))
         for weight, loss in self.terms:
             if (found := hints.derivatives(loss, p, y)) is None:
@@ -54,7 +54,3 @@ class Sum(WeightedSum[Loss], Loss):
         """The terms' common link, if they have one."""
         same = len({type(loss).predict for _, loss in self.terms}) == 1
         return self.terms[0][1].predict(p) if same else p
-
-
-def combine(*summands: tuple[float, Loss | float]) -> Loss:
-    return collect(Sum, "loss", summands)

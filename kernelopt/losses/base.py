@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from kernelopt.base.arrays import Array, Index
 from kernelopt.base.errors import InputError
 from kernelopt.base.lazy import cp
-from kernelopt.base.parts import builtin_class
+from kernelopt.base.parts import builtin_class, collect
 from kernelopt.numerics.ball import TINY, Ball, U
 from kernelopt.numerics.intervals import known
 
@@ -25,8 +25,8 @@ class Loss(ABC):
     closed form. Certificates never rely on a subclass's conjugate: they bound it from `value`.
 
     Either of two more methods makes it as fast as a built-in loss. They are hints to the solvers,
-    and no certificate relies on them. `derivatives(p, y)` returns l'(p) and l''(p), for a loss with
-    no kink. `pieces(y)` returns `losses.piecewise(...)`, for a linear-quadratic one.
+    and no certificate relies on them. `__derivatives__(p, y)` returns l'(p) and l''(p), for a loss
+    with no kink. `__pieces__(y)` returns `losses.piecewise(...)`, for a linear-quadratic one.
 
     Attributes:
         task: "regression" passes y through as given. "classification" takes any two labels and
@@ -59,19 +59,27 @@ class Loss(ABC):
         """A regression's decision values on the scale of y: the inverse of the link."""
         return p
 
+    def __pieces__(self, y: Array) -> "Pieces | None":
+        return None
+
+    def __derivatives__(self, p: Array, y: Array) -> tuple[Array, Array] | None:
+        return None
+
     def __add__(self, other: "Loss | float") -> "Loss":
-        from kernelopt.losses.algebra import combine
+        from kernelopt.losses.algebra import Sum
 
         if not isinstance(other, Loss | numbers.Real):
             return NotImplemented
-        return combine((1.0, self), (1.0, other))
+        return collect(Sum, "loss", [(1.0, self), (1.0, other)])
 
     __radd__ = __add__
 
     def __mul__(self, weight: float) -> "Loss":
-        from kernelopt.losses.algebra import combine
+        from kernelopt.losses.algebra import Sum
 
-        return combine((weight, self)) if isinstance(weight, numbers.Real) else NotImplemented
+        if not isinstance(weight, numbers.Real):
+            return NotImplemented
+        return collect(Sum, "loss", [(weight, self)])
 
     __rmul__ = __mul__
 
@@ -159,8 +167,8 @@ def piecewise(
 ) -> Pieces:
     """The shape of a loss that is flat, then quadratic, then linear, on either side of its minimum.
 
-    Return it from a loss's `pieces(y)`. Each argument is a pair, for the left side and the right,
-    of numbers or of arrays with an entry for each row.
+    Return it from a loss's `__pieces__(y)`. Each argument is a pair, for the left side and the
+    right, of numbers or of arrays with an entry for each row.
 
     Args:
         flat: The least and the greatest p at which the loss is least. One may be infinite.
@@ -249,7 +257,7 @@ class ClosedForm(Loss):
         return known(value, reach + self._accuracy * greatest + TINY)
 
     def _enclose_conjugate(self, s: Array, y: Array) -> Ball:
-        """The conjugate plus the floor, short of underflow. A loss with `pieces` needs none."""
+        """The conjugate plus the floor, short of underflow. A loss with pieces needs none."""
         raise NotImplementedError
 
     def _never_least(self, y: Array) -> bool:
@@ -268,11 +276,11 @@ class Piecewise(ClosedForm):
     """
 
     @abstractmethod
-    def pieces(self, y: Array) -> Pieces: ...
+    def __pieces__(self, y: Array) -> Pieces: ...
 
     def _own_pieces(self, y: Array) -> Pieces:
-        """Those of the built-in class, whatever a subclass means by that name."""
-        return builtin_class(self).pieces(self, y)
+        """Those of the built-in class, since a subclass's are only a hint."""
+        return builtin_class(self).__pieces__(self, y)
 
     def conjugate(self, s: Array, y: Array) -> Array:
         return self._own_pieces(y).phi(-s)

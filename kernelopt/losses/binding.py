@@ -48,7 +48,7 @@ def bind(loss: Loss, y: Array) -> BoundLoss:
         bound = with_hints(loss, y, bound)
     except InputError as error:
         warnings.warn(f"{error} It is solved from its values alone, which is slower.", stacklevel=2)
-    bound.analyse(margins=loss.task == "classification")
+    bound.analyse(margins=loss.task == "classification", like=_like(loss, y))
     return bound
 
 
@@ -66,28 +66,35 @@ def by_values(loss: Loss, y: Array, *, test: bool = False) -> ValueLoss:
     return bound
 
 
+@np.errstate(all="ignore")
 def with_hints(loss: Loss, y: Array, plain: ValueLoss) -> ValueLoss:
     """The same with the loss's hints, if it has any that apply. Raises if they are wrong."""
     try:
         if hints.pieces(loss, y) is None and hints.derivatives(loss, plain.inside, y) is None:
             return plain
         hinted, sample = HintedLoss(loss, y, plain), _sample(y)
-        with np.errstate(all="ignore"):
-            if hinted.has_edge(sample):
-                return plain
-            if (fault := hinted.fault(sample)) is None:
-                return hinted
+        if hinted.has_edge(sample):
+            return plain
+        if (fault := hinted.fault(sample)) is None:
+            return hinted
     except Exception as error:
         fault = f"they raise {error!r}"
-    raise InputError(
-        f"The `pieces` or `derivatives` of {loss!r} do not match its `value`: {fault}."
-    )
+    raise InputError(f"The hints of {loss!r} do not match its `value`: {fault}.")
 
 
 def _sample(y: Array) -> Index:
     """Rows from the whole range of the targets."""
     by_target = np.argsort(y.reshape(len(y), -1)[:, 0], kind="stable")
     return by_target[np.linspace(0, len(y) - 1, _TESTED_ROWS).astype(np.intp)]
+
+
+def _like(loss: Loss, y: Array) -> Index:
+    """For each row, the first with the same target. An expression may hold other data on a row."""
+    if y.ndim > 1 or any(isinstance(part, CvxpyLoss) for _, part in summands(loss).terms):
+        return np.arange(len(y))
+    bits = y.astype(float).view(np.int64)  # which tell -0.0 from 0.0
+    _, first, group = np.unique(bits, return_index=True, return_inverse=True)
+    return first[group]
 
 
 def require_best_intercept(loss: Loss, bound: BoundLoss) -> None:
@@ -170,9 +177,9 @@ def _test(loss: Loss, evaluation: Evaluation, y: Array, bound: ValueLoss) -> Non
             "Each row's loss may depend on its own p and y only; put other data in columns of y."
         )
     if "convex" in evaluation.tested:
-        first_column = np.nan_to_num(y[rows].reshape(len(rows), -1)[:, 0], posinf=0, neginf=0)
-        for around in (centres, first_column):
-            if (found := concave_triple(function, rows, around, scales)) is not None:
+        distinct = rows[np.unique(_like(loss, y[rows]))]
+        for around in (bound.inside[distinct], bound.columns[distinct, 0]):
+            if found := concave_triple(function, distinct, around, bound.scale[distinct]):
                 row, a, b, c = found
                 raise InputError(
                     f"The loss {loss!r} is not convex: for y = {y[row]}, its value at p = {b:.6g} "
@@ -191,7 +198,7 @@ def _test_claims(loss: Loss, y: Array, points: Array, values: Array, inside: Arr
         _require_agreement(loss, "expression", expressions.evaluator(built)(points, None), values)
     if type(loss).conjugate is not Loss.conjugate:
         numeric = by_values(loss, y)
-        numeric.analyse(margins=loss.task == "classification")
+        numeric.analyse(margins=loss.task == "classification", like=_like(loss, y))
         points = np.where(np.isfinite(values), points, inside)
         v = np.clip(numeric.dual(points), numeric.low, numeric.high)
         v = np.clip(

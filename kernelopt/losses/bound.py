@@ -154,5 +154,5 @@ class FormulaLoss(Declared):
         return self.loss._never_least(self.y)
 
     def _derivatives(self, p: Array, terms: Index | slice) -> tuple[Array, Array]:
-        slope, curvature = self.loss.derivatives(p, self.y[terms])  # type: ignore[attr-defined]
+        slope, curvature = self.loss.__derivatives__(p, self.y[terms])  # type: ignore[misc]
         return self.weight * slope, self.weight * curvature

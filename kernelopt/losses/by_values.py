@@ -28,6 +28,16 @@ _NEAR_EDGE = 1e-2
 _AFFINE = "affine, with the slope that was measured, on the rows where it is so up to rounding"
 
 
+def _levelled(ends: Array) -> Array:
+    """Sizes that differ only by rounding, each lowered to the least of them.
+
+    Dual variables at such bounds would not cancel, and one that should be 0 would take the rest.
+    """
+    sizes = np.unique(np.abs(ends))
+    levels = sizes[np.r_[True, sizes[1:] * (1 - 16 * EPS) > sizes[:-1]]]
+    return np.copysign(levels[np.searchsorted(levels, np.abs(ends), "right") - 1], ends)
+
+
 class ValueLoss(BoundLoss):
     """Finds the domain, the floor, slopes and a bound on the conjugate by evaluation."""
 
@@ -39,11 +49,14 @@ class ValueLoss(BoundLoss):
         self.scale = 1 + np.abs(columns).max(axis=1)
         self.inside = self._inside(name, columns)
 
-    def analyse(self, *, margins: bool) -> None:
-        """Finds what needs convexity, so call it after that has been tested."""
-        least, greatest = slope_range(self.convex, self.inside, self.scale)
-        zero = np.zeros(len(self.rows))
-        lowest = self._supremum(zero, exactly(zero), self.inside)
+    def analyse(self, *, margins: bool, like: Index) -> None:
+        """Finds what needs convexity, once that is tested. Each row has the function of `like`."""
+        rows, group = np.unique(like, return_inverse=True)
+        ends = slope_range(self.convex.take(rows), self.inside[rows], self.scale[rows])
+        zero = np.zeros(len(like))
+        found = self._supremum(rows, zero, exactly(zero), self.inside)
+        least, greatest = (each[group] for each in ends)
+        lowest = Supremum(*(each[group] for each in found))
         floor, attained = -lowest.attained, np.abs(lowest.point) < self.scale * DISTANT**0.5
         # The floor is the least value seen. It is believed unless the fall goes on far out.
         midway = self.value(
@@ -55,9 +68,9 @@ class ValueLoss(BoundLoss):
         # The slope 0 joins the range only where the floor is proved, and not just seen.
         self.convex = replace(self.convex, least=np.maximum(self.convex.least, -lowest.bound))
         proved = ~falling & (self.convex.least > -np.inf)
-        self.low = np.where(proved, np.minimum(-greatest, 0), -greatest)
-        self.high = np.where(proved, np.maximum(-least, 0), -least)
-        self._least_at = lowest.point
+        about_zero = _levelled(np.array([np.minimum(-greatest, 0), np.maximum(-least, 0)]))
+        self.low, self.high = np.where(proved, about_zero, [-greatest, -least])
+        self._least_at, self._lowest_value = lowest.point, floor
         self._affine = np.flatnonzero((least == greatest) & ~proved)
         if len(self._affine):
             self.assumptions += (f"the loss {self.name} is {_AFFINE}",)
@@ -97,10 +110,7 @@ class ValueLoss(BoundLoss):
     def phi(self, v: Array, near: Array) -> Array:
         return self.conjugate(v, exactly(-v), near)[0]
 
-    def _supremum(self, s: Array, slopes: Interval, near: Array) -> Supremum:
-        return self._search(self.rows, s, slopes, near)
-
-    def _search(self, rows: Index, s: Array, slopes: Interval, near: Array) -> Supremum:
+    def _supremum(self, rows: Index, s: Array, slopes: Interval, near: Array) -> Supremum:
         """The conjugate of these rows. The other arguments are for every row."""
         near, inside = near[rows], self.inside[rows]
         start = np.where(self.function(near, rows) <= self.function(inside, rows), near, inside)
@@ -109,7 +119,10 @@ class ValueLoss(BoundLoss):
 
     def conjugate(self, v: Array, slopes: Interval, near: Array) -> tuple[Array, Array]:
         """A bound on the conjugate over the slopes, and its value at -v as computed."""
-        bound, value, _ = self._supremum(-v, slopes, near)
+        # At the slope 0 it is minus the floor, which may have been proved already.
+        bound, value = -np.array(self.convex.least), -self._lowest_value
+        rows = np.flatnonzero(slopes.is_not_zero() | (bound == np.inf))
+        bound[rows], value[rows], _ = self._supremum(rows, -v, slopes, near)
         if len(rows := self._affine):  # the conjugate at the one slope is -l(0)
             zero = np.zeros(len(rows))
             with np.errstate(all="ignore"):
@@ -152,7 +165,7 @@ class ValueLoss(BoundLoss):
     def never_least(self) -> bool:
         """A loss such as exp(p) meets its floor by rounding alone, and is all but there long
         before. One that really meets it, as a power of degree 10 or less, is not."""
-        floor = self.value(self._least_at)
+        floor = self._lowest_value
         height = self.value(self.inside) - floor
 
         def on_floor(p: Array, rows: Index) -> Array:

@@ -37,7 +37,7 @@ class Hinge(_Hinged):
     def _formula(self, p: Any, y: Array, ops: Any) -> Any:
         return ops.pos(1 - ops.multiply(y, p))
 
-    def pieces(self, y: Array) -> Pieces:
+    def __pieces__(self, y: Array) -> Pieces:
         return one_sided(y, y, 1.0)
 
 
@@ -50,7 +50,7 @@ class SquaredHinge(_Hinged):
     def _formula(self, p: Any, y: Array, ops: Any) -> Any:
         return ops.square(ops.pos(1 - ops.multiply(y, p)))
 
-    def pieces(self, y: Array) -> Pieces:
+    def __pieces__(self, y: Array) -> Pieces:
         return one_sided(y, y, np.inf, 2.0)
 
 
@@ -74,7 +74,7 @@ class SmoothedHinge(_Hinged):
     def expression(self, p: Any, y: Array) -> Any:
         return cp.huber(cp.pos(1 - cp.multiply(y, p)), self.gamma) / (2 * self.gamma)
 
-    def pieces(self, y: Array) -> Pieces:
+    def __pieces__(self, y: Array) -> Pieces:
         return one_sided(y, y, 1.0, 1 / self.gamma)
 
 
@@ -90,7 +90,7 @@ class HardMargin(_Hinged):
     def expression(self, p: Any, y: Array) -> Any:
         return cp.transforms.indicator([cp.multiply(y, p) >= 1])
 
-    def pieces(self, y: Array) -> Pieces:
+    def __pieces__(self, y: Array) -> Pieces:
         return one_sided(y, y, np.inf)
 
 
@@ -117,7 +117,7 @@ class Logistic(_Margin):
         q = -cp.multiply(y, s)
         return -cp.entr(q) - cp.entr(1 - q)
 
-    def derivatives(self, p: Array, y: Array) -> tuple[Array, Array]:
+    def __derivatives__(self, p: Array, y: Array) -> tuple[Array, Array]:
         q = special.expit(-y * p)
         return -y * q, q * special.expit(y * p)
 
@@ -146,7 +146,7 @@ class Exponential(_Margin):
         q = -cp.multiply(y, s)
         return -cp.entr(q) - q
 
-    def derivatives(self, p: Array, y: Array) -> tuple[Array, Array]:
+    def __derivatives__(self, p: Array, y: Array) -> tuple[Array, Array]:
         q = np.exp(-y * p)
         return -y * q, q
 
@@ -197,7 +197,7 @@ class DWD(_Margin):
     def conjugate_expression(self, s: Any, y: Array) -> Any:
         return -cp.power(-cp.multiply(y, s), self._knee)
 
-    def derivatives(self, p: Array, y: Array) -> tuple[Array, Array]:
+    def __derivatives__(self, p: Array, y: Array) -> tuple[Array, Array]:
         beyond = np.maximum(y * p, self._knee)
         q = (self._knee / beyond) ** (self.k + 1)
         return -y * q, np.where(beyond > self._knee, (self.k + 1) * q / beyond, 0)

@@ -29,7 +29,7 @@ class _FromUser(Loss):
         choice("task", self.task, TASKS)
 
     def __repr__(self) -> str:
-        task = f", task={self.task!r}" * (self.task != "regression")
+        task = "" if self.task == "regression" else f", task={self.task!r}"
         return f"{self._maker}({function_name(self.function)}{task})"
 
 

@@ -24,9 +24,9 @@ class HintedLoss(Declared, ValueLoss):
         self.loss, self.y, self.pieces = loss, y, hints.pieces(loss, y)
         self.smooth = self.pieces is None or self.pieces.is_smooth
 
-    def analyse(self, *, margins: bool) -> None:
+    def analyse(self, *, margins: bool, like: Index) -> None:
         """Solvers keep to the proved range of v, which is a little narrower than the hinted one."""
-        super().analyse(margins=margins)
+        super().analyse(margins=margins, like=like)
         if self.pieces is not None:
             ends = np.array(self.pieces[:2])
             inner = np.clip(ends, np.minimum(self.low, 0), np.maximum(self.high, 0))
@@ -38,22 +38,21 @@ class HintedLoss(Declared, ValueLoss):
         assert found is not None
         return found
 
-    def _supremum(self, s: Array, slopes: Interval, near: Array) -> Supremum:
+    @np.errstate(all="ignore")
+    def _supremum(self, rows: Index, s: Array, slopes: Interval, near: Array) -> Supremum:
         """Proves it at the hinted point, and searches only where that proof is not tight."""
         found, tight = np.empty((3, len(s))), np.zeros(len(s), bool)
-        with np.errstate(all="ignore"):
-            point, step = self._maximum(s, near)
-            rows = np.flatnonzero(np.isfinite(step + self.value(point)))
-            convex, point, scale = self.convex.take(rows), point[rows], self.scale[rows]
-            found[:, rows] = conjugate_bound(
-                convex, s[rows], point, scale, slopes.take(rows), step[rows]
-            )
-            value, move = self.function(point, rows), _TIGHT * (np.abs(point) + _TIGHT * scale)
-            change = np.maximum(*(self.function(point + each, rows) for each in (-move, move)))
-            tight[rows] = found[0, rows] - found[1, rows] <= change - value + _TIGHT * np.abs(value)
-        if len(rows := np.flatnonzero(~tight)):
-            found[:, rows] = self._search(rows, s, slopes, near)
-        return Supremum(*found)
+        point, step = self._maximum(s, near)
+        hinted = rows[np.isfinite(step + self.value(point))[rows]]
+        convex, point, scale = self.convex.take(hinted), point[hinted], self.scale[hinted]
+        proof = conjugate_bound(convex, s[hinted], point, scale, slopes.take(hinted), step[hinted])
+        value, move = self.function(point, hinted), _TIGHT * (np.abs(point) + _TIGHT * scale)
+        rise = np.maximum(*(self.function(point + each, hinted) for each in (-move, move))) - value
+        found[:, hinted] = proof
+        tight[hinted] = proof.bound - proof.attained <= rise + _TIGHT * np.abs(value)
+        if len(loose := rows[~tight[rows]]):
+            found[:, loose] = super()._supremum(loose, s, slopes, near)
+        return Supremum(*found[:, rows])
 
     def _maximum(self, s: Array, near: Array) -> tuple[Array, Array]:
         """The p with l'(p) = s, and a step over which s p - l(p) falls by an ulp; or NaN."""
@@ -115,7 +114,8 @@ class HintedLoss(Declared, ValueLoss):
         bad = np.flatnonzero((np.abs(value) < HUGE) & ~(excess <= 0))
         noise = self.convex.noise(p[bad], rows[bad], self.scale[rows[bad]])
         noise += 64 * EPS * (step[bad] + np.abs(p[bad] * v[bad]))
-        for i in bad[~(excess[bad] <= noise)]:
+        if len(bad := bad[~(excess[bad] <= noise)]):
+            i = bad[0]
             return (
                 f"for y = {self.y[rows[i]]} and p = {p[i]:.6g} they give the slope {-v[i]:.6g} and "
                 f"the curvature {curvature[i]:.6g}, where the values have the slope "
@@ -128,7 +128,8 @@ class HintedLoss(Declared, ValueLoss):
         v, curvature = self.dual_and_curvature(p, rows)
         sides = [(v - self.dual(p + each, rows)) / each for each in (-step, step)]
         error = np.abs(curvature - np.clip(curvature, np.minimum(*sides), np.maximum(*sides)))
-        for i in np.flatnonzero(error > 0.01 * curvature + 1e-4 * (np.abs(v) + 1) / unit):
+        if len(bad := np.flatnonzero(error > 0.01 * curvature + 1e-4 * (np.abs(v) + 1) / unit)):
+            i = bad[0]
             return (
                 f"for y = {self.y[rows[i]]} and p = {p[i]:.6g} they give the curvature "
                 f"{curvature[i]:.6g}, where their slope changes at the rate {sides[0][i]:.6g}"
@@ -145,10 +146,7 @@ class HintedLoss(Declared, ValueLoss):
             return np.where(self.dual(p, at) > level, 0.0, np.inf)
 
         left, right = domain_edge(before, -reach, reach, rows)
-        for i in np.flatnonzero(
-            self.dual(left, rows) - self.dual(right, rows) > (first - last) / 64
-        ):
-            return (
-                f"it has a kink at p = {left[i]:.6g}, so it may declare pieces but no derivatives"
-            )
+        jumps = self.dual(left, rows) - self.dual(right, rows) > (first - last) / 64
+        if jumps.any():
+            return f"a loss with a kink, here at p = {left[jumps][0]:.6g}, has no derivatives"
         return None

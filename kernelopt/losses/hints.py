@@ -1,35 +1,17 @@
-"""Reads what a loss declares for the solvers' sake: its `pieces` or its `derivatives`.
-
-`Loss` defines neither name, and anything of another kind is passed over, because a subclass may
-have its own use for them.
-"""
-
-import inspect
-from typing import Any
+"""Reads what a loss declares for the solvers' sake: its pieces or its derivatives."""
 
 import numpy as np
 
 from kernelopt.base.arrays import Array
+from kernelopt.base.parts import goes_with, require_part
 from kernelopt.losses.base import Loss, Pieces
-
-
-def _declared(loss: Loss, name: str, *arguments: Array) -> Any:
-    """What the method returns; None if there is none, or if it was written for another `value`."""
-    owner = next(kind for kind in type(loss).__mro__ if vars(kind).keys() & {name, "value"})
-    if name not in vars(owner):
-        return None
-    try:
-        inspect.signature(method := getattr(loss, name)).bind(*arguments)
-    except (TypeError, ValueError):
-        return None
-    with np.errstate(all="ignore"):
-        return method(*arguments)
 
 
 def pieces(loss: Loss, y: Array, weight: float = 1.0) -> Pieces | None:
     """Those of a multiple of the loss. A side that stays flat copies the other, as no kink."""
-    if not isinstance(found := _declared(loss, "pieces", y), Pieces):
+    if not goes_with(loss, "__pieces__", "value") or (found := loss.__pieces__(y)) is None:
         return None
+    require_part("The result of __pieces__", found, Pieces, "losses.piecewise(flat=(y, y), ...)")
     low, high, *sides = (np.broadcast_to(array, len(y)) for array in found)
     targets, curvatures = np.reshape(sides, (2, 2, -1))
     limits = np.where(np.isinf(targets), 0.0, [high, low])
@@ -42,9 +24,10 @@ def pieces(loss: Loss, y: Array, weight: float = 1.0) -> Pieces | None:
 
 def derivatives(loss: Loss, p: Array, y: Array) -> tuple[Array, Array] | None:
     """l'(p) and l''(p) of a loss with no kink, as it declares them or by its pieces."""
-    found = _declared(loss, "derivatives", p.copy(), y)
-    if isinstance(found, tuple | list) and len(found) == 2:
-        return np.full(len(p), found[0], float), np.full(len(p), found[1], float)
+    own = goes_with(loss, "__derivatives__", "value")
+    if own and (found := loss.__derivatives__(p.copy(), y)) is not None:
+        slope, curvature = (np.full(len(p), each, float) for each in found)
+        return slope, curvature
     if (shape := pieces(loss, y)) is None or not shape.is_smooth:
         return None
     v, curvature = shape.respond(p)

@@ -14,7 +14,6 @@ import numpy as np
 
 from kernelopt.base.arrays import EPS, Array
 from kernelopt.base.errors import InputError
-from kernelopt.base.lazy import cp
 from kernelopt.base.parts import overrides, set_fields
 from kernelopt.base.validation import number
 from kernelopt.losses.base import Formulas, Loss, Pieces, Piecewise, one_sided
@@ -25,13 +24,10 @@ from kernelopt.numerics.doubled import exact_sum
 class OneSided(Piecewise):
     """max(0, sign (target - p)), where the columns of y are the sign and the target."""
 
-    def value(self, p: Array, y: Array) -> Array:
-        return np.maximum(y[:, 0] * (y[:, 1] - p), 0)
+    def _formula(self, p: Any, y: Array, ops: Any) -> Any:
+        return ops.pos(ops.multiply(y[:, 0], y[:, 1] - p))
 
-    def expression(self, p: Any, y: Array) -> Any:
-        return cp.pos(cp.multiply(y[:, 0], y[:, 1] - p))
-
-    def pieces(self, y: Array) -> Pieces:
+    def __pieces__(self, y: Array) -> Pieces:
         return one_sided(y[:, 0], y[:, 1], 1.0)
 
 

@@ -31,7 +31,7 @@ class Squared(_Residual):
     def _formula(self, p: Any, y: Array, ops: Any) -> Any:
         return ops.square(y - p)
 
-    def pieces(self, y: Array) -> Pieces:
+    def __pieces__(self, y: Array) -> Pieces:
         return piecewise(flat=(y, y), curvatures=(2, 2))
 
 
@@ -44,7 +44,7 @@ class Absolute(_Residual):
     def _formula(self, p: Any, y: Array, ops: Any) -> Any:
         return ops.abs(y - p)
 
-    def pieces(self, y: Array) -> Pieces:
+    def __pieces__(self, y: Array) -> Pieces:
         return piecewise(flat=(y, y), slopes=(-1, 1))
 
 
@@ -70,7 +70,7 @@ class EpsilonInsensitive(_Insensitive):
     def _formula(self, p: Any, y: Array, ops: Any) -> Any:
         return ops.pos(ops.abs(y - p) - self.epsilon)
 
-    def pieces(self, y: Array) -> Pieces:
+    def __pieces__(self, y: Array) -> Pieces:
         return piecewise(flat=(y - self.epsilon, y + self.epsilon), slopes=(-1, 1))
 
 
@@ -83,7 +83,7 @@ class SquaredEpsilonInsensitive(_Insensitive):
     def _formula(self, p: Any, y: Array, ops: Any) -> Any:
         return ops.square(ops.pos(ops.abs(y - p) - self.epsilon))
 
-    def pieces(self, y: Array) -> Pieces:
+    def __pieces__(self, y: Array) -> Pieces:
         return piecewise(flat=(y - self.epsilon, y + self.epsilon), curvatures=(2, 2))
 
 
@@ -107,7 +107,7 @@ class Huber(_Residual):
     def expression(self, p: Any, y: Array) -> Any:
         return cp.huber(y - p, self.delta) / 2
 
-    def pieces(self, y: Array) -> Pieces:
+    def __pieces__(self, y: Array) -> Pieces:
         return piecewise(flat=(y, y), slopes=(-self.delta, self.delta), curvatures=(1, 1))
 
 
@@ -130,7 +130,7 @@ class Pinball(_Asymmetric):
     def _formula(self, p: Any, y: Array, ops: Any) -> Any:
         return ops.maximum(self.tau * (y - p), (self.tau - 1) * (y - p))
 
-    def pieces(self, y: Array) -> Pieces:
+    def __pieces__(self, y: Array) -> Pieces:
         low = self.tau - 1
         if low + 1 < self.tau:  # this sum is exact, so `low` was rounded out of the domain
             low = math.nextafter(low, 0)
@@ -152,7 +152,7 @@ class Expectile(_Asymmetric):
     def expression(self, p: Any, y: Array) -> Any:
         return self.tau * cp.square(cp.pos(y - p)) + (1 - self.tau) * cp.square(cp.pos(p - y))
 
-    def pieces(self, y: Array) -> Pieces:
+    def __pieces__(self, y: Array) -> Pieces:
         return piecewise(flat=(y, y), curvatures=(2 * self.tau, 2 * (1 - self.tau)))
 
 
@@ -191,7 +191,7 @@ class LogCosh(ClosedForm):
     def conjugate_expression(self, s: Any, y: Array) -> Any:
         return cp.multiply(y, s) - (cp.entr(1 + s) + cp.entr(1 - s)) / 2
 
-    def derivatives(self, p: Array, y: Array) -> tuple[Array, Array]:
+    def __derivatives__(self, p: Array, y: Array) -> tuple[Array, Array]:
         slope = np.tanh(p - y)
         return slope, 1 - slope**2
 
@@ -217,7 +217,7 @@ class Poisson(ClosedForm):
     def predict(self, p: Array) -> Array:
         return np.exp(p)
 
-    def derivatives(self, p: Array, y: Array) -> tuple[Array, Array]:
+    def __derivatives__(self, p: Array, y: Array) -> tuple[Array, Array]:
         mean = np.exp(p)
         return mean - y, mean
 

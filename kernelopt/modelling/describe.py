@@ -80,7 +80,7 @@ def _coefficients(cost: CoefficientCost) -> tuple[str, str, list[str], list[str]
 def _lines(problem: "Problem", form: Form) -> list[tuple[str, str]]:
     loss = problem.loss
     formulas, values = _loss_formulas(problem)
-    radial = isinstance(form.cost, RadialCost)
+    radial = form.cost.radial
     if isinstance(form.cost, RadialCost):
         penalty, conjugate, primal_limits, dual_limits = _radial(problem, form.cost)
     else:

@@ -146,9 +146,8 @@ def restrictions(name: str, expression: Any) -> Callable[[Array, Index | None], 
 def _one_sided_powers(node: Any) -> list[Any]:
     """The powers above 1 that cvxpy defines for a base of at least 0 only."""
     found = [power for argument in node.args for power in _one_sided_powers(argument)]
-    if is_power(node) and node.variables() and node.p.value > 1 and node.p.value % 2 != 0:
-        found += [node] * (not node.args[0].is_nonneg())
-    return found
+    odd = is_power(node) and node.variables() and node.p.value > 1 and node.p.value % 2 != 0
+    return [*found, node] if odd and not node.args[0].is_nonneg() else found
 
 
 def is_entrywise(expression: Any) -> bool:

@@ -58,6 +58,7 @@ class Convex:
             lambda x, at: self.bounds(x, rows[at]),
             self.least if np.ndim(self.least) == 0 else np.take(self.least, rows),
             self.measured,
+            lambda x, at: self.restrictions(x, rows[at]),
         )
 
     def noise(self, x: Array, rows: Index, scale: Array) -> Array:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernelopt.base.arrays import Array
-from kernelopt.base.parts import WeightedSum, collect
+from kernelopt.base.parts import WeightedSum
 from kernelopt.penalties.base import RadialPenalty
 
 
@@ -17,7 +17,3 @@ class Sum(WeightedSum[RadialPenalty], RadialPenalty):
 
     def expression(self, r: Any) -> Any:
         return self.add_up(lambda penalty: penalty.expression(r))
-
-
-def combine(*summands: tuple[float, RadialPenalty | float]) -> RadialPenalty:
-    return collect(Sum, "penalty", summands)

@@ -7,6 +7,7 @@ from typing import Any
 
 from kernelopt.base.arrays import Array
 from kernelopt.base.errors import InputError
+from kernelopt.base.parts import collect
 
 
 class Penalty:
@@ -42,7 +43,7 @@ class RadialPenalty(Penalty, ABC):
         return None
 
     def __add__(self, other: "RadialPenalty | float") -> "RadialPenalty":
-        from kernelopt.penalties.algebra import combine
+        from kernelopt.penalties.algebra import Sum
 
         if isinstance(other, Penalty) and not isinstance(other, RadialPenalty):
             raise InputError(
@@ -51,14 +52,16 @@ class RadialPenalty(Penalty, ABC):
             )
         if not isinstance(other, RadialPenalty | numbers.Real):
             return NotImplemented
-        return combine((1.0, self), (1.0, other))
+        return collect(Sum, "penalty", [(1.0, self), (1.0, other)])
 
     __radd__ = __add__
 
     def __mul__(self, weight: float) -> "RadialPenalty":
-        from kernelopt.penalties.algebra import combine
+        from kernelopt.penalties.algebra import Sum
 
-        return combine((weight, self)) if isinstance(weight, numbers.Real) else NotImplemented
+        if not isinstance(weight, numbers.Real):
+            return NotImplemented
+        return collect(Sum, "penalty", [(weight, self)])
 
     __rmul__ = __mul__
 

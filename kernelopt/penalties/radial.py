@@ -1,7 +1,6 @@
 """The built-in functions of the norm r = |f|."""
 
 import math
-from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,9 +17,7 @@ from kernelopt.penalties.base import RadialPenalty
 class PowerLaw(RadialPenalty):
     """r ** p for p >= 1."""
 
-    @property
-    @abstractmethod
-    def _exponent(self) -> float: ...
+    _exponent: float
 
     def value(self, r: Array) -> Array:
         return r**self._exponent
@@ -44,18 +41,14 @@ class PowerLaw(RadialPenalty):
 class SquaredNorm(PowerLaw):
     """|f| ** 2 = a'Ka: the penalty of the SVM and of kernel ridge regression."""
 
-    @property
-    def _exponent(self) -> float:
-        return 2.0
+    _exponent = 2.0
 
 
 @dataclass(frozen=True)
 class Norm(PowerLaw):
     """|f|. Above some `lam` the optimum is exactly f = 0."""
 
-    @property
-    def _exponent(self) -> float:
-        return 1.0
+    _exponent = 1.0
 
 
 @dataclass(frozen=True)
@@ -72,7 +65,7 @@ class Power(PowerLaw):
         set_fields(self, p=float(self.p))
 
     @property
-    def _exponent(self) -> float:
+    def _exponent(self) -> float:  # type: ignore[override]
         return self.p
 
 

@@ -36,12 +36,12 @@ def surrogate_losses(
         require_part("Each loss", loss, Loss, "[losses.Hinge(), losses.Logistic()]")
     ax = axes(ax)
     ax.plot([_MARGINS[0], 0, 0, _MARGINS[-1]], [1, 1, 0, 0], color=BLACK, label="0-1 loss")
-    for place, loss in enumerate(chosen):
+    for index, loss in enumerate(chosen):
         with np.errstate(all="ignore"):
             values = loss.value(_MARGINS.copy(), np.ones(len(_MARGINS)))
         # An infinite loss is drawn as a wall that leaves the picture.
         values = np.where(values == np.inf, 100 * _TOP_LOSS, values)
-        ax.plot(_MARGINS, values, label=repr(loss), linewidth=2, **line(place))
+        ax.plot(_MARGINS, values, label=repr(loss), linewidth=2, **line(index))
     ax.set(xlabel="margin $y\\,p$", ylabel="loss")
     ax.set(xlim=(_MARGINS[0], _MARGINS[-1]), ylim=(-0.1, _TOP_LOSS))
     ax.legend(fontsize="small")
@@ -61,9 +61,9 @@ def convergence(solution: Solution, *, ax: "Axes | None" = None) -> "Axes":
     twin = second_scale(ax, "gap, primal minus dual")
     gaps, marked = positive(primal - dual), np.flatnonzero(proved).tolist()
     curves = (ax, primal, "primal", "v"), (ax, dual, "dual", "^"), (twin, gaps, "gap", "o")
-    for place, (scale, values, name, marker) in enumerate(curves):
+    for index, (scale, values, name, marker) in enumerate(curves):
         finite = np.where(np.isfinite(values), values, np.nan)
-        scale.plot(time, finite, label=name, marker=marker, markevery=marked, **line(place))
+        scale.plot(time, finite, label=name, marker=marker, markevery=marked, **line(index))
     if np.isfinite(gaps).any():
         twin.set_yscale("log")
     # Early values may be far larger than the optimum, and would flatten all the rest.
@@ -85,22 +85,22 @@ def structural_risk(ranking: Ranking, *, ax: "Axes | None" = None) -> "Axes":
         ax: Where to draw.
     """
     require_part("ranking", ranking, Ranking, "capacity.structural_risk(solutions)")
-    ax, places = axes(ax), np.arange(len(ranking.labels))
+    ax, indices = axes(ax), np.arange(len(ranking.labels))
     curves = {
         "bound": ranking.bound,
         "empirical risk": ranking.empirical_risk,
         "confidence term": ranking.confidence,
     }
-    for place, (name, values) in enumerate(curves.items()):
+    for index, (name, values) in enumerate(curves.items()):
         finite = np.where(np.isfinite(values), values, np.nan)
-        ax.plot(places, finite, label=name, marker=".", **line(place))
+        ax.plot(indices, finite, label=name, marker=".", **line(index))
     ax.axhline(1, color=GREY, linewidth=0.8, label="vacuous above")
     if ranking.best is not None:
         best = ranking.order[0]
         ax.plot(best, ranking.bound[best], "*", color=BLACK, markersize=11, label="least bound")
-    step = -(-len(places) // 12)
-    labels = [f"{ranking.labels[i]} (h={ranking.vc_dimension[i]:,.0f})" for i in places]
-    ax.set_xticks(places[::step], labels[::step], rotation=35, ha="right", rotation_mode="anchor")
+    step = -(-len(indices) // 12)
+    labels = [f"{ranking.labels[i]} (h={ranking.vc_dimension[i]:,.0f})" for i in indices]
+    ax.set_xticks(indices[::step], labels[::step], rotation=35, ha="right", rotation_mode="anchor")
     ax.tick_params(axis="x", labelsize="small")
     ax.set(xlabel="model, and the bound h on its VC dimension", ylabel="error rate", ylim=(0, None))
     legend_above(ax)

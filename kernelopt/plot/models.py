@@ -106,8 +106,8 @@ def regression(solutions: Solution | Iterable[Solution], *, ax: "Axes | None" = 
         if len(models) == 1:
             _ring(ax, models[0], points)
     grid = _span(X[:, 0], _CURVE_POINTS, 0)
-    for place, (model, name) in enumerate(zip(models, _curve_names(models), strict=True)):
-        fitted, look = model.predict(grid[:, None]), line(place)
+    for index, (model, name) in enumerate(zip(models, _curve_names(models), strict=True)):
+        fitted, look = model.predict(grid[:, None]), line(index)
         ax.plot(grid, fitted, label=name, linewidth=2, **look)
         if width := _tube(model):
             ax.fill_between(

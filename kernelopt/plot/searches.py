@@ -10,7 +10,6 @@ from kernelopt.base.errors import InputError
 from kernelopt.base.parts import require_part
 from kernelopt.base.validation import choice
 from kernelopt.modelling.problem import form_of, source_of
-from kernelopt.penalties.bound import RadialCost
 from kernelopt.plot.style import BLACK, axes, legend_above, line, second_scale
 from kernelopt.runtime.resources import Resources
 from kernelopt.solution import Solution
@@ -55,7 +54,7 @@ def path(
         return ax
     losses, norms = zip(*map(_loss_and_size, models), strict=True)
     shares = [len(model.support) / len(form_of(model.problem).used_rows) for model in models]
-    size = "|f|" if isinstance(form_of(models[0].problem).cost, RadialCost) else "sum of |a|"
+    size = "|f|" if form_of(models[0].problem).cost.radial else "sum of |a|"
     ax = axes(ax)
     twin = second_scale(ax, size)
     # A regression's loss has the units of y, so it is shown as a share too.
@@ -76,7 +75,7 @@ def _loss_and_size(solution: Solution) -> tuple[float, float]:
     predictions = form.predictions(fitted, form.internal(solution.intercept, solution.offsets))
     losses = form.loss.value(predictions) + form.loss.constant
     size = float(np.abs(solution.coef).sum())
-    if isinstance(form.cost, RadialCost):
+    if form.cost.radial:
         size = max(float(solution.coef @ fitted), 0) ** 0.5
     return float(form.weights @ losses), size
 

@@ -38,9 +38,9 @@ def axes(ax: "Axes | None") -> "Axes":
     return ax
 
 
-def line(place: int) -> dict[str, Any]:
+def line(index: int) -> dict[str, Any]:
     """The look of a figure's n-th curve; dashes tell curves apart in grey too."""
-    return {"color": _COLOURS[place % len(_COLOURS)], "linestyle": _DASHES[place % len(_DASHES)]}
+    return {"color": _COLOURS[index % len(_COLOURS)], "linestyle": _DASHES[index % len(_DASHES)]}
 
 
 def positive(values: Any) -> Array:

@@ -45,7 +45,7 @@ def check_loss(
     """Searches for a counterexample to what a loss must satisfy.
 
     It tests convexity, the Fenchel-Young inequality and its tightness, and that the NumPy and
-    cvxpy forms agree with each other, and with any `pieces` or `derivatives`.
+    cvxpy forms agree with each other, and with any hints.
 
     Args:
         loss: Any loss.

@@ -136,7 +136,7 @@ def strings(
     def build(letters: str, size: int, longest: int, related: bool, random: Any) -> list[str]:
         def word(limit: int) -> str:
             places = random.integers(len(letters), size=random.integers(limit + 1))
-            return "".join(letters[place] for place in places)
+            return "".join(letters[index] for index in places)
 
         texts = [word(longest) for _ in range(1 if related else size)]
         while len(texts) < size:

@@ -13,7 +13,7 @@ from kernelopt.losses.binding import bind
 from kernelopt.losses.hinted import HintedLoss
 from kernelopt.testing import check_loss
 
-pytestmark = pytest.mark.filterwarnings("error:The `pieces`")
+pytestmark = pytest.mark.filterwarnings("error:The hints")
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(60, 2))
@@ -51,7 +51,7 @@ class Hinge(losses.Loss):
     def value(self, p, y):
         return np.maximum(1 - y * p, 0)
 
-    def pieces(self, y):
+    def __pieces__(self, y):
         slopes = self.slope * np.minimum(-y, 0), self.slope * np.maximum(-y, 0)
         return losses.piecewise(flat=(self.margin * y, self.margin * y), slopes=slopes)
 
@@ -64,20 +64,20 @@ class Logistic(losses.Loss):
     def value(self, p, y):
         return np.logaddexp(0, -y * p)
 
-    def derivatives(self, p, y):
+    def __derivatives__(self, p, y):
         q = expit(-y * p)
         return self.spoil(p, -y * q, q * (1 - q)) if self.spoil else (-y * q, q * (1 - q))
 
 
 class Constraint(Hinge):
-    def pieces(self, y):
+    def __pieces__(self, y):
         return losses.piecewise(flat=(np.where(y > 0, 1, -np.inf), np.where(y > 0, np.inf, -1)))
 
 
 class Kinked(Hinge):
-    pieces = None
+    __pieces__ = losses.Loss.__pieces__
 
-    def derivatives(self, p, y):
+    def __derivatives__(self, p, y):
         return -y * (y * p < 1), 0
 
 
@@ -87,7 +87,7 @@ class Lopsided(losses.Loss):
     def value(self, p, y):
         return np.maximum(y[:, 0] - p, 0) / 2 + np.maximum(p - y[:, 1], 0) ** 2 + 3
 
-    def pieces(self, y):
+    def __pieces__(self, y):
         return losses.piecewise(flat=y.T, slopes=(-0.5, np.inf), curvatures=(np.inf, 2))
 
 
@@ -121,6 +121,16 @@ def test_smo_takes_inherited_pieces_and_keeps_the_zeros(loss):
     assert found.status == "optimal"
     np.testing.assert_array_equal(found.support, twin.support)
     np.testing.assert_allclose(found.coef, twin.coef, atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_dual_variables_at_their_proved_bounds_still_cancel(seed):
+    """With no free support vector, any remainder would land on a row that should have none."""
+    y, tube = 3 * np.random.default_rng(seed).normal(size=60), losses.EpsilonInsensitive(2)
+    found, twin = (
+        solve(problem(loss, y).replace(lam=10), tol=1e-10) for loss in (copy_of(tube), tube)
+    )
+    np.testing.assert_array_equal(found.support, twin.support)
 
 
 @pytest.mark.parametrize("backend", ["smo", "newton"])
@@ -206,39 +216,22 @@ def test_a_wrong_hint_that_goes_unnoticed_moves_no_bound(name, monkeypatch):
 
 
 def test_a_hint_is_not_inherited_past_a_new_value():
-    class Doubled(losses.Hinge):
+    class Rewritten(losses.Hinge):
         def value(self, p, y):
             return np.maximum(1 - y * p, 0) * 1.0
 
-    with pytest.raises(ValueError, match="declares its `pieces`"):
-        solve(problem(Doubled()), backend="smo")
+    with pytest.raises(ValueError, match="declares its `__pieces__`"):
+        solve(problem(Rewritten()), backend="smo")
 
 
-@pytest.mark.parametrize("parent", [losses.Loss, losses.Hinge, losses.HardMargin])
-@pytest.mark.parametrize("other", [3, "text", lambda self: 1 / 0, lambda self, *args: "text"])
-def test_a_subclass_may_have_its_own_use_for_the_names(parent, other):
-    members = {"pieces": other, "derivatives": other, "task": "classification"}
-    if parent is losses.Loss:
-        members["value"] = Hinge.value
-    mine, y = type("Mine", (parent,), members)(), np.sign(X[:, 0])
-    found, twin = (
-        solve(problem(loss, y)).certificate
-        for loss in (mine, losses.Hinge() if parent is losses.Loss else parent())
-    )
-    assert found.certified
-    assert found.primal_objective == pytest.approx(twin.primal_objective, rel=2e-6)
+def test_a_subclass_cannot_move_a_hard_margin_by_a_hint():
+    class Narrow(losses.HardMargin):
+        def __pieces__(self, y):
+            return super().__pieces__(y)._replace(target_up=y / 2, target_down=y / 2)
 
-
-def test_a_field_may_take_the_name_of_a_hint():
-    @dataclass(frozen=True)
-    class Mine(losses.Loss):
-        pieces: int
-        weight: float
-
-        def value(self, p, y):
-            return self.weight * (p - y) ** self.pieces
-
-    assert solve(problem(Mine(4, 0.5))).status == "optimal"
+    y = np.sign(X[:, 0])
+    solution = solve(problem(Narrow(), y))
+    assert (y * solution.decision_function(X)).min() == pytest.approx(1, abs=1e-5)
 
 
 def test_a_loss_whose_domain_ends_is_solved_from_its_values():
@@ -246,7 +239,7 @@ def test_a_loss_whose_domain_ends_is_solved_from_its_values():
         def value(self, p, y):
             return p - y * np.log(p)
 
-        def derivatives(self, p, y):
+        def __derivatives__(self, p, y):
             return 1 - y / p, y / p**2
 
     y = np.exp(TARGETS)

@@ -9,7 +9,7 @@ from kernelopt.penalties.bound import RadialCost
 def _objection(run: Run) -> Exception | None:
     if run.form.loss.pieces is None:
         return InputError(
-            f"it needs a piecewise linear-quadratic loss that declares its `pieces`, and "
+            f"it needs a piecewise linear-quadratic loss that declares its `__pieces__`, and "
             f"{run.form.source!r} is not one"
         )
     if not isinstance(run.form.cost, RadialCost):
