@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from kernelopt.base.arrays import Index
-from kernelopt.batch.cluster import Cluster
 from kernelopt.batch.grams import SharedGram
 from kernelopt.batch.jobs import Job
 from kernelopt.batch.pool import Pool, runs_on_threads
@@ -17,6 +16,7 @@ from kernelopt.kernels.base import Kernel
 from kernelopt.model import support_rows
 from kernelopt.modelling.problem import drop_derived
 from kernelopt.result import with_expansion
+from kernelopt.runtime.cluster import Cluster
 from kernelopt.runtime.resources import Resources
 from kernelopt.solution import Solution
 from kernelopt.solving import Goal, direct_optima

@@ -8,13 +8,13 @@ from typing import Any, Self, TypeVar
 
 from kernelopt.base.parts import is_builtin
 from kernelopt.base.validation import choice, number
-from kernelopt.batch.cluster import Cluster
 from kernelopt.gram import Gram
 from kernelopt.losses import Loss
 from kernelopt.losses.binding import has_formulas
 from kernelopt.losses.offset_models import OffsetModel
 from kernelopt.modelling.problem import Problem
 from kernelopt.runtime.clock import Clock
+from kernelopt.runtime.cluster import Cluster
 from kernelopt.runtime.progress import Progress
 from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
 from kernelopt.solution import Status

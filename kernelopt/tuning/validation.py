@@ -14,10 +14,10 @@ import numpy as np
 from kernelopt.base import nested
 from kernelopt.base.arrays import Array, Index
 from kernelopt.batch import Pool, SharedGram
-from kernelopt.batch.cluster import Cluster
 from kernelopt.batch.pool import runs_on_threads
 from kernelopt.losses import Squared
 from kernelopt.modelling.problem import Problem, form_of, source_of
+from kernelopt.runtime.cluster import Cluster
 from kernelopt.runtime.resources import Resources
 from kernelopt.solution import Solution, Status, model_of
 from kernelopt.solving import Fit, Goal, is_least_squares, leave_one_out

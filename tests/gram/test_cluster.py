@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import threading
 
 import numpy as np
 import pytest
@@ -9,7 +10,6 @@ from cases import GAUSSIAN, data, make, objective
 from distributed import Client, LocalCluster
 
 from kernelopt import certify, kernels, losses, solve
-from kernelopt.gram import shards
 
 NYSTROEM = kernels.Nystroem(GAUSSIAN, 60)
 OPTIONS = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 100}
@@ -95,14 +95,15 @@ def test_a_worker_killed_in_mid_solve_costs_only_time(client, kernel):
     assert objective(solution) == pytest.approx(objective(solve(problem)), rel=1e-6)
 
 
-def test_with_no_worker_left_this_process_finishes(monkeypatch):
-    monkeypatch.setattr(shards, "_WAIT", 0.2)
+@pytest.mark.parametrize("kernel", [GAUSSIAN, NYSTROEM, GAUSSIAN + kernels.Linear()], ids=str)
+def test_with_no_worker_left_this_process_finishes(monkeypatch, kernel):
+    monkeypatch.setattr("kernelopt.runtime.cluster._WAIT", 0.2)
     with (
         LocalCluster(n_workers=0, **OPTIONS) as empty,
         Client(empty, set_as_default=False) as client,
         pytest.warns(UserWarning, match="no worker"),
     ):
-        assert solve(make(losses.Hinge()), client=client).status == "optimal"
+        assert solve(make(losses.Hinge(), kernel=kernel), client=client).status == "optimal"
     with pytest.raises(ValueError, match="client is closed"):
         solve(make(losses.Hinge()), client=client)
 
@@ -116,3 +117,7 @@ def test_errors_reach_the_caller(client):
     solution = solve(plain.replace(kernel=kernels.Exp(kernels.Linear())))
     with pytest.raises(ValueError, match="overflows"):
         solution.predict(1e6 * plain.X, client=client)
+    lock = threading.Lock()
+    locked = kernels.from_function(lambda x, z: x @ z + lock.locked())
+    with pytest.raises(ValueError, match="cannot be sent between processes"):
+        solve(plain.replace(kernel=locked), client=client)
