@@ -50,7 +50,7 @@ def on(client):
 @pytest.fixture
 def solves_here(monkeypatch):
     solved, real = [], Pool.solve
-    monkeypatch.setattr(Pool, "solve", lambda *args: solved.append(1) or real(*args))
+    monkeypatch.setattr(Pool, "solve", lambda *a, **k: solved.append(1) or real(*a, **k))
     return solved
 
 
