@@ -85,8 +85,8 @@ class WeightedSum(Generic[P]):
         return sum([*rest, self.constant] if self.constant else rest, first)
 
     def __repr__(self) -> str:
-        texts = [f"{weight!r} * " * (weight != 1) + repr(part) for weight, part in self.terms]
-        return " + ".join(texts + [repr(self.constant)] * bool(self.constant))
+        texts = [repr(part) if w == 1 else f"{w!r} * {part!r}" for w, part in self.terms]
+        return " + ".join([*texts, repr(self.constant)] if self.constant else texts)
 
 
 def summands(part: P) -> WeightedSum[P]:

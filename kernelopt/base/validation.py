@@ -3,7 +3,7 @@
 import math
 import numbers
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from kernelopt.base.errors import InputError
@@ -32,10 +32,9 @@ def number(
     ):
         return real
     limits = {"above": above, "at least": at_least, "below": below, "at most": at_most}
-    wanted = " and ".join(
-        f"{word} {limit:g}" for word, limit in limits.items() if limit is not None
-    )
-    raise InputError(f"{name} must be a finite number{' ' * bool(wanted)}{wanted}, got {value!r}.")
+    given = [f"{word} {limit:g}" for word, limit in limits.items() if limit is not None]
+    wanted = f"a finite number {' and '.join(given)}".rstrip()
+    raise InputError(f"{name} must be {wanted}, got {value!r}.")
 
 
 def integer(name: str, value: Any, *, at_least: int) -> int:
@@ -70,3 +69,13 @@ def size_text(count: float) -> str:
             return f"{count:.3g} {unit}"
         count /= 1000
     return f"{count:,.1f} TB"
+
+
+def plural(noun: str, count: int) -> str:
+    return noun if count == 1 else f"{noun}s"
+
+
+def listed(items: Sequence[object], most: int = 15) -> str:
+    """The first few, and how many more there are."""
+    shown = ", ".join(map(str, items[:most]))
+    return f"{shown} and {len(items) - most} more" if len(items) > most else shown

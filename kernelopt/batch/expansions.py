@@ -88,10 +88,6 @@ class Expansions:
             results = resources.map(task, parts, threaded=hints(kernel).threadsafe)
         return np.concatenate(results or [finish(np.zeros((len(self.shifts), 0)))])
 
-    def weight_vectors(self) -> Rows:
-        """For a kernel with explicit features, each function's w as a row."""
-        return self.coef @ self.expansion.kernel.encode(self.expansion.rows)
-
     def _evaluator(self) -> Callable[[Rows], Array]:
         if len(self.support) == 0:
             return lambda encoded: np.zeros((len(self.shifts), encoded.shape[0]))

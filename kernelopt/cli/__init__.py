@@ -38,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KerneloptError as error:
         note(f"error: {as_options(str(error))}")
     except OSError as error:
-        where = f"{error.filename}: " * bool(error.filename)
+        where = f"{error.filename}: " if error.filename else ""
         note(f"error: {where}{error.strerror or error}.")
     except MemoryError:
         note("error: the memory ran out. Use fewer rows, or a smaller --memory.")

@@ -83,7 +83,7 @@ def print_report(
     rows = [("rows", f"{result['rows']:,}")]
     if result["classes"] is not None:
         labels = [str(label) for label in result["classes"]]
-        more = f", ... ({len(labels)} in all)" * (len(labels) > 10)
+        more = f", ... ({len(labels)} in all)" if len(labels) > 10 else ""
         rows.append(("classes", ", ".join(labels[:10]) + more))
     rows += [(name, str(result[name])) for name in ("kernel", "loss", "penalty")]
     rows += [(name, f"{result[name]:.6g}") for name in ("C", "lam") if result[name] is not None]

@@ -83,7 +83,8 @@ def usage(kind: type) -> str:
         for name, p in _parameters(kind).items()
         if _can_be_typed(p.annotation)
     ]
-    return _dashed(kind.__name__) + ":" * bool(pairs) + ",".join(pairs)
+    name = _dashed(kind.__name__)
+    return f"{name}:{','.join(pairs)}" if pairs else name
 
 
 def as_options(message: str) -> str:

@@ -117,10 +117,11 @@ def _search_classes(
     folds_of(problem, cv, None)  # checks --cv
     try:
         scorer = get_scorer(scoring)
-        splitter = StratifiedKFold(cv, shuffle=True, random_state=0) if cv > 1 else None
-        folds = list(
-            (splitter or StratifiedShuffleSplit(1, test_size=cv, random_state=0)).split(y, y)
-        )
+        if cv > 1:
+            splitter = StratifiedKFold(cv, shuffle=True, random_state=0)
+        else:
+            splitter = StratifiedShuffleSplit(1, test_size=cv, random_state=0)
+        folds = list(splitter.split(y, y))
     except ValueError as error:
         raise InputError(f"--cv {cv} with --scoring {scoring}: {error}") from None
     limits: dict[str, Any] = fit.running(options) | {"tol": _SEARCH_TOL, "progress": False}

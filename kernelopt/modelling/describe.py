@@ -43,7 +43,7 @@ def _loss_formulas(problem: "Problem") -> tuple[Formulas, list[str]]:
     values = {field.name: getattr(loss, field.name) for field in dataclasses.fields(loss)}
     if isinstance(loss, EnclosingBall) and loss.nu is None:
         values["nu"] = 1
-    escaped = {name: "\\" * (len(name) > 1) + name for name in values}
+    escaped = {name: name if len(name) == 1 else "\\" + name for name in values}
     return loss._formulas, [f"{escaped[name]} = {value:g}" for name, value in values.items()]
 
 
@@ -51,11 +51,12 @@ def _radial(problem: "Problem", cost: RadialCost) -> tuple[str, str, list[str], 
     """The penalty in the primal and in the dual, and the constraints that it adds to each."""
     terms = []
     for weight, part in summands(problem.penalty).terms:
+        factor = "" if weight == 1 else f"{weight:g} "
         if isinstance(part, PowerLaw) and is_builtin(part):
             power = {1: "", 2: "^2"}.get(part._exponent, f"^{{{part._exponent:g}}}")  # type: ignore[call-overload]
-            terms.append(f"{weight:g} " * (weight != 1) + "r" + power)
+            terms.append(factor + "r" + power)
         elif any(part is curved for _, curved in cost.curved):
-            terms.append(f"{weight:g} " * (weight != 1) + _text(repr(part)) + "(r)")
+            terms.append(factor + _text(repr(part)) + "(r)")
     if constant := summands(problem.penalty).constant:
         terms.append(f"{constant:g}")
     penalty = " + ".join(terms) if len(terms) == 1 else f"({' + '.join(terms)})"
@@ -80,9 +81,11 @@ def _coefficients(cost: CoefficientCost) -> tuple[str, str, list[str], list[str]
 def _lines(problem: "Problem", form: Form) -> list[tuple[str, str]]:
     loss = problem.loss
     formulas, values = _loss_formulas(problem)
-    radial = form.cost.radial
+    separator, primal_norm, dual_norm = r", \quad ", "", ""
     if isinstance(form.cost, RadialCost):
         penalty, conjugate, primal_limits, dual_limits = _radial(problem, form.cost)
+        primal_norm = separator + r"r^2 = a^{\top} K a"
+        dual_norm = separator + r"z^2 = u^{\top} K u"
     else:
         penalty, conjugate, primal_limits, dual_limits = _coefficients(form.cost)
     variables, prediction, price = ["a"], "K a", ""
@@ -95,7 +98,8 @@ def _lines(problem: "Problem", form: Form) -> list[tuple[str, str]]:
         dual_limits.append(r"Z^{\top} u = 0")
         values.append("Z = " + _text("the covariates"))
     if isinstance(loss, OffsetModel):
-        variables.append("\\" + loss._offset_name + r" \ge 0" * bool(form.offsets.least.max() == 0))
+        sign = r" \ge 0" if form.offsets.least.max() == 0 else ""
+        variables.append("\\" + loss._offset_name + sign)
         price = " " + loss._price_formula
         dual_limits.append(loss._constraint_formula)
     if formulas.domain:
@@ -103,18 +107,17 @@ def _lines(problem: "Problem", form: Form) -> list[tuple[str, str]]:
     weights = f"1 / {form.size}" if problem.sample_weight is None else r"s_i / \sum_j s_j"
     if isinstance(loss, EnclosingBall) and loss.nu is None:
         weights = "2" + _text(" (an exact penalty)")
-    separator = r", \quad "
     lines = [
         (
             "primal",
             rf"\min_{{{', '.join(variables)}}} \quad \sum_i w_i \ell(p_i, y_i){price}{penalty}",
         ),
         ("subject to", separator.join(primal_limits)),
-        ("where", f"p = {prediction}" + rf"{separator}r^2 = a^{{\top}} K a" * radial),
+        ("where", f"p = {prediction}{primal_norm}"),
         ("", rf"\ell(p, y) = {formulas.loss}"),
         ("dual", rf"\max_{{u}} \quad -\sum_i w_i \phi(v_i, y_i){conjugate}"),
         ("subject to", separator.join(dual_limits)),
-        ("where", "v_i = u_i / w_i" + rf"{separator}z^2 = u^{{\top}} K u" * radial),
+        ("where", f"v_i = u_i / w_i{dual_norm}"),
         ("", rf"\phi(v, y) = {formulas.phi}"),
         ("with", separator.join([rf"\lambda = {problem.lam:.6g}", f"w_i = {weights}", *values])),
         ("", "K = " + _text(f"{problem.kernel!r} on {form.size:,} rows")),

@@ -80,13 +80,14 @@ def two_classes(labels: Array, used: Array, loss: Loss) -> Array:
         kinds = sorted({type(label).__name__ for label in labels})
         raise InputError(f"y mixes labels of the types {kinds}. Use one type.") from None
     if len(classes) != 2:
-        shown = ", ".join(map(repr, classes[:5].tolist())) + ", ..." * (len(classes) > 5)
-        found = "only one class" if len(classes) == 1 else f"{len(classes)} classes"
-        remedy = (
-            "Add rows of the other class, or use losses.OneClass(nu)."
-            if len(classes) == 1
-            else "For more, use estimators.KernelClassifier; for real targets, a regression loss."
-        )
+        shown = ", ".join(map(repr, classes[:5].tolist()))
+        if len(classes) > 5:
+            shown += ", ..."
+        found = f"{len(classes)} classes"
+        remedy = "For more, use estimators.KernelClassifier; for real targets, a regression loss."
+        if len(classes) == 1:
+            found = "only one class"
+            remedy = "Add rows of the other class, or use losses.OneClass(nu)."
         raise InputError(
             f"The loss {loss!r} needs exactly two classes, but y has {found} ({shown})"
             f"{'' if used.all() else ' among the rows with weight'}. {remedy}"

@@ -77,10 +77,9 @@ def read_array(archive: zipfile.ZipFile, member: str) -> Array:
     npy = np.lib.format
     with archive.open(member) as stream:
         old = npy.read_magic(stream) == (1, 0)
+        read_header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
         try:
-            shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(
-                stream
-            )
+            shape, _, dtype = read_header(stream)
         except Exception as error:  # NumPy passes on whatever Python's tokeniser raises
             raise ValueError(f"{member} has no valid header") from error
         if dtype.kind not in "biufUSmM" or dtype.itemsize == 0:

@@ -40,9 +40,8 @@ def digest(rows: Rows) -> str:
 def _of_numbers(matrix: Rows) -> str:
     """From each row's count of non-zeros, their columns and their values."""
     streams = [hashlib.sha256() for _ in range(3)]
-    step = max(
-        1, matrix.shape[0] if is_sparse(matrix) else _ENTRIES_AT_ONCE // (matrix.shape[1] or 1)
-    )
+    rows = matrix.shape[0] if is_sparse(matrix) else _ENTRIES_AT_ONCE // (matrix.shape[1] or 1)
+    step = max(1, rows)
     for start in range(0, matrix.shape[0], step):
         pieces = _non_zeros(matrix[start : start + step])
         for stream, piece, kind in zip(streams, pieces, ("<i8", "<i8", "<f8"), strict=True):

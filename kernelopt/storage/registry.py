@@ -21,9 +21,8 @@ def family(kind: type) -> str | None:
 
 def part_name(kind: type) -> str | None:
     """The stored name of one of the library's parts, such as "kernel.Gaussian"."""
-    ours = kind.__module__.startswith("kernelopt.") and not kind.__module__.startswith(
-        "kernelopt.testing"
-    )
+    module = kind.__module__
+    ours = module.startswith("kernelopt.") and not module.startswith("kernelopt.testing")
     if not (ours and dataclasses.is_dataclass(kind) and family(kind)):
         return None
     return f"{family(kind)}.{kind.__name__.lstrip('_')}"

@@ -41,5 +41,5 @@ def parse(data: bytes, request: Request) -> Dataset:
 
 
 def _refuse(what: str, **options: object) -> None:
-    for name in (name for name, value in options.items() if value):
-        raise InputError(f"--{name} is for tables, and this is {what}. Leave the option out.")
+    if given := [name for name, value in options.items() if value]:
+        raise InputError(f"--{given[0]} is for tables, and this is {what}. Leave the option out.")

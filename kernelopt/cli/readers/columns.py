@@ -1,12 +1,13 @@
 """CSV and TSV files: which column is what, and their cells as features and targets."""
 
 import difflib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
 from kernelopt.base.arrays import Array
 from kernelopt.base.errors import InputError
+from kernelopt.base.validation import listed, plural
 from kernelopt.cli.readers import numbers
 from kernelopt.cli.readers.dataset import Dataset, Layout, Request, name_key, tidy
 from kernelopt.cli.readers.labels import read_targets
@@ -27,7 +28,7 @@ def read_table(text: str, request: Request) -> Dataset:
     if request.text and len(features) != 1:
         raise InputError(
             f"a string kernel takes one column of text, but there are {len(features)}: "
-            f"{_listed([_title(table, n) for n in features])}. Leave the others out with --ignore."
+            f"{listed([_title(table, n) for n in features])}. Leave the others out with --ignore."
         )
     numeric = [] if request.text else features
     decimal = request.decimal or _decimal(table, numeric, target, request)
@@ -37,15 +38,16 @@ def read_table(text: str, request: Request) -> Dataset:
         if request.text:
             parts.append(cells[:, features[0]])
         else:
-            place = _place(table, block_lines, features)
-            parts.append(numbers.to_floats(cells[:, features], decimal, place, _NOT_A_FEATURE))
+            locate = _locator(table, block_lines, features)
+            parts.append(numbers.to_floats(cells[:, features], decimal, locate, _NOT_A_FEATURE))
         lines += block_lines
-        labels += [] if target is None else cells[:, target].tolist()
+        if target is not None:
+            labels += cells[:, target].tolist()
     if not parts:
         raise InputError("it has no data rows.")
     y = None
     if target is not None and request.targets != "unused":
-        where = _place(table, lines, [target])
+        where = _locator(table, lines, [target])
         y = read_targets(labels, decimal, lambda row: where(row, 0), request)
     return Dataset(np.concatenate(parts), y, _layout(table, features, target, request))
 
@@ -53,9 +55,9 @@ def read_table(text: str, request: Request) -> Dataset:
 def _decimal(table: Table, features: list[int], target: int | None, request: Request) -> str:
     used = features if target is None or request.labels == "text" else [*features, target]
 
-    def blocks() -> Iterator[tuple[Array, numbers.Place]]:
+    def blocks() -> Iterator[tuple[Array, numbers.Locator]]:
         for lines, cells in table.blocks():
-            yield cells[:, used], _place(table, lines, used)
+            yield cells[:, used], _locator(table, lines, used)
 
     # Where commas are decimal, files have semicolons, and 1.234 is over a thousand.
     return numbers.find_decimal(blocks(), doubt_points=table.separator == ";")
@@ -65,12 +67,8 @@ def _title(table: Table, column: int) -> str:
     return repr(table.names[column]) if table.names and table.names[column] else str(column + 1)
 
 
-def _place(table: Table, lines: list[int], columns: list[int]) -> numbers.Place:
+def _locator(table: Table, lines: list[int], columns: list[int]) -> numbers.Locator:
     return lambda row, column: f"line {lines[row]}, column {_title(table, columns[column])}"
-
-
-def _listed(items: Sequence[str]) -> str:
-    return ", ".join(items[:15]) + f" and {len(items) - 15} more" * (len(items) > 15)
 
 
 def _layout(table: Table, features: list[int], target: int | None, request: Request) -> Layout:
@@ -126,7 +124,7 @@ class _Names:
     def alternatives(self, name: str) -> str:
         close = difflib.get_close_matches(name, self.names, n=1)
         hint = f"Is it {close[0]!r}? " if close else ""
-        return f"{hint}Its columns are {_listed([repr(name) for name in self.exact])}."
+        return f"{hint}Its columns are {listed([repr(name) for name in self.exact])}."
 
 
 def _chosen(table: Table, request: Request) -> tuple[list[int], int | None]:
@@ -150,7 +148,7 @@ def _chosen(table: Table, request: Request) -> tuple[list[int], int | None]:
     # Unless the target is named, a column of words may be the target that was meant.
     if target is not None and not request.text and (words := _words(table, features)):
         features = [column for column in features if column not in words]
-        titles = _listed([_title(table, column) for column in words])
+        titles = listed([_title(table, column) for column in words])
         request.notes.append(f"left out, as words cannot be features: column {titles}.")
     if target is None and request.targets != "unused" and features:
         target = features.pop()
@@ -184,8 +182,8 @@ def _matched(table: Table, known: Layout, request: Request) -> tuple[list[int], 
         found = [names.get(name) for name in known.columns]
         if absent := [name for name, n in zip(known.columns, found, strict=True) if n is None]:
             raise InputError(
-                f"the header lacks the model's column{'s' * (len(absent) > 1)} "
-                f"{_listed([repr(name) for name in absent])}. {names.alternatives(absent[0])}"
+                f"the header lacks the model's {plural('column', len(absent))} "
+                f"{listed([repr(name) for name in absent])}. {names.alternatives(absent[0])}"
             )
         features = [column for column in found if column is not None]
         if len(set(features)) < len(features):
@@ -211,7 +209,8 @@ def _by_position(
         request.notes.append("it has no header, so its columns were matched by position.")
     count = known.width or 1
     ignored = {names.require(name, "--ignore") for name in request.ignore}
-    ignored |= {0} if names.names[:1] == [""] else set()
+    if names.names[:1] == [""]:
+        ignored.add(0)
     target = None if request.target is None else names.require(request.target, "--target")
     free = [n for n in range(table.width) if n not in ignored and n != target]
     if len(free) == count:
@@ -223,7 +222,7 @@ def _by_position(
     if len(fitting) != 1:
         raise InputError(
             f"line {table.first} has {table.width} columns, and the model takes {count} "
-            f"feature{'s' * (count > 1)}. Without names on both sides they are matched by "
+            f"{plural('feature', count)}. Without names on both sides they are matched by "
             "position: say which the others are, with --target N and --ignore N."
         )
     roles = dict(zip(free, fitting[0], strict=True))

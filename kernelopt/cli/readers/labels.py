@@ -18,11 +18,11 @@ _FEW = 20
 
 
 def read_targets(
-    cells: list[str], decimal: str | None, place: Callable[[int], str], request: Request
+    cells: list[str], decimal: str | None, locate: Callable[[int], str], request: Request
 ) -> Array | None:
     """Targets that are only wanted for a score do not stand in the way of predictions."""
     try:
-        return _targets(cells, decimal, place, request)
+        return _targets(cells, decimal, locate, request)
     except InputError as error:
         if request.targets == "required":
             raise
@@ -32,23 +32,23 @@ def read_targets(
 
 
 def _targets(
-    cells: list[str], decimal: str | None, place: Callable[[int], str], request: Request
+    cells: list[str], decimal: str | None, locate: Callable[[int], str], request: Request
 ) -> Array:
     tidied = {cell: tidy(cell) for cell in set(cells)}
     labels = [tidied[cell] for cell in cells]
     counts = Counter(labels)
     for label in counts:
         if numbers.is_missing(label) and not (label == "-" and "+" in counts):
-            raise InputError(f"{place(labels.index(label))}: {numbers.missing(label)}")
+            raise InputError(f"{locate(labels.index(label))}: {numbers.missing(label)}")
     words = [label for label in counts if not numbers.is_number(label)]
     stray = len(counts) - len(words) > _FEW or all(counts[word] == 1 for word in words)
     stray &= 2 * sum(counts[word] for word in words) < len(labels)
     numeric = stray and not any(_CODE.fullmatch(label) for label in counts)
     if request.labels == "text" or not (numeric or request.labels == "numbers"):
-        _note_near_twins(labels, counts, place, request.notes)
+        _note_near_twins(labels, counts, locate, request.notes)
         return np.array(labels)
     column = np.array(labels, dtype=object)[:, None]
-    block = column, lambda row, _: place(row)
+    block = column, lambda row, _: locate(row)
     decimal = decimal or numbers.find_decimal([block], doubt_points=False)
     remedy = "Correct it, or choose another column with --target."
     if request.labels == "numbers":
@@ -63,13 +63,13 @@ def whole_if_exact(values: Array) -> Array:
 
 
 def _note_near_twins(
-    labels: list[str], counts: Counter[str], place: Callable[[int], str], notes: list[str]
+    labels: list[str], counts: Counter[str], locate: Callable[[int], str], notes: list[str]
 ) -> None:
     commonest: dict[str, str] = {}
     for label, _ in counts.most_common():
         if (twin := commonest.setdefault(label.casefold(), label)) != label:
             notes.append(
-                f"{place(labels.index(label))}: the labels {label!r} and {twin!r} differ only in "
+                f"{locate(labels.index(label))}: the labels {label!r} and {twin!r} differ only in "
                 "letter case, and count as two classes."
             )
             return

@@ -54,7 +54,8 @@ def read_libsvm(text: str, request: Request) -> Dataset:
     X = X[:, first:] if X.shape[1] > first else X
     y = None
     if request.targets == "required" or (request.targets == "optional" and any(labels)):
-        for at in (at for at, label in enumerate(labels) if "," in label):
+        if commas := [at for at, label in enumerate(labels) if "," in label]:
+            at = commas[0]
             raise InputError(
                 f"line {lines[at]}: the label {labels[at]!r} has a comma. Give each row one "
                 "label, and write numbers with a decimal point."
@@ -78,10 +79,10 @@ def _first_index(X: Rows, lines: list[int], request: Request) -> int:
 
 def _check_row(line: int, row: str) -> None:
     previous = -1
-    for place, entry in enumerate(row.split()[1:]):
+    for position, entry in enumerate(row.split()[1:]):
         index, colon, value = entry.partition(":")
         where = f"line {line}, entry {entry!r:.50}"
-        if index == "qid" and place == 0:
+        if index == "qid" and position == 0:
             continue
         if not (colon and re.fullmatch(r"\+?[0-9]+", index)):
             raise InputError(f"{where}: it must be index:value, such as 3:0.5, without spaces.")

@@ -30,7 +30,7 @@ _NUMBER = {
 }
 
 #: Gives "line 3, column 'pH'" for a row and a column of a block of cells.
-Place = Callable[[int, int], str]
+Locator = Callable[[int, int], str]
 
 
 def parse(cell: str, decimal: str) -> float | None:
@@ -54,13 +54,13 @@ def is_word_or_missing(cell: str) -> bool:
     return word in MISSING or (word[0].isalpha() and word not in _BOOLEANS)
 
 
-def find_decimal(blocks: Iterable[tuple[Array, Place]], *, doubt_points: bool) -> str:
+def find_decimal(blocks: Iterable[tuple[Array, Locator]], *, doubt_points: bool) -> str:
     """The first number that can be read in one way only decides for the file.
 
     A file with nothing but numbers like 1,234 is refused, and with `doubt_points` like 1.234 too.
     """
     doubt = None
-    for cells, place in blocks:
+    for cells, locate in blocks:
         flat = cells.ravel().tolist()
         if not any(mark in "".join(flat) for mark in ".,"):
             continue
@@ -72,8 +72,8 @@ def find_decimal(blocks: Iterable[tuple[Array, Place]], *, doubt_points: bool) -
                 return "point" if comma is None else "comma"
             if doubt is None and point != comma and ("," in cell or doubt_points):
                 doubt = (
-                    f"{place(*divmod(at, cells.shape[1]))}: {cell.strip()!r} could be {point:g} or "
-                    f"{comma:g}, and no other number says which. Give --decimal point or "
+                    f"{locate(*divmod(at, cells.shape[1]))}: {cell.strip()!r} could be {point:g} "
+                    f"or {comma:g}, and no other number says which. Give --decimal point or "
                     "--decimal comma."
                 )
     if doubt:
@@ -81,7 +81,7 @@ def find_decimal(blocks: Iterable[tuple[Array, Place]], *, doubt_points: bool) -
     return "point"
 
 
-def to_floats(cells: Array, decimal: str, place: Place, remedy: str) -> Array:
+def to_floats(cells: Array, decimal: str, locate: Locator, remedy: str) -> Array:
     """A matrix of cells as finite numbers, or an error about the first that is none."""
     joined = "\0".join(cells.ravel().tolist())
     # Python's float is quick, but takes 1_000, and would take 1.000 for 1 beside decimal commas.
@@ -96,14 +96,14 @@ def to_floats(cells: Array, decimal: str, place: Place, remedy: str) -> Array:
         if cell not in known:
             value = _BOOLEANS.get(cell.strip().casefold(), parse(cell, decimal))
             if value is None or not math.isfinite(value):
-                raise InputError(f"{place(row, column)}: {_complaint(cell, decimal, remedy)}")
+                raise InputError(f"{locate(row, column)}: {_complaint(cell, decimal, remedy)}")
             known[cell] = value
         values[row, column] = known[cell]
     return values
 
 
 def missing(cell: str) -> str:
-    shown = f" ({cell.strip()!r})" * bool(cell.strip())
+    shown = f" ({cell.strip()!r})" if cell.strip() else ""
     return f"the value is missing{shown}. Fill it in, or delete the row."
 
 

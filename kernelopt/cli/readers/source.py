@@ -86,10 +86,6 @@ def decode(data: bytes, request: Request) -> str:
     return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _not_text() -> InputError:
-    return InputError("it is not text. Give a CSV, TSV, LIBSVM or .npz file.")
-
-
 def _encoding(data: bytes, notes: list[str]) -> str:
     for mark, encoding in _MARKS.items():
         if data.startswith(mark):
@@ -97,7 +93,7 @@ def _encoding(data: bytes, notes: list[str]) -> str:
     even, odd = data[:1000:2], data[1:1000:2]
     if (even + odd).count(0) > 1:
         if max(even.count(0), odd.count(0)) < len(even) / 2:
-            raise _not_text()
+            raise InputError("it is not text. Give a CSV, TSV, LIBSVM or .npz file.")
         return "utf-16-be" if even.count(0) > odd.count(0) else "utf-16-le"
     with contextlib.suppress(UnicodeDecodeError):
         data.decode("utf-8")

@@ -12,6 +12,7 @@ import numpy as np
 
 from kernelopt.base.arrays import Array
 from kernelopt.base.errors import InputError
+from kernelopt.base.validation import listed, plural
 from kernelopt.cli.readers.dataset import Request, name_key, tidy
 from kernelopt.cli.readers.numbers import is_missing, is_number
 
@@ -80,7 +81,7 @@ def _separator(lines: list[str], text: bool) -> str:
             return 0.0
         return len(regular) / len(rows) + sum(map(is_number, cells)) / len(cells)
 
-    return max(_SEPARATORS.replace(" " * text, ""), key=merit)
+    return max(_SEPARATORS.replace(" ", "") if text else _SEPARATORS, key=merit)
 
 
 @dataclass(frozen=True)
@@ -121,11 +122,11 @@ class Table:
         """A quote that is never closed swallows the rows below it."""
         if '"' not in self.lines[row.line - 1]:
             return
-        for place, cell in enumerate(row.cells):
+        for column, cell in enumerate(row.cells):
             below = cell.split("\n")[1:]
             if any(line.count(self.separator) >= max(1, self.width - 1) for line in below):
                 raise InputError(
-                    f"line {row.line}, column {place + 1}: a quote opens here and is not closed "
+                    f"line {row.line}, column {column + 1}: a quote opens here and is not closed "
                     'on this line, so it takes in the rows below. Close it, or write it as "".'
                 )
 
@@ -134,14 +135,13 @@ class Table:
             count = len(row.cells) if len(row.cells) < self.width else row.extent
             raise InputError(
                 f"line {row.line}, column {min(count, self.width) + 1}: the row has {count} "
-                f"field{'s' * (count > 1)}, but the table has {self.width} columns. Correct or "
+                f"{plural('field', count)}, but the table has {self.width} columns. Correct or "
                 f"delete the line, and put quotes around any value that holds {self.separator!r}."
             )
 
 
 def _lines(numbers: list[int]) -> str:
-    shown = ", ".join(map(str, numbers[:5])) + f" and {len(numbers) - 5} more" * (len(numbers) > 5)
-    return f"line{'s' * (len(numbers) > 1)} {shown}"
+    return f"{plural('line', len(numbers))} {listed(numbers, 5)}"
 
 
 def find_table(text: str, request: Request, expected: Collection[str]) -> Table:
@@ -167,7 +167,8 @@ def find_table(text: str, request: Request, expected: Collection[str]) -> Table:
         if len(start.cells) > width == start.extent:
             request.notes.append(f"column {width + 1} is empty, and was left out.")
     else:
-        above, body = ([r for r in rows if side * (r.line - header.line) > 0] for side in (-1, 1))
+        above = [row for row in rows if row.line < header.line]
+        body = [row for row in rows if row.line > header.line]
         if not body:
             raise InputError(f"it has column names on line {header.line}, but no data rows.")
         marked = separator == " " and header.cells[0] == "#"
@@ -180,8 +181,10 @@ def find_table(text: str, request: Request, expected: Collection[str]) -> Table:
 
 def _names(header: Row, width: int, separator: str) -> list[str]:
     names = [tidy(cell) for cell in header.cells]
-    if names[0].startswith("# ") or (names[0] == "#" and separator == " "):  # from numpy.savetxt
-        names = [names[0][2:], *names[1:]][names[0] == "#" :]
+    if names[0].startswith("# "):  # from numpy.savetxt
+        names[0] = names[0][2:]
+    elif names[0] == "#" and separator == " ":
+        del names[0]
     if len(names) < width:
         raise InputError(
             f"line {header.line}, column {len(names) + 1}: the header has {len(names)} names, but "
@@ -250,7 +253,7 @@ class _Sample:
     def _has_expected_names(self, row: Row) -> bool:
         found = self._matches(row)
         needed = len(self.expected) - 1 if all(map(is_number, found)) else len(self.expected) / 2
-        enough = len(found) >= max(needed, 1 + all(map(is_number, found)))
+        enough = len(found) >= max(needed, 2 if all(map(is_number, found)) else 1)
         return enough and 2 * row.filled > self.width and not self._repeats_a_word(row)
 
     def _repeats_a_word(self, row: Row) -> bool:
