@@ -144,6 +144,8 @@ class Pieces(NamedTuple):
 
     def times(self, weight: float) -> "Pieces":
         """The pieces of a multiple of the loss, with a range that rounding has not widened."""
+        if weight == 1:
+            return self
         low, high = inward(weight, self.low), inward(weight, self.high)
         curvatures = self.curvature_up / weight, self.curvature_down / weight
         return Pieces(low, high, self.target_up, self.target_down, *curvatures)
