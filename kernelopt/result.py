@@ -64,6 +64,11 @@ def term_dual(result: Result, form: Form) -> Array:
     return kept if np.array_equal(form.per_row(kept), result.dual) else form.per_term(result.dual)
 
 
+def margin_edge(result: Result) -> float:
+    """The value of y p at which a classifier's margin ends: 1, or rho for nu-SVC."""
+    return float(result.offsets[0]) if "rho" in result.problem.offset_names else 1.0
+
+
 def model_of(result: Result) -> Model:
     """Its fitted function: all that prediction needs."""
     return result._model

@@ -13,7 +13,7 @@ from kernelopt.certificate import Certificate, Verdict
 from kernelopt.certificate.report import format_table
 from kernelopt.model import fitted_model
 from kernelopt.modelling.problem import Problem, form_of, targets_of
-from kernelopt.result import Result, Status, Step, model_of
+from kernelopt.result import Result, Status, Step, margin_edge, model_of
 from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
 
 __all__ = ["MarginRows", "Solution", "Status", "Step", "assemble", "load", "model_of"]
@@ -78,7 +78,7 @@ class Solution(Result):
         problem = self.problem
         if problem.classes is None:
             raise InputError(f"Only a classification loss has a margin, not {problem.loss!r}.")
-        edge = self.offsets[0] if problem.offset_names[:1] == ("rho",) else 1.0
+        edge = margin_edge(self)
         rows = form_of(problem).used_rows
         values = self.decision_function(problem.X, covariates=problem.covariates)
         excess = (targets_of(problem) * values - edge)[rows]

@@ -39,7 +39,7 @@ def _cause(run: Run) -> tuple[str, str]:
     sizes, allowed = f" Kernel values reach {largest:.2g}", f"and tol allows {best.allowed:.1e}."
     remedy = "Scale the features, use a smaller C (a larger lam) or a larger tol"
     if run.at_rounding_floor or best.certificate.gap <= best.doubt < math.inf:
-        custom = ", take any large constant out of the loss" * bool(form.loss.assumptions)
+        custom = ", take any large constant out of the loss" if form.loss.assumptions else ""
         return (
             f"{sizes}. What is left is rounding: it makes the objectives uncertain by "
             f"{best.doubt:.1e}, {allowed}",

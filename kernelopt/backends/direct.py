@@ -17,7 +17,8 @@ _DIRECT_ROWS = 2000
 
 def is_least_squares(form: Form) -> bool:
     """Whether the optimum solves a linear system."""
-    return type(form.source) is Squared and ridge_of(form) > 0
+    squared = [type(block.loss) for block in form.blocks] == [Squared]
+    return squared and form.is_selection and ridge_of(form) > 0
 
 
 def is_cheaper(form: Form, outputs: float, gram: Gram) -> bool:
@@ -46,7 +47,7 @@ def solve_together(forms: list[Form], gram: Gram) -> list[Candidate]:
         system = Bordered(cholesky_inverse(matrix), first.offsets.basis)
         for index, form in enumerate(forms):
             if ridge_of(form) == ridge:
-                coef, theta = system(form.targets, form.offsets.totals)
+                coef, theta = system(form.blocks[0].targets, form.offsets.totals)
                 found[index] = _candidate(form, coef, theta @ form.offsets.change)
     return [found[index] for index in range(len(forms))]
 
@@ -80,7 +81,7 @@ class Spectrum:
         self.values = np.maximum(values[free.shape[1] :], 0)
         self.vectors = vectors[:, free.shape[1] :]
         self.squares = self.vectors**2
-        self.targets = (roots * form.targets) @ self.vectors
+        self.targets = (roots * form.blocks[0].targets) @ self.vectors
 
     def candidate(self, form: Form) -> Candidate:
         """The optimum on all rows. Its offsets are left for the judge to find."""
@@ -98,4 +99,4 @@ class Spectrum:
             inverse = np.reciprocal(self.values + ridges[:, None])
             residuals = np.einsum("ik,ik,k->i", self.vectors, inverse, self.targets)
             diagonal = np.einsum("ik,ik->i", self.squares, inverse)
-        return form.targets + form.origin - residuals / diagonal / self.roots
+        return form.blocks[0].targets + form.origin - residuals / diagonal / self.roots

@@ -21,7 +21,7 @@ _FLAT = 1e-12
 def best_offsets(form: Form, fitted: Array, start: Array, *, keep_intercept: bool = False) -> Array:
     """Offsets at least as good as `start`; where many are best, the middle ones."""
     offsets = form.offsets
-    first = int(keep_intercept and offsets.has_intercept)
+    first = 1 if keep_intercept and offsets.has_intercept else 0
     directions = np.eye(offsets.count)[first:] if first else offsets.change
     coupled = len(directions) > (1 if first else max(1, offsets.group_count))
     best = _descend(form, fitted, start, directions, _CYCLES if coupled else 1)

@@ -16,6 +16,7 @@ from kernelopt.losses import EnclosingBall
 from kernelopt.modelling.problem import Problem, form_of, source_of
 from kernelopt.numerics.ball import UNDERFLOW
 from kernelopt.penalties import SquaredNorm
+from kernelopt.result import margin_edge
 from kernelopt.runtime.resources import Resources, single_threaded_blas
 from kernelopt.solution import Solution
 from kernelopt.solving import solve
@@ -90,9 +91,8 @@ class Geometry:
         self.rows = form_of(self.problem).used_rows
         self.size = len(self.rows)
         self.diagonal = source_of(self.problem).diagonal[self.rows]
-        has_rho = self.problem.offset_names[:1] == ("rho",)
         #: The value of y p at which the margin ends.
-        self.edge = max(float(solution.offsets[0]), 0.0) if has_rho else 1.0
+        self.edge = max(margin_edge(solution), 0.0)
 
     @cached_property
     def norm(self) -> float:

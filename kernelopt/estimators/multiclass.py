@@ -14,6 +14,7 @@ from kernelopt.base.lazy import special
 from kernelopt.batch.expansions import Expansions
 from kernelopt.batch.jobs import Job
 from kernelopt.gram import GramSource
+from kernelopt.result import margin_edge
 from kernelopt.solution import Solution
 
 
@@ -155,7 +156,3 @@ class Scheme:
         wide[:] = fill
         wide[:, self.present] = columns
         return wide
-
-
-def margin_edge(solution: Solution) -> float:
-    return float(solution.offsets[0]) if solution.problem.offset_names[:1] == ("rho",) else 1.0

@@ -18,7 +18,6 @@ from kernelopt.base.arrays import Array, Index
 from kernelopt.form.blocks import Block, Stacked, spans
 from kernelopt.form.maps import Selection, TermMap
 from kernelopt.form.offsets import Offsets
-from kernelopt.losses.base import Loss
 from kernelopt.losses.bound import BoundLoss
 from kernelopt.numerics.ball import TINY, Ball, U
 from kernelopt.numerics.doubled import dot, exact_sum
@@ -69,12 +68,9 @@ class Form:
         return self.map.used_rows
 
     @property
-    def source(self) -> Loss:
-        return self.blocks[0].loss
-
-    @property
-    def targets(self) -> Array:
-        return self.blocks[0].targets
+    def name(self) -> str:
+        """Its losses, for messages."""
+        return " with ".join(dict.fromkeys(repr(block.loss) for block in self.blocks))
 
     @cached_property
     def loss(self) -> BoundLoss:

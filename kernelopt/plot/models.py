@@ -20,6 +20,7 @@ from kernelopt.losses import (
 )
 from kernelopt.modelling.problem import columns_of, form_of
 from kernelopt.plot.style import BLACK, BLUE, GREY, VERMILION, axes, line
+from kernelopt.result import margin_edge
 from kernelopt.solution import Solution
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ def decision_boundary(
         labels = kinds[(solution.predict(X) > 0).astype(int)]
     else:
         kinds, labels = problem.classes, np.asarray(problem.y)
-        edge = solution.offsets[0] if problem.offset_names[:1] == ("rho",) else 1.0
+        edge = margin_edge(solution)
         if edge > 0:
             lines.append(("margin", [-edge, edge], "--", 0.8))
     size, used = _marker_size(len(X)), form_of(problem).used_rows

@@ -17,8 +17,9 @@ from kernelopt.batch.jobs import Job
 from kernelopt.estimators.calibration import Calibration
 from kernelopt.estimators.classifier import class_factors
 from kernelopt.estimators.inputs import encode_labels
-from kernelopt.estimators.multiclass import Scheme, margin_edge
+from kernelopt.estimators.multiclass import Scheme
 from kernelopt.kernels.base import traits
+from kernelopt.result import margin_edge
 from kernelopt.svm.base import Preset
 
 

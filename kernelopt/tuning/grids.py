@@ -144,7 +144,7 @@ def _largest_nu(problem: Problem) -> float:
     form = form_of(problem)
     if problem.classes is None:
         return 1.0
-    positive = float(form.weights @ (form.targets[:, 0] > 0))
+    positive = float(form.weights @ (form.blocks[0].targets[:, 0] > 0))
     return 1.8 * min(positive, 1 - positive)
 
 

@@ -405,6 +405,8 @@ class Case:
         if not self._chance(0.03 if task == "novelty" else 0.25, "covariates"):
             return np.zeros((self._size, 0))
         columns = self._random.normal(size=(self._size, self._pick([1, 1, 2])))
+        if self._size % 4 == 0:  # indicators of pairs of rows, whose labels often agree
+            return np.eye(self._size // 2)[np.arange(self._size) // 2][:, 1:]
         scale = self._extreme(0.4, -12, 12)
         offset = self._extreme(0.4, 0, 10, "covariate offset", usual=0.0)
         return scale * columns + min(scale * offset, 1e12)

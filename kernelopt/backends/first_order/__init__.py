@@ -28,7 +28,7 @@ def _objection(run: Run) -> Exception | None:
         seen = np.abs([loss.dual(np.full(len(form.rows), side * far)) for side in (-1, 1)]).max()
     if not steepest <= _LEVELLED * seen < np.inf:
         return InputError(
-            f"it needs a Lipschitz loss, one with bounded slopes, and {form.source!r} is not one"
+            f"it needs a Lipschitz loss, one with bounded slopes, and {form.name} is not one"
         )
     return None
 

@@ -10,7 +10,7 @@ def _objection(run: Run) -> Exception | None:
     if run.form.loss.pieces is None:
         return InputError(
             f"it needs a piecewise linear-quadratic loss that declares its `__pieces__`, and "
-            f"{run.form.source!r} is not one"
+            f"{run.form.name} is not one"
         )
     if not isinstance(run.form.cost, RadialCost):
         return InputError("it needs a penalty on the norm of f, not on the coefficients")

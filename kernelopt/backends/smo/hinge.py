@@ -13,10 +13,9 @@ from kernelopt.backends.ridge import RidgeSolver
 from kernelopt.backends.run import Run
 from kernelopt.backends.smo import sweeps
 from kernelopt.base.arrays import Array, aligned_empty, read_only_view
-from kernelopt.form import Candidate
+from kernelopt.form import Candidate, Form
 from kernelopt.gram.fused import FusedGram
 from kernelopt.kernels.hints import Shape
-from kernelopt.losses import Hinge
 
 #: With more columns, or more threads for one fit, the general SMO's tiles are faster.
 _WIDTH, _THREADS = 64, 2
@@ -31,12 +30,21 @@ _FARTHEST = 1e15
 _GAUSSIAN = Shape.EXP, "sqeuclidean", 1
 
 
+def _is_hinge(form: Form) -> bool:
+    """Whether each term is max(0, 1 - y p) for the value at one row, whoever wrote the loss."""
+    pieces = form.loss.pieces
+    if pieces is None or not (pieces.is_linear and form.is_selection):
+        return False
+    y = pieces.target_up
+    same = (pieces.target_down == y) & (pieces.low + pieces.high == y)
+    return bool((same & (np.abs(y) == 1) & (pieces.high - pieces.low == 1)).all())
+
+
 def suits_hinge_smo(run: Run) -> bool:
     form, gram = run.form, run.gram
     if not run.batched or run.wants_polish or gram.resources.threads > _THREADS:
         return False
-    hinge = type(form.source) is Hinge and form.offsets.names == ("intercept",)
-    if not hinge or not form.cost.ridge:
+    if not (form.offsets.names == ("intercept",) and form.cost.ridge and _is_hinge(form)):
         return False
     if not isinstance(gram, FusedGram):
         return False
@@ -54,6 +62,7 @@ class HingeSMO(RidgeSolver):
     def __init__(self, run: Run, rho: float, start: Candidate | None) -> None:
         form, gram, size = run.form, run.gram, len(run.form.rows)
         assert isinstance(gram, FusedGram)
+        assert form.loss.pieces is not None
         profile, X = gram.profile, gram.X
         self.run, self.form, self.steps = run, form, 0
         self.points = np.empty((size, X.shape[1]), np.float32)
@@ -65,7 +74,7 @@ class HingeSMO(RidgeSolver):
         block = min(size, sweeps.BLOCK)
         self.buffer = aligned_empty((block * (block + sweeps.LANES),), np.float32)
         self.state = np.zeros((4, size))  # alpha, its two bounds, and the rates
-        self.state[3] = form.targets
+        self.state[3] = self.labels = form.loss.pieces.target_up
         if start is not None:
             self.state[0] = start.coef[form.rows]
             self.correct(start, run.judge.times(start.coef))
@@ -73,7 +82,7 @@ class HingeSMO(RidgeSolver):
 
     def reweigh(self, rho: float) -> None:
         """Goes on from the best multiple of alpha that is in range."""
-        (alpha, low, high, rates), y = self.state, self.form.targets
+        (alpha, low, high, rates), y = self.state, self.labels
         self.rho, C = rho, self.form.weights / (2 * rho)
         low[:], high[:] = -C * (y < 0), C * (y > 0)
         if not alpha.any():
@@ -89,7 +98,7 @@ class HingeSMO(RidgeSolver):
         return Candidate(self.form.per_row(alpha), np.zeros(1), 2 * self.rho * alpha)
 
     def correct(self, candidate: Candidate, fitted: Array) -> None:
-        self.state[3] = self.form.targets - fitted[self.form.rows]
+        self.state[3] = self.labels - fitted[self.form.rows]
 
     def tighten(self) -> bool:
         return False

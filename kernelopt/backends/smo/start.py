@@ -11,9 +11,6 @@ def feasible_start(form: Form, rho: float, start: Candidate | None) -> Array:
     """alpha = u / (2 rho) for a u in range whose sum over each group is right."""
     loss, offsets, C = form.loss, form.offsets, form.weights / (2 * rho)
     if start is not None and (v := feasible_dual(form, start.dual)) is not None:
-        # Dividing by the weights has rounded, and SMO tells a bound by equality.
-        for bound in (loss.low, loss.high):
-            v = np.where(np.isclose(v, bound, rtol=1e-14, atol=0), bound, v)
         return C * v
     alpha = np.zeros(len(C))
     for group in np.flatnonzero(offsets.totals[: offsets.group_count]):

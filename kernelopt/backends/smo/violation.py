@@ -30,7 +30,7 @@ def meet_violation(run: Run, allowed: float) -> None:
     smo.steps, smo.step_limit, run.latest = run.steps, limit, smo.candidate
     # A hard margin's dual may be unbounded, which only a solve to a gap can find out.
     met = not form.has_constraints
-    has_margin = form.source.task == "classification" and "rho" in form.offsets.names
+    has_margin = form.offsets.names[:2] == ("intercept", "rho")
     for _ in range(_RETRIES):
         met = met and smo.advance(0.0, violation=allowed)
         if not has_margin:
