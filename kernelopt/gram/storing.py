@@ -14,8 +14,8 @@ READ_COST = 150
 _COMPILED_FILL = 2.5
 #: The share of the spare memory that the matrix may take.
 _SHARE = 0.6
-#: Multiply-adds between two looks at the clock.
-_WORK = 1e10
+#: The most multiply-adds, and rows, between two looks at the clock.
+_WORK, _PART_ROWS = 1e10, 256
 
 
 def worth_storing(gram: Gram, passes: float) -> bool:
@@ -31,10 +31,15 @@ def stored_if_cheaper(gram: Gram, passes: float, pause: Callable[[], None] | Non
     if not worth_storing(gram, passes):
         return gram
     rows, matrix = np.arange(gram.size), np.empty((gram.size, gram.size))
-    strip = gram.strip(rows)
-    for part in np.array_split(rows, min(gram.size, 1 + int(gram.size**2 * gram.cost / _WORK))):
+    count = 1 + gram.size // _PART_ROWS + int(gram.size**2 * gram.cost / _WORK)
+    for part in np.array_split(rows, min(count, gram.size)):
         if pause is not None:
             pause()
-        strip.fill(part, matrix, part)
+        start, stop = part[0], part[-1] + 1
+        if gram.has_float32:  # a compiled formula is symmetric, which a `block` may not be
+            gram.strip(rows[:stop]).fill(part, matrix, part)
+            matrix[:start, start:stop] = matrix[start:stop, :start].T
+        else:
+            gram.strip(rows).fill(part, matrix, part)
     held = gram.held + matrix.nbytes
     return StoredGram(matrix.T, gram.resources, held=held, roundings=gram.roundings)

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from kernelopt.gram.storing import stored_if_cheaper
 from kernelopt import kernels
-from kernelopt.gram import GramSource, tiles
+from kernelopt.gram import GramSource, make_gram, tiles
 from kernelopt.gram.tables import StoredTable
 from kernelopt.kernels.hints import Shape
 from kernelopt.runtime.resources import Resources
@@ -69,6 +70,15 @@ def test_the_compiled_gaussian_at_any_scale_and_with_an_outlier(scale):
     X[0], K[0, 1:], K[1:, 0] = 1e3 / min(1, scale) ** 0.06, 0, 0
     gram = GramSource(kernels.Gaussian(0.1 / scale**2), scale * X).gram(Resources(n_jobs=1))
     np.testing.assert_allclose(gram.square(np.arange(331)), K, rtol=0, atol=1e-14)
+
+
+@pytest.mark.parametrize("kernel", [kernels.Gaussian(1e-3), kernels.Sigmoid(1e-3)], ids=repr)
+def test_a_costly_matrix_is_stored_if_it_is_read_often_and_fits(kernel):
+    X = np.random.default_rng(0).normal(size=(530, 400))
+    gram = make_gram(kernel, X, kernel.diag(X), Resources(n_jobs=1))
+    np.testing.assert_allclose(stored_if_cheaper(gram, 50).matrix, kernel(X), atol=1e-13)
+    assert stored_if_cheaper(gram, 1) is gram
+    assert not stored_if_cheaper(gram.using(Resources("3MB")), 50).stored
 
 
 def test_the_compiled_shape_codes_are_the_kernels():
