@@ -108,7 +108,7 @@ class Judge:
             elif precise:
                 self._products[precise] = PreciseProducts(source, gram, self.pause)
             else:
-                self._products[precise] = FastProducts(source, gram)
+                self._products[precise] = FastProducts(source, gram, self.tol)
         return self._products[precise]
 
     def product(self, coef: Array, precise: bool = False) -> Product:

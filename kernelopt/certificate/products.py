@@ -12,6 +12,7 @@ import numpy as np
 from kernelopt.base.arrays import Array, Index
 from kernelopt.base.errors import KerneloptError
 from kernelopt.gram import Gram, GramSource
+from kernelopt.gram.blocks import BlockGram
 from kernelopt.kernels.base import Kernel, checked_block, hints, traits
 from kernelopt.kernels.hints import rows_for
 from kernelopt.kernels.precise import precise_block, precise_diagonal
@@ -26,6 +27,8 @@ SIDE, _CHECKED_ROWS = 192, 3
 _REUSE = 3.0
 #: u'Ku follows from a'Ka if the part of u that is not along a can add at most this share of it.
 _ALONG = 1e-13
+#: Or this share of `tol`, where a new product would be a slow pass of `block`.
+_ALONG_OF_TOL = 0.01
 
 
 class Product(NamedTuple):
@@ -102,8 +105,10 @@ class FastProducts(Products):
     l_i times the *spread* U sum_j c_j |a_j| l_j.
     """
 
-    def __init__(self, source: GramSource, gram: Gram) -> None:
+    def __init__(self, source: GramSource, gram: Gram, tol: float = 0.0) -> None:
         self.source, self.gram = source, gram
+        slow = isinstance(gram, BlockGram)
+        self._along = max(_ALONG, _ALONG_OF_TOL * tol) if slow else _ALONG
         known = traits(source.fitted).psd
         # Any other kernel is defined by its computed values, but for their last digits.
         self.roundings = source.accuracy.roundings if known else 4.0
@@ -193,7 +198,7 @@ class FastProducts(Products):
             share = (weights.value @ known.coef) / (known.coef @ known.coef)
             rest = weights - Ball(known.coef) * share
             spill = SAFE * ((np.abs(rest.value) + rest.error) @ self.lengths) ** 2
-            if spill <= _ALONG * share * share * known.square.value:
+            if spill <= self._along * share * share * known.square.value:
                 mixed = self._square(rest, known.values, known.error)
                 return (known.square * share + mixed * 2.0) * share + Ball(spill / 2, spill / 2)
         # Likewise for u = m + d about the ball's middle m: 2 d'Km is small where K m cancels.

@@ -176,6 +176,16 @@ def test_a_square_holds_for_every_point_in_a_ball(kernel, distance):
         assert square.upper - 1e-7 < worst @ K @ worst <= square.upper
 
 
+def test_a_square_near_the_coefficients_takes_no_second_pass_of_a_slow_kernel():
+    random = np.random.default_rng(0)
+    X, coef = random.normal(size=(12, 2)), random.normal(size=12)
+    judge = judge_of(X, kernels.Gaussian(0.3) * kernels.Linear())
+    known, u = judge.product(coef), 0.3 * coef + 1e-6 * random.normal(size=12)
+    judge.gram.times = lambda a: pytest.fail("a second pass")
+    exact = mp(u) @ (exp(-0.3 * squares(mp(X))) * (mp(X) @ mp(X).T)) @ mp(u)
+    assert exact <= judge.products(False).square(Ball(u), known).upper <= exact * (1 + 1e-8)
+
+
 def test_solvers_cannot_write_to_what_the_judge_relies_on():
     judge, coef = judge_of(np.eye(3), kernels.Gaussian(1)), np.ones(3)
     first = judge.times(coef)

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from kernelopt.gram.storing import stored_if_cheaper
 from kernelopt import kernels
 from kernelopt.gram import GramSource, make_gram, tiles
+from kernelopt.gram.storing import stored_if_cheaper
 from kernelopt.gram.tables import StoredTable
 from kernelopt.kernels.hints import Shape
 from kernelopt.runtime.resources import Resources
