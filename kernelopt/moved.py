@@ -23,6 +23,16 @@ NAMES = {
     "sharing.bank:Bank": "batch.expansions:Expansions",
     "sharing.jobs:_Dormant": "batch.jobs:released_problem",
 }
+#: The attributes of estimators that have another name now.
+ATTRIBUTES = {"_bank": "_expansions", "team_options": "options"}
+
+
+class Renamed:
+    """Gives an unpickled object's attributes their present names."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        restore = getattr(super(), "__setstate__", vars(self).update)
+        restore({ATTRIBUTES.get(name, name): value for name, value in state.items()})
 
 
 def _look_up(module: str, name: str) -> Any:

@@ -26,13 +26,16 @@ class Expansions:
         subsets: For each solution, the training rows that it saw, or None for all.
         groups: A label for each training row. Rows with one label should serve the same few
             functions, as a class does in one-vs-one.
-        scales: A factor for each function.
 
     Attributes:
         support: The distinct support rows' indices among the training rows, group by group.
         coef: A sparse matrix with a row for each function and a column for each support row.
-        shifts: The functions' constant terms.
+        scales: A column of factors. They multiply the values, since rounding scaled coefficients
+            would spoil their exact sum, which features far from zero magnify.
+        shifts: The functions' constant terms, scaled.
     """
+
+    scales: Any = 1.0  # the pickles of release 0.1.0 have them in `coef`
 
     def __init__(
         self,
@@ -54,9 +57,10 @@ class Expansions:
         labels = np.zeros(len(distinct), np.intp) if groups is None else groups[distinct]
         order = np.argsort(labels, kind="stable")
         self.support, self._labels = distinct[order], labels[order]
-        values = np.concatenate([s * part.coef for s, part in zip(scales, parts, strict=True)])
+        values = np.concatenate([part.coef for part in parts])
         shape = len(parts), len(distinct)
         self.coef = sparse.csr_array((values, np.argsort(order)[inverse], ends), shape=shape)
+        self.scales = scales[:, None].copy()
         self.shifts = scales * np.array([model_of(solution).shift for solution in solutions])
         kernel, rows = parts[0].kernel, parts[0].rows
         if not traits(kernel).pairwise:
@@ -73,13 +77,14 @@ class Expansions:
         """
         with Resources(n_jobs=n_jobs) as resources, single_threaded_blas():
             if len(self.shifts) == 1:
-                return finish((self.expansion(rows, resources) + self.shifts)[None])
+                return finish(self.scales * self.expansion(rows, resources)[None] + self.shifts)
             kernel, evaluate = self.expansion.kernel, self._evaluator()
 
             def task(part: slice) -> Array:
                 with np.errstate(over="ignore", invalid="ignore"):
                     values = evaluate(kernel.encode(rows[part]))
                 require_finite(kernel, values)
+                values *= self.scales
                 values += self.shifts[:, None]
                 return finish(values)
 

@@ -130,9 +130,8 @@ class Pool:
             fit = interrupt.fit
         self.show(finished=1)
         if fit.solution.status == Status.TIME_LIMIT:
-            message = (
-                f"The time limit of {self.clock.time_limit:g} s was reached. Raise it, or tol."
-            )
+            limit = self.clock.time_limit
+            message = f"The time limit of {limit:g} s was reached. Raise it, or tol."
         elif fit.solution.status == Status.INTERRUPTED:
             message = "The fit was interrupted. Fit again to finish it."
         else:

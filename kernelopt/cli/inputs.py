@@ -143,6 +143,6 @@ def _widened(model: Any, width: int) -> Any:
     wide = copy.copy(model)
     wide.solutions_ = [_widened(solution, width) for solution in model.solutions_]
     wide.n_features_in_ = width
-    for derived in ("feature_names_in_", "_bank"):
+    for derived in ("feature_names_in_", "_expansions"):
         vars(wide).pop(derived, None)
     return wide

@@ -23,6 +23,7 @@ from kernelopt.kernels import Gaussian, Kernel
 from kernelopt.kernels.base import traits
 from kernelopt.losses import Loss
 from kernelopt.modelling.problem import Problem, uses_lam
+from kernelopt.moved import Renamed
 from kernelopt.penalties import SquaredNorm
 from kernelopt.solution import Solution, Status, model_of
 from kernelopt.solving import Goal
@@ -30,7 +31,7 @@ from kernelopt.solving import Goal
 _POOL_OPTIONS = ("backend", "memory", "n_jobs", "progress", "time_limit")
 
 
-class KernelEstimator(Saveable, BaseEstimator):
+class KernelEstimator(Renamed, Saveable, BaseEstimator):
     """Nested parameters, inputs, and the solving of an estimator's jobs."""
 
     _stored: ClassVar[tuple[str, ...]] = ("solutions_", "n_features_in_", "feature_names_in_")
@@ -131,7 +132,7 @@ class KernelEstimator(Saveable, BaseEstimator):
             except BaseException:
                 self.__dict__ = before
                 raise
-        self.__dict__.pop("_bank", None)
+        self.__dict__.pop("_expansions", None)
         finish()
         pool.raise_if_interrupted()
         warn_unless_certified(jobs, self.solutions_, stacklevel=4)

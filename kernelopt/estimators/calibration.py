@@ -18,6 +18,7 @@ from kernelopt.estimators.multiclass import Scheme
 from kernelopt.gram import GramSource
 from kernelopt.gram.psd import Evidence
 from kernelopt.kernels.base import traits
+from kernelopt.moved import Renamed
 from kernelopt.solving import Goal
 
 _FOLDS = 5
@@ -30,7 +31,7 @@ _GOAL = Goal(_TOL, polish=True)
 
 
 @dataclass(frozen=True, eq=False)
-class Calibration:
+class Calibration(Renamed):
     """All that is needed to find the slope, which is done when it is first asked for."""
 
     source: GramSource
@@ -40,12 +41,6 @@ class Calibration:
     options: dict[str, Any]
     goal: Goal = _GOAL
     evidence: Evidence | None = None
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "method" in state:  # pickled by release 0.1.0
-            del state["method"]
-            state["options"] = state.pop("team_options")
-        vars(self).update(state)
 
     @cached_property
     def slope(self) -> float:
@@ -77,8 +72,8 @@ class Calibration:
         jobs = self.scheme.jobs(self.source, weights, self.arguments)
         solutions = solve_jobs(jobs, pool, replace(self.goal, tol=_TOL), self.evidence)
         pool.raise_if_interrupted()
-        bank = self.scheme.bank(solutions)
-        return bank(self.source.rows[rows], pool.resources.threads, self.scheme.scores)
+        expansions = self.scheme.expansions(solutions)
+        return expansions(self.source.rows[rows], pool.resources.threads, self.scheme.scores)
 
     def _best_slope(self, rows: Array, scores: Array, distinct: Array) -> float:
         from scipy.optimize import brentq

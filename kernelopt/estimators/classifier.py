@@ -82,7 +82,9 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
     def predict(self, X: Any) -> Array:
         """The class with the highest score, which is also the most probable."""
         rows, scheme = self._new_rows(X), self._scheme
-        best = self._bank(rows, self.n_jobs, lambda values: scheme.scores(values).argmax(axis=1))
+        best = self._expansions(
+            rows, self.n_jobs, lambda values: scheme.scores(values).argmax(axis=1)
+        )
         return self.classes_[scheme.present[best]]
 
     def decision_function(self, X: Any) -> Array:
@@ -113,7 +115,7 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
 
     def _scores(self, X: Any) -> Array:
         rows = self._new_rows(X)
-        return self._bank(rows, self.n_jobs, self._scheme.scores)
+        return self._expansions(rows, self.n_jobs, self._scheme.scores)
 
     def _jobs(self, X: Any, y: Any, sample_weight: Any, *, reset: bool) -> list[Job]:
         pairs = choice("multiclass", self.multiclass, ("ovo", "ovr")) == "ovo"
@@ -137,7 +139,7 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
         cut_short = any(each.status == Status.INTERRUPTED for each in self.solutions_)
         native = type(self.solutions_[0].problem.loss) is Logistic
         self.__dict__["_slope"] = 1.0 if native or cut_short else None
-        return self._bank
+        return self._expansions
 
     @property
     def _scheme(self) -> Scheme:
@@ -145,8 +147,8 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
         return Scheme(self.classes_, self._labels, self._pairs, whole)
 
     @cached_property
-    def _bank(self) -> Expansions:
-        return self._scheme.bank(self.solutions_)
+    def _expansions(self) -> Expansions:
+        return self._scheme.expansions(self.solutions_)
 
     @property
     def _slope(self) -> float | None:

@@ -42,10 +42,10 @@ class Scheme:
         scheme = cls(classes, labels, pairs, whole)
         if len(scheme.present) < 2:
             found = classes[scheme.present].tolist()
+            where = " among the rows with weight" if len(classes) > 1 else ""
             raise InputError(
                 f"A classifier needs two classes or more, but y has {len(found)} class ({found})"
-                f"{' among the rows with weight' * (len(classes) > 1)}. Add rows of another "
-                "class, or use NoveltyDetector."
+                f"{where}. Add rows of another class, or use NoveltyDetector."
             )
         return scheme
 
@@ -87,12 +87,13 @@ class Scheme:
                 y, shares = labels, weights * np.isin(self.labels, side)
             else:
                 y, shares = labels[rows], weights[rows]
-            name = " against ".join([*(f"class {names[each]!r}" for each in side), "the rest"][:2])
+            second = f"class {names[side[1]]!r}" if self._paired else "the rest"
+            name = f"class {names[side[0]]!r} against {second}" if len(self.present) > 2 else ""
             own = arguments | {"y": y, "sample_weight": shares}
-            jobs.append(Job(source, rows, own, columns, name * (len(self.present) > 2)))
+            jobs.append(Job(source, rows, own, columns, name))
         return jobs
 
-    def bank(self, solutions: Sequence[Solution]) -> Expansions:
+    def expansions(self, solutions: Sequence[Solution]) -> Expansions:
         """The functions, each scaled to have its margin at 1, which matters for nu-SVC."""
         edges = np.array([margin_edge(solution) for solution in solutions])
         groups = self.labels if self._paired else None

@@ -67,12 +67,12 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, KernelEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Solves for every output. A `NotCertifiedWarning` says if any is not certified."""
-        return self._fit(X, y, sample_weight, lambda: self._bank)
+        return self._fit(X, y, sample_weight, lambda: self._expansions)
 
     def predict(self, X: Any) -> Array:
         """Predictions on the scale of y, and in its shape."""
         rows = self._new_rows(X)
-        values = self._bank(rows, self.n_jobs)
+        values = self._expansions(rows, self.n_jobs)
         columns = [
             model_of(each).predict(p) for each, p in zip(self.solutions_, values.T, strict=True)
         ]
@@ -92,7 +92,7 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, KernelEstimator):
         return output_jobs(source, targets, arguments | {"sample_weight": frozen(weights)}, columns)
 
     @cached_property
-    def _bank(self) -> Expansions:
+    def _expansions(self) -> Expansions:
         return Expansions(self.solutions_, self._subsets()[0])
 
 
@@ -112,7 +112,8 @@ def output_jobs(
     source: GramSource, y: Array, arguments: dict[str, Any], columns: tuple[str, ...] | None = None
 ) -> list[Job]:
     outputs = y.reshape(len(y), -1).T.copy()
+    several = len(outputs) > 1
     return [
-        Job(source, None, arguments | {"y": each}, columns, f"output {j}" * (len(outputs) > 1))
+        Job(source, None, arguments | {"y": each}, columns, f"output {j}" if several else "")
         for j, each in enumerate(outputs)
     ]

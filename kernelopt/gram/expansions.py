@@ -4,13 +4,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kernelopt.base.arrays import Array, Index, Rows, dense
+from kernelopt.base.arrays import EPS, Array, Index, Rows, dense
 from kernelopt.gram.base import Gram
 from kernelopt.gram.features import FeatureGram
 
 #: Columns in one block, which then stays in cache. No power of two, as rows that far apart in
 #: memory evict each other.
 _COLUMNS = 384
+#: Rounding is negligible below this share of a function's range on this many of the rows.
+_NEGLIGIBLE, _SAMPLE_ROWS = 1e-8, 32
 
 
 def evaluator(gram: Gram, columns: Index, coef: Rows, groups: Array) -> Callable[[Rows], Array]:
@@ -20,7 +22,11 @@ def evaluator(gram: Gram, columns: Index, coef: Rows, groups: Array) -> Callable
     """
     if gram.features is not None:
         weights = coef @ gram.features[columns]
-        return lambda encoded: np.array(dense(weights @ encoded.T), order="C")
+        # Features far from zero cancel in that sum, which must then be a careful one.
+        sample = gram.features[columns[:: 1 + len(columns) // _SAMPLE_ROWS]]
+        rounding = EPS * gram.diagonal.max() * abs(coef).sum(axis=1)
+        if (rounding <= _NEGLIGIBLE * np.ptp(dense(weights @ sample.T), axis=1)).all():
+            return lambda encoded: np.array(dense(weights @ encoded.T), order="C")
     if isinstance(gram, FeatureGram):
         return _through_anchors(gram, columns, coef)
     by_column, blocks = coef.tocsc(), []

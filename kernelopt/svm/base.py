@@ -22,6 +22,7 @@ from kernelopt.batch.jobs import Job, joint_certificate
 from kernelopt.estimators.inputs import checked_inputs, own_errors, scale_gamma, weights_of
 from kernelopt.gram import GramSource
 from kernelopt.gram.psd import Evidence
+from kernelopt.moved import Renamed
 from kernelopt.runtime.resources import DEFAULT_MEMORY
 from kernelopt.solution import Status
 from kernelopt.solving import Goal, Stopped
@@ -55,7 +56,7 @@ def keep_certificates(preset: Any, jobs: Sequence[Job], solutions: Sequence[Any]
     preset.certificate_ = joint_certificate(preset.certificates_, [job.rows for job in jobs], size)
 
 
-class Preset:
+class Preset(Renamed):
     """Takes over fitting and prediction from the scikit-learn class that follows it.
 
     The parameters, their checks and the attributes that follow from others are inherited, so they
@@ -70,7 +71,7 @@ class Preset:
     max_iter: int
     cache_size: float
     verbose: bool
-    _bank: Expansions
+    _expansions: Expansions
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()  # type: ignore[misc]
@@ -137,15 +138,17 @@ class Preset:
             )
         return solutions
 
-    def _publish(self, source: GramSource, bank: Expansions, coef: Array, intercept: Array) -> None:
+    def _publish(
+        self, source: GramSource, expansions: Expansions, coef: Array, intercept: Array
+    ) -> None:
         """Sets scikit-learn's attributes from the coefficients in LIBSVM's layout and signs."""
-        self._bank, self._sparse = bank, is_sparse(source.rows)
-        self.support_ = bank.support.astype(np.int32)
+        self._expansions, self._sparse = expansions, is_sparse(source.rows)
+        self.support_ = expansions.support.astype(np.int32)
         self.shape_fit_ = source.rows.shape
         if callable(self.kernel):
             self.shape_fit_ = getattr(self._training_inputs, "shape", source.rows.shape[:1])
         pairwise = isinstance(source.kernel, kernels.Precomputed)
-        self.support_vectors_ = np.empty((0, 0)) if pairwise else bank.expansion.rows
+        self.support_vectors_ = np.empty((0, 0)) if pairwise else expansions.expansion.rows
         if self._sparse:
             arrays = sklearn.get_config().get("sparse_interface") == "sparray"
             kind = sparse.csr_array if arrays else sparse.csr_matrix
@@ -155,7 +158,7 @@ class Preset:
         self._probA = self._probB = np.empty(0)
 
     def _new_rows(self, X: Any) -> Rows:
-        check_is_fitted(self, "_bank")
+        check_is_fitted(self, "_expansions")
         if callable(self.kernel):
-            return self._bank.expansion.prepare(self.kernel(X, self._training_inputs))
-        return self._bank.expansion.prepare(checked_inputs(self, None, X, reset=False))
+            return self._expansions.expansion.prepare(self.kernel(X, self._training_inputs))
+        return self._expansions.expansion.prepare(checked_inputs(self, None, X, reset=False))

@@ -63,11 +63,13 @@ class _Classifier(Preset):
                     "they overlap so much that the optimum cannot be told from f = 0. Raise nu, "
                     "lower tol, or use SVC."
                 )
-        bank, count = scheme.bank(solutions), len(self.classes_)
-        self._publish(source, bank, *self._layout(bank))
+        expansions, count = scheme.expansions(solutions), len(self.classes_)
+        self._publish(source, expansions, *self._layout(expansions))
         if count == 2:
             self.dual_coef_, self.intercept_ = -self._dual_coef_, -self._intercept_
-        self._n_support = np.bincount(scheme.labels[bank.support], minlength=count).astype(np.int32)
+        self._n_support = np.bincount(scheme.labels[expansions.support], minlength=count).astype(
+            np.int32
+        )
         self.n_iter_ = np.zeros(len(self.intercept_), np.int32)
         self.n_iter_[pair_indices(scheme)] = [solution.steps for solution in solutions]
         weights = vars(self).pop("_weights")
@@ -78,32 +80,32 @@ class _Classifier(Preset):
             self._probB = np.zeros(len(self.intercept_))
         return self
 
-    def _layout(self, bank: Expansions) -> tuple[Array, Array]:
+    def _layout(self, expansions: Expansions) -> tuple[Array, Array]:
         """LIBSVM's functions are positive for the first class of a pair.
 
         A support row of class c has its coefficient against class d in row d, or d - 1 if d > c.
         """
-        scheme, entries = self._scheme, bank.coef.tocoo()
+        scheme, entries = self._scheme, expansions.coef.tocoo()
         pairs = np.array(list(itertools.combinations(scheme.present, 2)))
-        own = scheme.labels[bank.support][entries.col]
+        own = scheme.labels[expansions.support][entries.col]
         other = pairs[entries.row].sum(axis=1) - own
-        coef = np.zeros((len(scheme.classes) - 1, len(bank.support)))
-        coef[other - (other > own), entries.col] = -entries.data
+        coef = np.zeros((len(scheme.classes) - 1, len(expansions.support)))
+        coef[other - (other > own), entries.col] = -expansions.scales[entries.row, 0] * entries.data
         weighted = np.isin(np.arange(len(scheme.classes)), scheme.present).astype(float)
         first, second = np.triu_indices(len(scheme.classes), 1)
         intercept = weighted[first] - weighted[second]  # a class with no weight always loses
-        intercept[pair_indices(scheme)] = -bank.shifts
+        intercept[pair_indices(scheme)] = -expansions.shifts
         return coef, intercept
 
     def decision_function(self, X: Any) -> Array:
         """As in scikit-learn: one column, one for each class, or with "ovo" one for each pair."""
         rows, scheme = self._new_rows(X), self._scheme
         if len(self.classes_) == 2:
-            return self._bank(rows, None)[:, 0]
+            return self._expansions(rows, None)[:, 0]
         if self.decision_function_shape == "ovr":
-            return scheme.widen(self._bank(rows, None, scheme.votes_and_confidence), -1.0)
+            return scheme.widen(self._expansions(rows, None, scheme.votes_and_confidence), -1.0)
         values = np.tile(self.intercept_, (rows.shape[0], 1))
-        values[:, pair_indices(scheme)] = -self._bank(rows, None)
+        values[:, pair_indices(scheme)] = -self._expansions(rows, None)
         return values
 
     def predict(self, X: Any) -> Array:
@@ -112,7 +114,7 @@ class _Classifier(Preset):
         if self.break_ties and self.decision_function_shape == "ovo":
             raise InputError("break_ties must be False when decision_function_shape is 'ovo'")
         tally = scheme.votes_and_confidence if self.break_ties else scheme.votes
-        best = self._bank(rows, None, lambda values: tally(values).argmax(axis=1))
+        best = self._expansions(rows, None, lambda values: tally(values).argmax(axis=1))
         return self.classes_[scheme.present[best]]
 
     @available_if(_has_probabilities)
@@ -123,7 +125,7 @@ class _Classifier(Preset):
             raise NotFittedError(
                 "predict_proba is not available when fitted with probability=False"
             )
-        return scheme.probabilities(self._bank(rows, None, scheme.scores), -self._probA[0])
+        return scheme.probabilities(self._expansions(rows, None, scheme.scores), -self._probA[0])
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> Array:

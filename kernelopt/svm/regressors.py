@@ -1,4 +1,4 @@
-"""The presets with a single function: SVR, NuSVR and OneClassSVM."""
+"""The presets with one function: SVR, NuSVR and OneClassSVM."""
 
 from typing import Any, Self
 
@@ -28,14 +28,16 @@ class _Single(Preset):
         return [Job(source, None, self._arguments(y, len(weights)) | {"sample_weight": weights})]
 
     def _keep(self, job: Job, solution: Stopped, lift: float = 0.0) -> None:
-        bank = Expansions([solution], [None], scales=libsvm_scale(job.problem()))
-        bank.shifts += lift
-        self._publish(job.source, bank, bank.coef.toarray(), bank.shifts.copy())
-        self._n_support, self.n_iter_ = np.full(2, len(bank.support), np.int32), solution.steps
+        expansions = Expansions([solution], [None], scales=libsvm_scale(job.problem()))
+        expansions.shifts += lift
+        coef = expansions.scales * expansions.coef.toarray()
+        self._publish(job.source, expansions, coef, expansions.shifts.copy())
+        self._n_support = np.full(2, len(expansions.support), np.int32)
+        self.n_iter_ = solution.steps
 
     def _values(self, X: Any) -> Array:
         rows = self._new_rows(X)
-        return self._bank(rows, None)[:, 0]
+        return self._expansions(rows, None)[:, 0]
 
 
 class _Regressor(_Single):

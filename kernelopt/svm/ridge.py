@@ -19,6 +19,7 @@ from kernelopt.batch.jobs import Job
 from kernelopt.estimators.base import warn_unless_certified
 from kernelopt.estimators.inputs import checked_inputs, own_errors, weights_of
 from kernelopt.estimators.regressor import output_jobs, real_targets
+from kernelopt.moved import Renamed
 from kernelopt.solving import Goal
 from kernelopt.svm.base import keep_certificates, named_kernel, source_of
 
@@ -26,7 +27,7 @@ from kernelopt.svm.base import keep_certificates, named_kernel, source_of
 _GOAL = Goal(1e-6, aim=1e-14)
 
 
-class KernelRidge(kernel_ridge.KernelRidge):
+class KernelRidge(Renamed, kernel_ridge.KernelRidge):
     """`sklearn.kernel_ridge.KernelRidge`, with no need to hold the Gram matrix.
 
     Attributes:
@@ -90,7 +91,7 @@ class KernelRidge(kernel_ridge.KernelRidge):
         except NotPSDError:
             return self._fit_unproved(X, y, sample_weight, "the kernel is indefinite on these rows")
         pool.raise_if_interrupted()
-        self._bank: Expansions | None = Expansions(solutions, [None] * len(jobs))
+        self._expansions: Expansions | None = Expansions(solutions, [None] * len(jobs))
         coef = np.column_stack([solution.coef for solution in solutions])
         self.dual_coef_ = coef[:, 0] if self._flat else coef
         keep_certificates(self, jobs, solutions)
@@ -104,15 +105,15 @@ class KernelRidge(kernel_ridge.KernelRidge):
             NotCertifiedWarning,
             3,
         )
-        self._bank, self.certificate_, self.certificates_ = None, None, ()
+        self._expansions, self.certificate_, self.certificates_ = None, None, ()
         return super().fit(X, y, sample_weight)
 
     def predict(self, X: Any) -> Array:
         """Predictions in the shape of y."""
         check_is_fitted(self, "dual_coef_")
-        if self._bank is None:
+        if self._expansions is None:
             return super().predict(X)
         X = checked_inputs(self, None, X, reset=False)
-        rows = self._bank.expansion.prepare(X if self._own_kernel() else self._against_fit(X))
-        values = self._bank(rows, None)
+        rows = self._expansions.expansion.prepare(X if self._own_kernel() else self._against_fit(X))
+        values = self._expansions(rows, None)
         return values[:, 0] if self._flat else values

@@ -180,7 +180,8 @@ def edges(grid: Grid, best: Mapping[str, Any]) -> list[str]:
             others = {each[field] for each in tried if _real(each.get(field))}
             if _real(value) and value != 0 and len(others) > 1:
                 side = {min(others): "least", max(others): "greatest"}.get(value)
-                found += [f"{field} = {value:.4g} is the {side} value tried"] * bool(side)
+                if side is not None:
+                    found.append(f"{field} = {value:.4g} is the {side} value tried")
     return found
 
 

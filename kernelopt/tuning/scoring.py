@@ -92,7 +92,9 @@ def _splitter(problem: Problem, cv: Any, labels: Array | None, *, grouped: bool)
             f"to hold out between 0 and 1, got {cv!r}."
         )
     _require_rows(problem, labels, int(cv), f"{cv} folds")
-    name = "Stratified" * (labels is not None) + "Group" * grouped + "KFold"
+    name = "GroupKFold" if grouped else "KFold"
+    if labels is not None:
+        name = f"Stratified{name}"
     return getattr(model_selection, name)(cv, shuffle=True, random_state=0)
 
 

@@ -63,7 +63,7 @@ class Validation:
             self._fit_on_cluster(kernels, cluster)
         if self.pooled:
             for index, changes in itertools.chain(*kernels):
-                self._pool(index, changes)
+                self._score_together(index, changes)
 
     def _fit_on_cluster(self, kernels: list[_Points], cluster: Cluster) -> None:
         """A batch is one kernel on some folds, so that paths stay whole and share its values."""
@@ -190,7 +190,7 @@ class Validation:
             return outcome._replace(values=values)
         return outcome._replace(score=self.scorer(problem, solution, rows, values))
 
-    def _pool(self, index: int, changes: dict[str, Any]) -> None:
+    def _score_together(self, index: int, changes: dict[str, Any]) -> None:
         outcomes, rows = self.outcomes[index], np.concatenate([fold.test for fold in self.folds])
         values: list[Array] = [each.values for each in outcomes if each.values is not None]
         if len(values) == len(outcomes):

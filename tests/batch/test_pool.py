@@ -1,3 +1,4 @@
+import contextlib
 import threading
 
 import pytest
@@ -35,3 +36,18 @@ def test_ctrl_c_keeps_what_was_finished_and_an_error_is_raised():
     assert pool.interrupted
     with Pool(n_jobs=2) as pool, pytest.raises(ZeroDivisionError):
         pool.map(task, ["done", ZeroDivisionError()])
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, ZeroDivisionError])
+def test_a_failure_stops_the_other_threads_and_waits_for_them(error):
+    meeting, caller, ended = threading.Barrier(2, timeout=30), threading.get_ident(), []
+
+    def task(*_):
+        meeting.wait()
+        if threading.get_ident() == caller:
+            raise error
+        ended.append(pool.clock.interrupted.wait(30))
+
+    with Pool(n_jobs=2) as pool, contextlib.suppress(ZeroDivisionError):
+        pool.map(task, range(9))
+    assert ended == [True]

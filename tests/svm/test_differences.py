@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog
 from sklearn import svm as peer
-from sklearn.datasets import make_blobs
+from sklearn.datasets import load_breast_cancer, make_blobs
 from sklearn.exceptions import ConvergenceWarning
 
 from kernelopt import KerneloptError, NotCertifiedWarning, svm
@@ -131,3 +131,22 @@ def test_a_margin_of_rounding_noise_is_refused_whatever_its_sign(seed, tol):
     assert linprog(np.zeros(100), A_eq=balance, b_eq=[0, 0, 0, 0, nu], bounds=(0, 0.01)).success
     with pytest.raises(KerneloptError, match="no margin"):
         svm.NuSVC(nu=nu, kernel="linear", tol=tol).fit(rows, signs)
+
+
+@pytest.mark.parametrize("shift", [1e4, 1.6e9])
+@pytest.mark.parametrize(
+    ("name", "y"), [("SVC", Y), ("NuSVC", Y), ("NuSVC", Y > 0), ("SVR", Y), ("NuSVR", Y)]
+)
+def test_a_linear_model_moves_with_features_far_from_zero(name, y, shift):
+    near, far = (getattr(kind, name)(kernel="linear", tol=1e-6) for kind in (peer, svm))
+    moved = far.fit(X + shift, y)
+    found = getattr(moved, "decision_function", moved.predict)(NEW + shift)
+    np.testing.assert_allclose(found, values(near.fit(X, y)), atol=2e-3)
+
+
+@pytest.mark.parametrize("C", [10, 1e4])
+def test_other_backends_take_over_where_smo_crawls(C):
+    raw, y = load_breast_cancer(return_X_y=True)
+    model = svm.SVC(kernel="linear", C=C).fit(raw, y)
+    assert model.certificate_.relative_gap <= 1e-6
+    assert model.score(raw, y) > 0.96
