@@ -228,15 +228,15 @@ def libsvm_scale(problem: Problem) -> float:
     return 2 * problem.lam * float(problem.sample_weight.sum())
 
 
-def warn_unless_optimal(solution: Solution) -> None:
-    """Warns at the line that called this function's caller."""
+def warn_unless_optimal(solution: Solution, which: str = "", stacklevel: int = 3) -> None:
+    """By default it warns at the line that called this function's caller."""
     if solution.status != Status.OPTIMAL:
         certificate = solution.certificate
         warnings.warn(
-            f"Not certified ({solution.status}): the relative gap is "
+            f"Not certified ({which}{solution.status}): the relative gap is "
             f"{certificate.relative_gap:.2g}, and tol is {certificate.tol:g}. {solution.message}",
             NotCertifiedWarning,
-            stacklevel=3,
+            stacklevel,
         )
 
 

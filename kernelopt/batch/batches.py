@@ -37,11 +37,9 @@ def solve_jobs(
     known = evidence or shared.evidence(first, _used_rows(jobs))
     optima = []
     if pool.backend == "auto":
-        gram = shared.gram(pool.resources)
-        gram.held = shared.held
         problems = (job.problem() if index else first for index, job in enumerate(jobs))
         outputs = len(jobs) / len({job.arguments.get("lam") for job in jobs})
-        optima = direct_optima(problems, outputs, gram)
+        optima = direct_optima(problems, outputs, shared.whole)
 
     def solve(index: int, resources: Resources) -> Solution:
         job, optimum = jobs[index], optima[index] if optima else None

@@ -18,6 +18,7 @@ class SharedGram:
         passes: The entries in all the fits' Gram matrices, as a multiple of the whole matrix.
 
     Attributes:
+        whole: The matrix of all rows, with the whole budget.
         held: Bytes that it has taken from the budget.
         threadsafe: Whether several fits may use it at once.
     """
@@ -26,9 +27,9 @@ class SharedGram:
         self.source, self.resources = source, resources
         self._evidence = source.earlier_evidence()
         with single_threaded_blas():
-            self._whole = stored_if_cheaper(source.gram(resources), passes)
-        self.held = self._whole.held
-        self.threadsafe = self._whole.stored or hints(source.fitted).threadsafe
+            self.whole = stored_if_cheaper(source.gram(resources), passes)
+        self.held = self.whole.held
+        self.threadsafe = self.whole.stored or hints(source.fitted).threadsafe
 
     def evidence(self, problem: Problem, used: Index | None = None) -> Evidence:
         """What is known of the `used` rows, by default those that have weight in the problem.
@@ -41,13 +42,13 @@ class SharedGram:
         for for_psd, mask, found in self._evidence:
             if for_psd == needs_psd and mask[used].all():
                 return found
-        found = self.source.evidence(self._whole, needs_psd=needs_psd, used=used)
-        self._evidence.append((needs_psd, np.bincount(used, minlength=self._whole.size) > 0, found))
+        found = self.source.evidence(self.whole, needs_psd=needs_psd, used=used)
+        self._evidence.append((needs_psd, np.bincount(used, minlength=self.whole.size) > 0, found))
         return found
 
     def gram(self, resources: Resources, rows: Index | None = None) -> Gram:
         """The Gram matrix of these rows, or of all, for one fit and its threads."""
-        source, whole = self.source, self._whole
+        source, whole = self.source, self.whole
         if rows is None:
             gram = whole.using(resources)
             gram.held = 0

@@ -1,6 +1,5 @@
 """What the three estimators have in common."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
@@ -9,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from kernelopt.base import nested
 from kernelopt.base.arrays import Array, Index, Rows, column_names, frozen
-from kernelopt.base.errors import InputError, NotCertifiedWarning
+from kernelopt.base.errors import InputError
 from kernelopt.base.parts import require_part
 from kernelopt.base.validation import number
 from kernelopt.batch import Pool
@@ -26,7 +25,7 @@ from kernelopt.modelling.problem import Problem, uses_lam
 from kernelopt.moved import Renamed
 from kernelopt.penalties import SquaredNorm
 from kernelopt.solution import Solution, Status, model_of
-from kernelopt.solving import Goal
+from kernelopt.solving import Goal, warn_unless_optimal
 
 _POOL_OPTIONS = ("backend", "memory", "n_jobs", "progress", "time_limit")
 
@@ -154,12 +153,4 @@ def warn_unless_certified(
     if failed:
         job, worst = max(failed, key=lambda each: each[1].certificate.relative_gap)
         count = f"{len(failed)} of {len(jobs)} problems, the worst being {job.name}; "
-        if len(jobs) == 1:
-            count = ""
-        warnings.warn(
-            f"Not certified ({count}{worst.status}): the relative gap is "
-            f"{worst.certificate.relative_gap:.2g}, and tol is {worst.certificate.tol:g}. "
-            f"{worst.message}",
-            NotCertifiedWarning,
-            stacklevel,
-        )
+        warn_unless_optimal(worst, count if len(jobs) > 1 else "", stacklevel + 1)

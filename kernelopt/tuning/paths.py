@@ -103,8 +103,7 @@ def path(
     with Pool(backend=backend, memory=memory, n_jobs=n_jobs, progress=progress) as pool:
         pool.expected, previous = len(lams), None
         shared = SharedGram(source_of(problem), pool.resources, len(lams))
-        evidence, gram = shared.evidence(problem), shared.gram(pool.resources)
-        gram.held = shared.held
+        evidence, gram = shared.evidence(problem), shared.whole
         for index in np.argsort(-lams, kind="stable"):
             current = problem.replace(lam=float(lams[index]))
             previous = pool.solve(current, gram, Goal(tol), evidence=evidence, start=previous)

@@ -205,10 +205,9 @@ class Validation:
 
     def _leave_one_out(self, chain: _Chain) -> None:
         """The certificate is that of the fit on all rows, from the same decomposition."""
-        gram = chain.shared.gram(self.pool.resources)
-        gram.held = chain.shared.held
         indices, problems = zip(*chain.points, strict=True)
-        found = leave_one_out(problems, gram, self.tol, chain.shared.evidence(problems[0]))
+        gram, evidence = chain.shared.whole, chain.shared.evidence(problems[0])
+        found = leave_one_out(problems, gram, self.tol, evidence)
         for index, (solution, values) in zip(indices, found, strict=True):
             self.outcomes[index] = [_account(solution)._replace(values=values)]
             self.pool.show(finished=len(self.folds))
