@@ -1,5 +1,6 @@
 """Many fitted functions that share their support rows."""
 
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -79,10 +80,13 @@ class Expansions:
             if len(self.shifts) == 1:
                 return finish(self.scales * self.expansion(rows, resources)[None] + self.shifts)
             kernel, evaluate = self.expansion.kernel, self._evaluator()
+            encoding = threading.Lock()  # only `block` is declared to be safe on several threads
 
             def task(part: slice) -> Array:
                 with np.errstate(over="ignore", invalid="ignore"):
-                    values = evaluate(kernel.encode(rows[part]))
+                    with encoding:
+                        encoded = kernel.encode(rows[part])
+                    values = evaluate(encoded)
                 require_finite(kernel, values)
                 values *= self.scales
                 values += self.shifts[:, None]

@@ -12,9 +12,10 @@ from kernelopt.base.errors import KerneloptError
 from kernelopt.certificate import dual as duals
 from kernelopt.certificate import primal as primals
 from kernelopt.certificate.dual import DualPoint
-from kernelopt.certificate.features import FeatureProducts, has_precise_entries
+from kernelopt.certificate.features import FeatureProducts
+from kernelopt.certificate.precise import precise_products
 from kernelopt.certificate.primal import PrimalPoint
-from kernelopt.certificate.products import FastProducts, PreciseProducts, Product, Products
+from kernelopt.certificate.products import FastProducts, Product, Products
 from kernelopt.certificate.report import KKT, Certificate
 from kernelopt.certificate.zero import zero_slack
 from kernelopt.form import Form
@@ -101,12 +102,10 @@ class Judge:
     def products(self, precise: bool) -> Products:
         if precise not in self._products:
             source, gram = self.source, self.gram
-            if isinstance(gram, FeatureGram) and not (precise and has_precise_entries(source)):
-                self._products[precise] = FeatureProducts(
-                    source, gram, self.pause if precise else None
-                )
-            elif precise:
-                self._products[precise] = PreciseProducts(source, gram, self.pause)
+            if precise:
+                self._products[precise] = precise_products(source, gram, self.pause)
+            elif isinstance(gram, FeatureGram):
+                self._products[precise] = FeatureProducts(source, gram)
             else:
                 self._products[precise] = FastProducts(source, gram, self.tol)
         return self._products[precise]

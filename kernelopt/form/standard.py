@@ -144,7 +144,12 @@ class Form:
         """
         v = self.each_term("neutral")
         inside = ((self.loss.low <= v) & (v <= self.loss.high)).all()
-        unseen = not self.per_row(self.counts * v).any()
+        # A rounded sum is zero only if the exact one is, provided that it has just two terms.
+        in_pairs = self.is_selection and self.per_row(v != 0).max() <= 2
+        rows = self.per_row
+        unseen = not v.any() or (
+            in_pairs and not (rows(v).any() or rows(self.counts * np.sign(v)).any())
+        )
         return v if inside and unseen and not any(self.shortfall(v)) else None
 
     def per_row(self, terms: Array) -> Array:

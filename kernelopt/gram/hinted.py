@@ -1,5 +1,6 @@
 """The Gram matrix by a kernel's hints, for solvers alone: the checker never sees it."""
 
+import copy
 import warnings
 
 import numpy as np
@@ -29,11 +30,12 @@ def by_features(
     features, size = hints(kernel).features, len(diagonal)
     if features is None:
         return None
-    sample = as_matrix(features(encoded[:: 1 + size // _COLUMNS]))
+    # The function gets copies, as it might write to the rows that the checker reads.
+    sample = as_matrix(features(copy.deepcopy(encoded[:: 1 + size // _COLUMNS])))
     held = 8 * size * sample.size // sample.shape[0]
     if held > resources.memory / 2:
         return None
-    matrix = as_matrix(features(encoded))
+    matrix = as_matrix(features(copy.deepcopy(encoded)))
     if matrix.shape[0] != size:
         raise InputError(f"The features of {kernel!r} have {matrix.shape[0]} rows, not {size}.")
     space = FeatureSpace(StoredTable(matrix, resources))

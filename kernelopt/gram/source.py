@@ -13,6 +13,7 @@ from kernelopt.gram.psd import Evidence, examine
 from kernelopt.gram.storing import stored_if_cheaper
 from kernelopt.gram.tables import StoredTable, similarity_table
 from kernelopt.kernels.accuracy import Accuracy, accuracy
+from kernelopt.kernels.algebra import Sum
 from kernelopt.kernels.base import Kernel, checked_diagonal, hints, traits
 from kernelopt.runtime.resources import Resources
 
@@ -127,6 +128,16 @@ class GramSource:
         gram = stored_if_cheaper(gram, passes=2)  # one for the check, and at least one to solve
         self._matrix = gram.matrix if isinstance(gram, StoredGram) else None
         return gram
+
+    def summands(self) -> list["GramSource"]:
+        """For a sum of kernels that has no explicit features: each part, as it was encoded here."""
+        assert isinstance(self.fitted, Sum)
+        sources = [GramSource(part, part.prepare(self.rows)) for part in self.fitted.parts]
+        for source, encoded in zip(sources, self.encoded.parts, strict=True):
+            source.fitted, source.encoded = source.kernel, encoded
+            if isinstance(encoded, np.ndarray) and np.array_equal(encoded, source.rows):
+                source.rows = encoded  # so that they are known to be the inputs themselves
+        return sources
 
     def solvers_gram(self, gram: Gram) -> Gram:
         """`gram`, or the same by hints that it does not use as they may be wrong."""

@@ -315,3 +315,13 @@ def test_a_function_of_many_inputs_is_called_on_one_batch_only():
     problem = Problem(Z, np.sin(Z[:, 0]), kernel=kernel, loss=losses.Squared(), C=10)
     plain = problem.replace(X=Z * (1 + 193e-9), kernel=GAUSSIAN)
     assert_same_optimum(solve(problem, tol=1e-11), solve(plain, tol=1e-11))
+
+
+@pytest.mark.parametrize(
+    "small", [kernels.Nystroem(GAUSSIAN, 20), kernels.Matern(nu=1.2)], ids=["Nystroem", "Matern"]
+)
+@pytest.mark.parametrize("loss", [losses.Squared(), losses.EnclosingBall(0.3)], ids=repr)
+def test_a_part_with_no_formula_errs_only_beside_itself(small, loss):
+    """A constant kernel changes neither a problem with an intercept nor a ball."""
+    problem = Problem(X, y, kernel=small, loss=loss, C=100)
+    assert_same_optimum(solve(problem), solve(problem.replace(kernel=small + 1e5), tol=1e-7))

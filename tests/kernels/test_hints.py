@@ -1,6 +1,7 @@
 """Solvers use a kernel's hints. Certificates and predictions go by `block`, whatever those say."""
 
 import threading
+import time
 from dataclasses import dataclass
 
 import numpy as np
@@ -238,3 +239,50 @@ def test_searches_and_classes_agree_with_the_plain_function(kernel):
 def test_malformed_hints_are_refused(make):
     with pytest.raises(InputError, match="must be"):
         make()
+
+
+class Fourfold(kernels.Kernel):
+    def block(self, X, Z):
+        return 4 * X @ Z.T
+
+    def __hints__(self):
+        return kernels.Hints(features=lambda X: np.multiply(X, 2, out=X))
+
+
+def test_features_that_are_made_in_place_leave_the_checker_s_rows_alone():
+    Z = np.random.default_rng(0).normal(size=(300, 3))
+    own, twin = (kernels.LengthScales(k, [1, 2, 3]) for k in (Fourfold(), 4 * kernels.Linear()))
+    problem = Problem(Z, Z[:, 0] + Z[:, 1] ** 2, kernel=twin, loss=losses.Squared(), lam=1)
+    found = solve(problem.replace(kernel=own), memory="2MB").certificate  # too little to store it
+    assert found.primal_objective == pytest.approx(solve(problem).certificate.primal_objective)
+
+
+class NearlyLinear(kernels.Kernel):
+    def block(self, X, Z):
+        return X @ Z.T + 1e-4 * kernels.Gaussian(50).block(X, Z)
+
+    def __hints__(self):
+        return kernels.Hints(features=lambda X: X)
+
+
+def test_hints_cannot_make_separable_classes_infeasible():
+    random = np.random.default_rng(0)
+    Z = random.normal(size=(60, 3))
+    problem = Problem(Z, random.random(60) < 0.5, kernel=NearlyLinear(), loss=losses.HardMargin())
+    assert solve(problem, backend="primal").status == "optimal"
+
+
+def test_a_user_s_encoding_never_runs_on_two_threads_at_once():
+    running = []
+
+    def encode(X):
+        running.append(None)
+        time.sleep(0.001)
+        running.pop()
+        assert not running
+        return X
+
+    Z = np.random.default_rng(0).normal(size=(4000, 3))
+    kernel = kernels.Mapped(kernels.Gaussian(0.5), encode, vectorized=True)
+    model = KernelClassifier(kernel=kernel, n_jobs=2).fit(Z[:90], Z[:90].argmax(axis=1))
+    assert model.score(Z, Z.argmax(axis=1)) > 0.8

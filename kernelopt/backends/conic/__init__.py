@@ -115,7 +115,8 @@ def _solvers(run: Run) -> list[str]:
 
 
 def _solve(name: str, run: Run) -> str:
-    compiled = programs.FORMS[name](run.form, run.gram)
+    # A solver's word that there is no optimum must not rest on the kernel's hints.
+    compiled = programs.FORMS[name](run.form, run.judge.gram)
     reports, answered = [], False
     for solver in _solvers(run):
         if answered and run.has_successor and solver not in _PREFERRED:
@@ -150,7 +151,7 @@ def _raise_if_no_optimum(run: Run, name: str, solver: str, status: str) -> None:
 
 
 def _objection(run: Run) -> Exception | None:
-    return programs.objection(run.form, run.gram)
+    return programs.objection(run.form, run.judge.gram)
 
 
 PRIMAL = Backend(_objection, functools.partial(_solve, "primal"))
