@@ -55,6 +55,29 @@ class Goal:
     aim: float | None = None
 
 
+def _check_time(clock: Clock) -> None:
+    if clock.interrupted.is_set():
+        raise Stop(Status.INTERRUPTED, INTERRUPTED)
+    if clock.time_left <= 0:
+        raise Stop(
+            Status.TIME_LIMIT,
+            f"The time limit of {clock.time_limit:g} s was reached. Raise time_limit "
+            "or tol, or go on from here with warm_start=solution.",
+        )
+
+
+@dataclass
+class _Pause:
+    """What the judge calls during a precise pass. Only a pass that can be done without may stop."""
+
+    clock: Clock
+    may_stop: bool = False
+
+    def __call__(self) -> None:
+        if self.may_stop:
+            _check_time(self.clock)
+
+
 class Run:
     """Backends `offer` candidates and `report` progress; the run keeps what is best.
 
@@ -89,8 +112,8 @@ class Run:
         self.latest: Callable[[], Candidate] | None = None
         self.best: Verdict | None = None
         self.history: list[Step] = []
-        self._tried_zero = self._interruptible = False
-        judge.pause = self._pause
+        self._tried_zero = False
+        judge.pause = self._pause = _Pause(clock)
 
     @property
     def wants_polish(self) -> bool:
@@ -141,18 +164,14 @@ class Run:
     def _climb(self, verdict: Verdict, candidate: Candidate) -> Verdict:
         if verdict.primal.precise or self.time_left <= 0:
             return verdict
-        self._interruptible = True
+        self._pause.may_stop = True
         try:
             primal = improved(self.judge, candidate.coef, candidate.offsets, precise=True)
             return sharper(verdict, bound(self.judge, primal, candidate.dual))
         except Stop:  # the time is up, which the backend's next report will find too
             return verdict
         finally:
-            self._interruptible = False
-
-    def _pause(self) -> None:
-        if self._interruptible:
-            self.check_time()
+            self._pause.may_stop = False
 
     def offer_dual(self, primal: PrimalPoint, dual: Array) -> None:
         """Tries another dual point against a model that has been judged."""
@@ -225,14 +244,7 @@ class Run:
         self.check_time()
 
     def check_time(self) -> None:
-        if self.clock.interrupted.is_set():
-            raise Stop(Status.INTERRUPTED, INTERRUPTED)
-        if self.time_left <= 0:
-            raise Stop(
-                Status.TIME_LIMIT,
-                f"The time limit of {self.clock.time_limit:g} s was reached. Raise time_limit "
-                "or tol, or go on from here with warm_start=solution.",
-            )
+        _check_time(self.clock)
 
     def check_separable(self, verdict: Verdict) -> None:
         """Under a hard margin, a dual point u bounds every margin by |u|_K / sum |u|."""

@@ -8,7 +8,7 @@ import numpy as np
 from kernelopt.base.arrays import Array, dense
 from kernelopt.base.errors import InputError
 from kernelopt.base.parts import require_part
-from kernelopt.base.validation import integer
+from kernelopt.base.validation import integer, plural
 from kernelopt.capacity.ranking import distinctions
 from kernelopt.kernels.base import traits
 from kernelopt.losses import (
@@ -131,7 +131,7 @@ def _features(solution: Solution, count: int) -> tuple[Array, tuple[str, ...]]:
         )
     if problem.X.shape[1] != count:
         raise InputError(
-            f"This figure needs a model of exactly {count} feature{'s' * (count > 1)}, but X has "
+            f"This figure needs a model of exactly {count} {plural('feature', count)}, but X has "
             f"{problem.X.shape[1]}. Fit one to X[:, :{count}], or to a projection of X."
         )
     if problem.covariates is not None:

@@ -13,7 +13,7 @@ import numpy as np
 from kernelopt.base.arrays import Rows, dense
 from kernelopt.base.errors import InputError
 from kernelopt.base.parts import require_part
-from kernelopt.base.validation import integer
+from kernelopt.base.validation import integer, plural
 from kernelopt.gram.psd import not_psd
 from kernelopt.kernels import Kernel, from_function
 from kernelopt.kernels.base import NotFiniteError, traits
@@ -49,9 +49,9 @@ class KernelReport:
     largest: int
 
     def __str__(self) -> str:
-        widths = f" of width{'s' * (len(self.widths) > 1)} {', '.join(map(str, self.widths))}"
+        widths = f" of {plural('width', len(self.widths))} {', '.join(map(str, self.widths))}"
         return (
-            f"{self.sets} set{'s' * (self.sets != 1)} of {self.inputs}"
+            f"{self.sets} {plural('set', self.sets)} of {self.inputs}"
             f"{widths if self.widths else ''}, with up to {self.largest} in a set"
         )
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from kernelopt.base.arrays import Array, Rows, dense
 from kernelopt.base.errors import NotPSDError
+from kernelopt.base.validation import plural
 from kernelopt.gram import make_gram
 from kernelopt.gram.hinted import by_features, by_profiles
 from kernelopt.kernels.base import Kernel, NotFiniteError, checked_block, checked_diagonal, traits
@@ -178,7 +179,7 @@ class Trial:
         value = float(vector @ matrix @ vector)
         return NotPSDError(
             f"{self.kernel!r} is not positive semi-definite: on {self.size} "
-            f"point{'s' * (self.size > 1)} its Gram matrix has the eigenvalue {value:.3g}.\n"
+            f"{plural('point', self.size)} its Gram matrix has the eigenvalue {value:.3g}.\n"
             f"points: {_shown(self.rows)}\nvector: {_shown(vector.round(3))}\n"
             "The error's `points`, `vector` and `eigenvalue` are the witness. Change the formula, "
             "or use kernels.Repaired(kernel).",

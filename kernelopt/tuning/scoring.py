@@ -17,6 +17,7 @@ from kernelopt.base.arrays import Array, Index
 from kernelopt.base.errors import InputError
 from kernelopt.base.lazy import special
 from kernelopt.base.parts import summands
+from kernelopt.base.validation import plural
 from kernelopt.losses.binding import depends_on_residual
 from kernelopt.modelling.problem import Problem, form_of
 from kernelopt.solution import Solution
@@ -106,13 +107,13 @@ def _stratified_folds(cv: Any) -> tuple[int, str]:
 def _require_rows(problem: Problem, labels: Array | None, least: int, what: str) -> None:
     used = form_of(problem).used_rows
     counts = np.array([len(used)]) if labels is None else np.bincount(labels[used])
-    if counts.min() < least:
+    if (fewest := int(counts.min())) < least:
         owner = "X"
         if problem.classes is not None:
             owner = f"The class {problem.classes.tolist()[counts.argmin()]!r}"
         raise InputError(
-            f"{owner} has only {counts.min()} row{'s' * int(counts.min() > 1)} with weight, fewer "
-            f"than the {what}. {'Use fewer folds, or add' if counts.min() > 1 else 'Add'} rows."
+            f"{owner} has only {fewest} {plural('row', fewest)} with weight, fewer "
+            f"than the {what}. {'Use fewer folds, or add' if fewest > 1 else 'Add'} rows."
         )
 
 

@@ -1,7 +1,6 @@
 """The problems of a multiclass fit share one copy of X, and are whole problems all the same."""
 
 import copy
-import gc
 import pickle
 import tracemalloc
 
@@ -25,7 +24,6 @@ def test_six_classes_do_not_hold_x_five_times():
     try:
         problems = [each.problem for each in fit().solutions_]
         assert [problem.classes.size for problem in problems] == [2] * 15
-        gc.collect()
         held = tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()

@@ -61,9 +61,13 @@ INPUTS = {
 }
 
 
+#: What a kernel declares about itself. They are no parts of a model, so nothing stores them.
+HINTS = (kernels.Hints, kernels.Profile)
+
+
 def exported(module):
     values = (getattr(module, name) for name in module.__all__)
-    return [kind for kind in values if dataclasses.is_dataclass(kind)]
+    return [kind for kind in values if dataclasses.is_dataclass(kind) and kind not in HINTS]
 
 
 def example(kind):
