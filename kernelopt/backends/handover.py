@@ -1,7 +1,6 @@
 """Takes a run to its goal: each backend in turn, until one is done."""
 
 import contextlib
-import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -41,8 +40,8 @@ def reach_goal(problem: Problem, run: Run, backend: str) -> str:
 
 def _take_turns(run: Run, backend: str) -> str:
     names, goal, ridge = _usable(run, backend), run.goal, run.form.cost.ridge
-    first, reasons = next(names), []
-    run.backend = first
+    name, reasons = next(names), []
+    run.backend = name
     run.judge.check_kernel()
     _check_bounded(run)
     if run.form.cost.may_vanish:
@@ -55,15 +54,15 @@ def _take_turns(run: Run, backend: str) -> str:
         offer_closest(run, ridge, goal.aim)
     if run.settled or run.certified:
         return ""
-    for name, successor in itertools.pairwise(itertools.chain([first], names, [""])):
-        if run.certified or run.at_rounding_floor:
-            break
+    while name and not (run.certified or run.at_rounding_floor):
         run.check_time()
+        successor = next(names, "")
         run.backend, run.has_successor = name, bool(successor)
         with contextlib.nullcontext() if name in ("primal", "dual") else single_threaded_blas():
             reasons.append(f"{name}: {BACKENDS[name].solve(run)}")
         if not run.certified:
             run.offer_zero()
+        name = successor
     run.wind_up()
     return "" if run.certified else diagnosis(run, backend, reasons)
 

@@ -159,6 +159,11 @@ def test_importing_loads_no_heavy_library():
     assert not heavy & set(run_python("import sys, kernelopt; print(*sys.modules)").split())
 
 
+def test_a_solve_by_smo_does_not_load_cvxpy():
+    script = SCRIPT + "import sys; ko.solve(problem); print(*sys.modules)"
+    assert "cvxpy" not in run_python(script).split()
+
+
 def test_a_second_process_compiles_nothing():
     exec(SCRIPT)
     log = run_python(SCRIPT, NUMBA_DEBUG_CACHE="1")
