@@ -101,6 +101,26 @@ def horner(coefficients: Array, x_high: Array, x_low: Array, high: Array, low: A
             high[i], low[i] = _add(product, coefficient)
 
 
+@compiled_in_order
+def reduced_exp(
+    series: Array, minus_log_2: Pair, k: Array, x_high: Array, x_low: Array, high: Array, low: Array
+) -> None:
+    """Turns zeros into exp(x - k log 2) - 1, and overwrites x.
+
+    The `series` of (exp(r) - 1) / r is summed at a sixteenth of that argument, which is then
+    doubled four times by exp(2 r) - 1 = (exp(r) - 1) (exp(r) + 1).
+    """
+    for i in range(len(k)):
+        rest = _add((x_high[i], x_low[i]), _multiply(minus_log_2, (k[i], 0.0)))
+        x_high[i], x_low[i] = _multiply(rest, (1 / 16, 0.0))
+    horner(series, x_high, x_low, high, low)
+    for i in range(len(k)):
+        m = _multiply((high[i], low[i]), (x_high[i], x_low[i]))
+        for _ in range(4):
+            m = _multiply(m, _add(m, (2.0, 0.0)))
+        high[i], low[i] = m
+
+
 @inlined_in_order
 def _term(pairing: int, x: Pair, z: Pair) -> Pair:
     if pairing == DOT:

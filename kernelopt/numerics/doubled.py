@@ -19,15 +19,14 @@ DOUBLED_U = 2.0**-96
 
 _LOG_2 = Fraction("0.69314718055994530941723212145817656807550013436026")
 _PI = Fraction("3.14159265358979323846264338327950288419716939937511")
-#: The series of exp is summed at x / 2^4. There, and for the sine up to pi / 2, the first term
-#: that is left out is below U^2 of the sum.
-_HALVINGS = 4
 
 
 def _parts(number: Fraction) -> tuple[float, float]:
     return float(number), float(number - Fraction(float(number)))
 
 
+#: For exp up to log(2) / 32, and for the sine up to pi / 2, the first term that is left out is
+#: below U^2 of the sum.
 _EXP_SERIES = np.array([_parts(Fraction(1, math.factorial(n))) for n in range(14, 0, -1)])
 _SINE_SERIES = np.array(
     [_parts(Fraction((-1) ** n, math.factorial(2 * n + 1))) for n in range(17, -1, -1)]
@@ -93,15 +92,13 @@ class Doubled:
         return root + (self - root * root) / np.where(root.high > 0, 2 * root.high, 1.0)
 
     def _reduced_exp(self) -> tuple[Array, "Doubled"]:
-        """k and m with exp(x) = 2^k (1 + m), by exp(2 r) - 1 = (exp(r) - 1) (exp(r) + 1)."""
-        in_range = np.abs(self.high) < 800
-        x = Doubled(np.clip(self.high, -800, 800), np.where(in_range, self.low, 0.0))
-        k = np.rint(x.high / math.log(2))
-        r = (x - Doubled(*_parts(_LOG_2)) * k) * 2.0**-_HALVINGS
-        m = r._polynomial(_EXP_SERIES) * r
-        for _ in range(_HALVINGS):
-            m = m * (m + 2.0)
-        return np.nan_to_num(k).astype(np.int32), m
+        """k and m with exp(x) = 2^k (1 + m)."""
+        parts = np.zeros((5, *np.shape(self.high)))
+        parts[1] = np.clip(self.high, -800, 800)
+        parts[2] = np.where(np.abs(self.high) < 800, self.low, 0.0)
+        parts[0] = np.rint(parts[1] / math.log(2))
+        exact.reduced_exp(_EXP_SERIES, _parts(-_LOG_2), *parts.reshape(5, -1))
+        return np.nan_to_num(parts[0]).astype(np.int32), Doubled(parts[3], parts[4])
 
     def exp(self) -> "Doubled":
         k, m = self._reduced_exp()
