@@ -189,7 +189,7 @@ class Run:
         self.start = None
         if not self.certified:
             self.offer_zero()
-        if self.best is not None and not self.certified and self.best.primal.offsets.any():
+        if self.best and not (self.certified or self.settled) and self.best.primal.offsets.any():
             zero = self.form.zero()  # the offsets alone may fit perfectly
             self.offer(Candidate(zero.coef, self.best.primal.offsets, zero.dual))
         if self.best is not None and self.best.undecided:

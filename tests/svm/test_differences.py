@@ -10,6 +10,7 @@ from sklearn.datasets import load_breast_cancer, make_blobs
 from sklearn.exceptions import ConvergenceWarning
 
 from kernelopt import KerneloptError, NotCertifiedWarning, svm
+from kernelopt.certificate import Judge
 
 _X, _Y = make_blobs(300, n_features=3, centers=3, cluster_std=4, random_state=3)
 X, Y, NEW = _X[:240] / 4, _Y[:240], _X[240:] / 4
@@ -150,3 +151,11 @@ def test_other_backends_take_over_where_smo_crawls(C):
     model = svm.SVC(kernel="linear", C=C).fit(raw, y)
     assert model.certificate_.relative_gap <= 1e-6
     assert model.score(raw, y) > 0.96
+
+
+def test_each_pair_of_classes_is_judged_once(monkeypatch):
+    verdicts, judge = [], Judge.bound
+    monkeypatch.setattr(Judge, "bound", lambda *args: verdicts.append(1) or judge(*args))
+    model = svm.SVC(C=1000, tol=0.01).fit(*make_blobs(300, cluster_std=1.5, random_state=3))
+    assert not all(each.certified for each in model.certificates_)
+    assert len(verdicts) == 3
