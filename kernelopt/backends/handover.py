@@ -25,17 +25,23 @@ def reach_goal(problem: Problem, run: Run, backend: str) -> str:
     centred = None if run.certified else Centred.of(problem, run)
     if centred is None:
         cause = _take_turns(run, backend)
+        _polish_if_wanted(run, backend)
     else:
         run.latest = centred.candidate
         cause = _take_turns(centred.run, backend) or (
             "The problem was solved on centred features, but they lie so far from zero that "
             "rounding the model to float64 costs more than tol. Subtract the mean of each column."
         )
+        _polish_if_wanted(centred.run, backend)  # far from zero, SMO would only chase rounding
         centred.carry_over()
+        run.wind_up()
+    return cause
+
+
+def _polish_if_wanted(run: Run, backend: str) -> None:
     run.wind_up()
     if run.wants_polish and run.certified and not run.settled and backend == "auto":
         polish(run)
-    return cause
 
 
 def _take_turns(run: Run, backend: str) -> str:

@@ -17,6 +17,7 @@ from kernelopt import (
     penalties,
     solve,
 )
+from kernelopt.backends.smo.solver import SMO
 from kernelopt.estimators import KernelClassifier
 
 _X, _Y = make_blobs(460, n_features=3, centers=4, cluster_std=3.5, random_state=1)
@@ -163,3 +164,18 @@ def test_verify_rejects_pairs_that_are_read_as_one_against_the_rest():
     model._pairs = False
     with pytest.raises(KerneloptError, match="multiclass='ovo'"):
         model.verify(X, Y % 3)
+
+
+def test_calibration_far_from_zero_does_not_chase_rounding(monkeypatch):
+    rows, labels = make_blobs(60, n_features=3, cluster_std=4, random_state=0)
+    model = KernelClassifier(kernel=kernels.Linear(), C=1)
+    expected = model.fit(rows, labels).predict(rows)
+    sweeps, sweep = itertools.count(), SMO._sweep
+
+    def counted(*args):
+        assert next(sweeps) < 2000
+        return sweep(*args)
+
+    monkeypatch.setattr(SMO, "_sweep", counted)
+    found = model.fit(rows + 1.7e9, labels).predict_proba(rows + 1.7e9)
+    np.testing.assert_array_equal(found.argmax(axis=1), expected)  # the folds depend on the values
