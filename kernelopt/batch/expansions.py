@@ -9,6 +9,7 @@ from scipy import sparse
 
 from kernelopt.base.arrays import Array, Index, Rows, is_sparse
 from kernelopt.gram.expansions import evaluator
+from kernelopt.gram.features import FeatureGram
 from kernelopt.kernels.base import hints, require_finite, traits
 from kernelopt.model import Expansion
 from kernelopt.runtime.resources import Resources, single_threaded_blas
@@ -96,6 +97,22 @@ class Expansions:
             parts = resources.split(rows.shape[0], 0, most=most)
             results = resources.map(task, parts, threaded=hints(kernel).threadsafe)
         return np.concatenate(results or [finish(np.zeros((len(self.shifts), 0)))])
+
+    def weight_vectors(self) -> Rows:
+        """Under the linear kernel, a row for each function. They are sparse if the inputs are."""
+        rows = self.expansion.rows
+        if len(self.support) == 0:
+            return self.coef @ rows
+        gram, columns = self.expansion.gram(Resources(n_jobs=1))
+        assert isinstance(gram, FeatureGram)
+        lines = (self.coef[[index]] for index in range(len(self.shifts)))
+        vectors = (
+            scale * gram.weight_vector(columns[line.indices], line.data)[None]
+            for scale, line in zip(self.scales * np.ones((len(self.shifts), 1)), lines, strict=True)
+        )
+        if is_sparse(rows):
+            return sparse.vstack([sparse.csr_array(each) for each in vectors], format="csr")
+        return np.concatenate(list(vectors))
 
     def _evaluator(self) -> Callable[[Rows], Array]:
         if len(self.support) == 0:

@@ -157,6 +157,15 @@ class Preset(Renamed):
         self.intercept_ = self._intercept_ = intercept
         self._probA = self._probB = np.empty(0)
 
+    def _get_coef(self) -> Rows:
+        """For `coef_`. The plain `dual_coef_ @ support_vectors_` cancels far from zero."""
+        weights = self._laid_out(self._expansions.weight_vectors())
+        return type(self.support_vectors_)(weights) if self._sparse else weights
+
+    def _laid_out(self, weights: Rows) -> Rows:
+        """The functions' weight vectors in scikit-learn's order and signs."""
+        return weights
+
     def _new_rows(self, X: Any) -> Rows:
         check_is_fitted(self, "_expansions")
         if callable(self.kernel):

@@ -5,12 +5,13 @@ import math
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn import svm
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
 from kernelopt import losses
-from kernelopt.base.arrays import Array, Index
+from kernelopt.base.arrays import Array, Index, Rows
 from kernelopt.base.errors import InputError
 from kernelopt.batch.expansions import Expansions
 from kernelopt.batch.jobs import Job
@@ -96,6 +97,12 @@ class _Classifier(Preset):
         intercept = weighted[first] - weighted[second]  # a class with no weight always loses
         intercept[pair_indices(scheme)] = -expansions.shifts
         return coef, intercept
+
+    def _laid_out(self, weights: Rows) -> Rows:
+        if len(self.classes_) == 2:
+            return weights
+        pairs = sparse.eye_array(len(self.intercept_), format="csc")[:, pair_indices(self._scheme)]
+        return -pairs @ weights
 
     def decision_function(self, X: Any) -> Array:
         """As in scikit-learn: one column, one for each class, or with "ovo" one for each pair."""

@@ -143,6 +143,11 @@ def test_a_linear_model_moves_with_features_far_from_zero(name, y, shift):
     moved = far.fit(X + shift, y)
     found = getattr(moved, "decision_function", moved.predict)(NEW + shift)
     np.testing.assert_allclose(found, values(near.fit(X, y)), atol=2e-3)
+    np.testing.assert_allclose(moved.coef_, near.coef_, atol=2e-3)
+    if name.endswith("SVC"):
+        found = moved.set_params(decision_function_shape="ovo").decision_function(NEW + shift)
+    by_weights = (NEW + shift) @ moved.coef_.T + moved.intercept_
+    np.testing.assert_allclose(by_weights.squeeze(), found, atol=1e-4)
 
 
 @pytest.mark.parametrize("C", [10, 1e4])
