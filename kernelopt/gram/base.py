@@ -2,6 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -12,6 +13,9 @@ from kernelopt.runtime.resources import Resources
 
 if TYPE_CHECKING:
     from kernelopt.gram.features import FeatureSpace
+
+#: Among fewer support rows, symmetry saves less than its Python costs.
+_LEAST_SYMMETRIC = 1500
 
 
 class Strip(ABC):
@@ -28,6 +32,10 @@ class Strip(ABC):
     def product(self, columns: Index, weights: Array) -> Array:
         """K[rows, columns] @ weights, in float64."""
 
+    def own_product(self, rows: Index, weights: Array, pause: Callable[[], None]) -> Array:
+        """K[rows, rows] @ weights, for the strip's own rows. `pause` may be called, and raise."""
+        return self.product(rows, weights)
+
     def block(self, columns: Index) -> Array:
         """K[columns, rows]."""
         out = np.empty((len(columns), self.size), self.dtype)
@@ -43,6 +51,7 @@ class Gram(ABC):
         held: Bytes of the memory budget that this object has taken.
         stored: Whether the whole matrix is in memory, so that caching rows is pointless.
         has_float32: Whether strips can work in float32, at about twice the speed.
+        symmetric: Whether a strip's `own_product` computes each pair of rows only once.
         features: A matrix F with K = F F', if the kernel has one and it is in memory.
         space: Products with such an F, whether or not it is in memory.
         diagonal: k(x, x). For a large approximated kernel it is an upper bound.
@@ -56,6 +65,7 @@ class Gram(ABC):
     held: int = 0
     stored: bool = False
     has_float32: bool = False
+    symmetric: bool = False
     remote: bool = False
     features: Rows | None = None
     space: "FeatureSpace | None" = None
@@ -105,15 +115,25 @@ class Gram(ABC):
         """The Gram matrix of these rows, if that is quicker to derive than to make afresh."""
         return None
 
-    def times(self, weights: Array) -> Array:
-        """K @ weights in float64."""
+    def times(
+        self, weights: Array, *, float32: bool = False, pause: Callable[[], None] = lambda: None
+    ) -> Array:
+        """K @ weights. `pause` may be called during a long product, and may raise."""
         support = np.flatnonzero(weights)
-        return self.strip(np.arange(self.size)).product(support, weights[support])
+        used = weights[support]
+        if not self.symmetric or len(support) < max(_LEAST_SYMMETRIC, self.size / 8):
+            return self.strip(np.arange(self.size), float32=float32).product(support, used)
+        out, others = np.empty(self.size), np.flatnonzero(weights == 0)
+        out[support] = self.strip(support, float32=float32).own_product(support, used, pause)
+        if len(others):
+            out[others] = self.strip(others, float32=float32).product(support, used)
+        return out
 
     def quadratic_form(self, weights: Array) -> float:
         """weights' K weights in float64."""
         support = np.flatnonzero(weights)
-        return float(weights[support] @ self.strip(support).product(support, weights[support]))
+        used = weights[support]
+        return float(used @ self.strip(support).own_product(support, used, lambda: None))
 
     def compact(self, weights: Array) -> Array:
         """Weights that give the same function, on fewer rows if that is easily had."""

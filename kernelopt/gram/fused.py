@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -22,6 +23,8 @@ from kernelopt.gram.base import Gram, Strip
 from kernelopt.kernels.hints import Profile, Shape
 from kernelopt.runtime.resources import Resources
 
+T = TypeVar("T")
+
 #: Expanding |x - z|^2 into norms and an inner product halves the work, but its error grows with
 #: gamma |x|^2. This is the largest such value at which it is used.
 _EXPANSION_LIMIT = 200.0
@@ -38,6 +41,9 @@ _FLOAT32_RANGE = (1e-12, 1e12)
 _SAMPLE_ROWS = 512
 #: Sparse rows up to this width take this path, as a dense copy, if the budget allows.
 _NARROW = 1024
+#: A symmetric product takes its columns in this many waves, each a whole number of tiles and of
+#: panels, and none so long that the clock has to wait.
+_WAVES, _WAVE_UNIT, _LONGEST_WAVE = 24, 192, 1536
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,7 @@ class FusedGram(Gram):
     """Evaluates the kernel tile by tile in compiled code, on every thread."""
 
     roundings: Array
-    depth = tiles.TILE + 4
+    depth, symmetric = tiles.TILE + 4, True
 
     def __init__(self, profile: Profile, X: Array, diagonal: Array, resources: Resources) -> None:
         super().__init__(diagonal, resources)
@@ -181,9 +187,11 @@ class FusedStrip(Strip):
         tiles.pack_centres(self.gram.X, np.array(columns, np.intp), plan.shift, *terms, centres)
         return centres
 
-    def _for_tiles(self, columns: Index, task: Callable[..., None]) -> None:
-        """Calls task(panels, their slice, centres, their slice, scratch) over the whole strip."""
-        resources = self.gram.resources
+    def _for_tiles(
+        self, columns: Index, task: Callable[..., T], stop: int | None = None
+    ) -> list[T]:
+        """task(panels, their slice, centres, their slice, scratch), up to the panel `stop`."""
+        resources, count, results = self.gram.resources, stop or self.count, []
         self.uses += 1
         # A strip that is used again keeps its panels, if they are small beside the budget.
         keep = self.uses > 1 and self.count * self.panel_bytes < self.gram.spare_memory / 8
@@ -192,22 +200,23 @@ class FusedStrip(Strip):
             parts = resources.split(self.count, 32.0 * panels.size)
             resources.map(lambda part: self._pack(part, panels[part]), parts)
             self.panels = panels
-        step = max(tiles.TILE, 2 * _PACK_BYTES * self.lanes // self.panel_bytes)
+        step = _WAVE_UNIT * (1 + 2 * _PACK_BYTES * self.lanes // self.panel_bytes // _WAVE_UNIT)
         for start in range(0, len(columns), step):
             batch = slice(start, start + step)
             centres = self._centres(columns[batch])
 
-            def run(part: slice, batch: slice = batch, centres: tiles.Centres = centres) -> None:
+            def run(part: slice, batch: slice = batch, centres: tiles.Centres = centres) -> T:
                 if self.panels is None:
                     panels = self._pack(part, self._empty_panels(part.stop - part.start))
                 else:
                     panels = self.panels[part]
-                tile = aligned_empty((tiles.TILE, self.lanes), self.dtype)
-                task(panels, part, centres, batch, tile)
+                scratch = aligned_empty((2, tiles.TILE, self.lanes), self.dtype)
+                return task(panels, part, centres, batch, scratch)
 
-            work = self.size * len(centres[0]) * self.gram.cost
+            work = count * self.lanes * len(centres[0]) * self.gram.cost
             most = max(1, _PACK_BYTES // 4 // self.panel_bytes)
-            resources.map(run, resources.split(self.count, work, most=most))
+            results += resources.map(run, resources.split(count, work, most=most))
+        return results
 
     def fill(
         self, columns: Index, out: Array, indices: Index, constant: float = 0.0, add: bool = False
@@ -215,20 +224,56 @@ class FusedStrip(Strip):
         """It can add a `constant` to each entry, or `add` the entries to those of `out`."""
         recipe, mix = self.plan.recipe, np.array([self.gram.profile.weight, constant], self.dtype)
 
-        def task(panels: Array, part: slice, centres: Any, batch: slice, tile: Array) -> None:
-            span = part.start * self.lanes, min(part.stop * self.lanes, self.size)
+        def task(panels: Array, part: slice, centres: Any, batch: slice, scratch: Array) -> None:
+            span, tile = (
+                (part.start * self.lanes, min(part.stop * self.lanes, self.size)),
+                scratch[0],
+            )
             tiles.fill_block(panels, centres, indices[batch], recipe, mix, add, tile, out, *span)
 
         self._for_tiles(columns, task)
 
     def product(self, columns: Index, weights: Array) -> Array:
-        out = np.zeros((self.count, 2, self.lanes))
-        # Weights near 1 stay within float32's range; a power of two scales them exactly.
-        unit = 2.0 ** (math.frexp(np.abs(weights).max(initial=0))[1] - 1)
-        scaled = (weights / unit).astype(self.dtype)
+        out, (unit, scaled) = np.zeros((self.count, 2, self.lanes)), self._scaled(weights)
+        recipe = self.plan.recipe
 
-        def task(panels: Array, part: slice, centres: Any, batch: slice, tile: Array) -> None:
-            tiles.add_product(panels, centres, scaled[batch], self.plan.recipe, tile, out[part])
+        def task(panels: Array, part: slice, centres: Any, batch: slice, scratch: Array) -> None:
+            tiles.add_product(panels, centres, scaled[batch], recipe, scratch[0], out[part])
 
         self._for_tiles(columns, task)
-        return unit * (self.gram.profile.weight * (out[:, 0] + out[:, 1]).ravel()[: self.size])
+        return unit * self._total(out)
+
+    def own_product(self, rows: Index, weights: Array, pause: Callable[[], None]) -> Array:
+        """Each wave of columns meets the rows up to its own; those before it serve both sides.
+
+        The error bound of an entry is symmetric in its two rows, so `roundings` holds for both.
+        """
+        lanes, recipe = self.lanes, self.plan.recipe
+        out, (unit, scaled) = np.zeros((self.count, 2, lanes)), self._scaled(weights)
+        earlier = np.zeros((self.count, lanes), self.dtype)
+        length = min(_WAVE_UNIT * (1 + self.size // (_WAVES * _WAVE_UNIT)), _LONGEST_WAVE)
+
+        def task(
+            wave: slice, panels: Array, part: slice, centres: Any, batch: slice, scratch: Array
+        ) -> tuple[int, Array]:
+            both = scaled[wave][batch], earlier[part]
+            back = np.zeros((-(-len(both[0]) // lanes), 2, lanes))
+            tiles.add_both_products(panels, centres, both, recipe, scratch, out[part], back)
+            return (wave.start + batch.start) // lanes, back
+
+        for start in range(0, self.size, length):
+            pause()
+            wave = slice(start, min(start + length, self.size))
+            backs = self._for_tiles(rows[wave], partial(task, wave), -(-wave.stop // lanes))
+            for first, back in backs:
+                tiles.add_sums(back, out[first:])
+            earlier.reshape(-1)[wave] = scaled[wave]
+        return unit * self._total(out)
+
+    def _scaled(self, weights: Array) -> tuple[float, Array]:
+        """Weights near 1 stay within float32's range; a power of two scales them exactly."""
+        unit = 2.0 ** (math.frexp(np.abs(weights).max(initial=0))[1] - 1)
+        return unit, (weights / unit).astype(self.dtype)
+
+    def _total(self, out: Array) -> Array:
+        return self.gram.profile.weight * (out[:, 0] + out[:, 1]).ravel()[: self.size]

@@ -1,7 +1,7 @@
 """The Gram matrix of a sum of compiled profiles, each on its own rows, and of constants."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -49,7 +49,7 @@ class SumGram(Gram):
         self.terms, self.constant = terms, constant
         self.cost, self.held = sum(term.cost for term in terms), sum(term.held for term in terms)
         self.roundings = np.max([term.roundings for term in terms], axis=0) + len(terms)
-        self.depth = terms[0].depth
+        self.depth, self.symmetric = terms[0].depth, True
         visible = constant <= _MOST_CONSTANT * self.diagonal.max(initial=0)
         self.has_float32 = visible and all(term.has_float32 for term in terms)
 
@@ -84,8 +84,14 @@ class _SumStrip(Strip):
             strip.fill(columns, out, indices, add=True)
 
     def product(self, columns: Index, weights: Array) -> Array:
+        return sum((strip.product(columns, weights) for strip in self.strips), self._shift(weights))
+
+    def own_product(self, rows: Index, weights: Array, pause: Callable[[], None]) -> Array:
+        products = (strip.own_product(rows, weights, pause) for strip in self.strips)
+        return sum(products, self._shift(weights))
+
+    def _shift(self, weights: Array) -> Array:
         try:
-            shift = self.constant * math.fsum(weights.tolist()) if self.constant else 0.0
+            return np.array(self.constant * math.fsum(weights.tolist()) if self.constant else 0.0)
         except (OverflowError, ValueError):  # the weights of a solver that has diverged
-            shift = math.nan
-        return sum((strip.product(columns, weights) for strip in self.strips), np.array(shift))
+            return np.array(math.nan)

@@ -37,6 +37,9 @@ EXP, MATERN_1, MATERN_3, MATERN_5, RATIONAL, POWER, COSINE = range(7)
 GROUP = 6
 #: Centres in a tile.
 TILE = 8 * GROUP
+#: Panels whose entries are summed for each centre before the lanes are. With the 32 lanes of the
+#: widest float64 vector, a term then goes through no more roundings than in a tile.
+_RUN = 16
 #: Bytes of centres that stay in the second-level cache while the panels pass by.
 _CENTRE_BYTES = 1 << 19
 #: Beyond this t a Matern kernel is zero to rounding, and its polynomial must stop growing.
@@ -207,6 +210,12 @@ def _batch_size(values: Array) -> int:
     return TILE * max(1, _CENTRE_BYTES // (TILE * values.strides[0]))
 
 
+@inlined
+def _accumulate(out: Array, p: int, lane: int, term: float) -> None:
+    out[p, 0, lane], lost = two_sum(out[p, 0, lane], np.float64(term))
+    out[p, 1, lane] += lost
+
+
 @compiled
 def add_product(
     panels: Array, centres: Centres, weights: Array, recipe: Recipe, tile: Array, out: Array
@@ -226,8 +235,54 @@ def add_product(
                     total = fma(load(tile, i), weights[np.uintp(first + i)], total)
                 store(tile, 0, total)
                 for lane in range(tile.shape[1]):
-                    out[p, 0, lane], lost = two_sum(out[p, 0, lane], np.float64(tile[0, lane]))
-                    out[p, 1, lane] += lost
+                    _accumulate(out, p, lane, tile[0, lane])
+
+
+@compiled
+def add_both_products(
+    panels: Array,
+    centres: Centres,
+    weights: tuple[Array, Array],
+    recipe: Recipe,
+    scratch: Array,
+    out: Array,
+    back: Array,
+) -> None:
+    """`add_product` with `weights[0]`, and the transposed product from the same entries.
+
+    That has a weight for each lane of each panel, `weights[1]`. It is added to `back`, which is
+    laid out for the centres as `out` is for the rows.
+    """
+    (own, other), tile, sums, lanes = weights, scratch[0], scratch[1], out.shape[2]
+    for start in range(0, len(panels), _RUN):
+        for first in range(0, len(own), TILE):
+            count = min(TILE, len(own) - first)
+            sums[:] = 0
+            for p in range(start, min(start + _RUN, len(panels))):
+                _fill_tile(panels[p], centres, first, count, recipe, tile)
+                weight = load(other, p)
+                total = filled(weight, 0)
+                for i in range(count):
+                    entries = load(tile, i)
+                    total = fma(entries, own[np.uintp(first + i)], total)
+                    store(sums, i, fma(entries, weight, load(sums, i)))
+                store(tile, 0, total)
+                for lane in range(lanes):
+                    _accumulate(out, p, lane, tile[0, lane])
+            for i in range(count):
+                across = 0.0
+                for lane in range(lanes):
+                    across += sums[i, lane]
+                _accumulate(back, (first + i) // lanes, (first + i) % lanes, across)
+
+
+@compiled
+def add_sums(sums: Array, out: Array) -> None:
+    """Adds compensated sums to others."""
+    for p in range(len(sums)):
+        for lane in range(sums.shape[2]):
+            _accumulate(out, p, lane, sums[p, 0, lane])
+            out[p, 1, lane] += sums[p, 1, lane]
 
 
 @compiled

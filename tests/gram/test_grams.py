@@ -63,6 +63,26 @@ def test_blocks_and_products_match_the_formula(kernel, formula, layout):
             )
 
 
+@pytest.mark.parametrize("kernel", [each[0] for each in FORMULAS[1:]], ids=str)
+@pytest.mark.parametrize(("share", "memory"), [(1.0, "1GB"), (0.8, "200kB")])
+def test_a_product_by_symmetry_is_within_its_error_bound(kernel, share, memory):
+    random = np.random.default_rng(0)
+    X, pauses = random.normal(size=(2011, 5)), []
+    weights = random.normal(size=2011) * (random.random(2011) < share)
+    source, some = GramSource(kernel, X), np.r_[0:2011:19, 2010]
+    expected = [math.fsum(row * weights) for row in kernel(X[some], X)]
+    with Resources(memory, n_jobs=3) as resources:
+        gram = source.gram(resources)
+        found = gram.times(weights, pause=lambda: pauses.append(1))
+        rough = gram.times(weights, float32=True)
+    lengths = np.sqrt(gram.diagonal)
+    roundings = gram.roundings + gram.depth + source.accuracy.roundings
+    bound = 2.0**-53 * (roundings * np.abs(weights)) @ lengths * lengths[some]
+    assert (np.abs(found[some] - expected) <= bound).all()
+    np.testing.assert_allclose(rough, found, rtol=0, atol=1e-4 * np.abs(found).max())
+    assert len(pauses) > 5
+
+
 @pytest.mark.parametrize("scale", [1e-150, 1e-12, 1e12, 1e150])
 def test_the_compiled_gaussian_at_any_scale_and_with_an_outlier(scale):
     X = rows("dense")[0]
