@@ -14,6 +14,7 @@ from kernelopt.base.arrays import Array, Rows, is_sparse
 from kernelopt.base.errors import InputError
 from kernelopt.batch import Pool
 from kernelopt.batch.batches import solve_jobs
+from kernelopt.batch.expansions import Expansions
 from kernelopt.estimators.multiclass import Scheme
 from kernelopt.gram import GramSource
 from kernelopt.gram.psd import Evidence
@@ -21,7 +22,7 @@ from kernelopt.kernels.base import traits
 from kernelopt.moved import Renamed
 from kernelopt.solving import Goal
 
-_FOLDS = 5
+FOLDS = 5
 #: No more folds are fitted once this many distinct rows have been held out.
 _ENOUGH = 2000
 #: The gap for these fits, and the slope's range as a multiple of 1 / the typical score.
@@ -31,8 +32,8 @@ _GOAL = Goal(_TOL, polish=True)
 
 
 @dataclass(frozen=True, eq=False)
-class Calibration(Renamed):
-    """All that is needed to find the slope, which is done when it is first asked for."""
+class Refits(Renamed):
+    """A classifier's problems, which can be solved again with other weights."""
 
     source: GramSource
     scheme: Scheme
@@ -41,6 +42,16 @@ class Calibration(Renamed):
     options: dict[str, Any]
     goal: Goal = _GOAL
     evidence: Evidence | None = None
+
+    def _refit(self, pool: Pool, weights: Array) -> Expansions:
+        jobs = self.scheme.jobs(self.source, weights, self.arguments)
+        solutions = solve_jobs(jobs, pool, replace(self.goal, tol=_TOL), self.evidence)
+        pool.raise_if_interrupted()
+        return self.scheme.expansions(solutions)
+
+
+class Calibration(Refits):
+    """All that is needed to find the slope, which is done when it is first asked for."""
 
     @cached_property
     def slope(self) -> float:
@@ -69,10 +80,7 @@ class Calibration(Renamed):
         return self._best_slope(np.concatenate(held), np.concatenate(scores), distinct)
 
     def _scores(self, pool: Pool, weights: Array, rows: Array) -> Array:
-        jobs = self.scheme.jobs(self.source, weights, self.arguments)
-        solutions = solve_jobs(jobs, pool, replace(self.goal, tol=_TOL), self.evidence)
-        pool.raise_if_interrupted()
-        expansions = self.scheme.expansions(solutions)
+        expansions = self._refit(pool, weights)
         return expansions(self.source.rows[rows], pool.resources.threads, self.scheme.scores)
 
     def _best_slope(self, rows: Array, scores: Array, distinct: Array) -> float:
@@ -106,7 +114,7 @@ def _folds(keys: Array, labels: Array, present: Array) -> tuple[Array, Array]:
         distinct, ranks = np.unique(keys[rows], return_inverse=True)
         counts.append(len(distinct))
         if len(distinct) > 1:
-            folds[rows], turn = (turn + ranks) % _FOLDS, turn + len(distinct)
+            folds[rows], turn = (turn + ranks) % FOLDS, turn + len(distinct)
     return folds, np.array(counts)
 
 

@@ -1,7 +1,7 @@
 """Classification into any number of classes."""
 
-from functools import cached_property
-from typing import Any, Self
+from functools import cached_property, partial
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -11,8 +11,9 @@ from kernelopt.base.errors import InputError
 from kernelopt.base.validation import choice
 from kernelopt.batch.expansions import Expansions
 from kernelopt.batch.jobs import Job
+from kernelopt.estimators import platt
 from kernelopt.estimators.base import KernelEstimator
-from kernelopt.estimators.calibration import Calibration
+from kernelopt.estimators.calibration import Calibration, Refits
 from kernelopt.estimators.inputs import encode_labels
 from kernelopt.estimators.multiclass import Scheme
 from kernelopt.kernels import Kernel
@@ -34,6 +35,9 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
         C: LIBSVM's way to give it. With neither, C is 1.
         multiclass: "ovo" has a problem for each pair of classes, and "ovr" one for each class.
         class_weight: A dict of factors for the classes' sample weights, or "balanced".
+        calibration: How `predict_proba` reads decision values. "slope" scales them, so that the
+            predicted class is the most probable. "platt" is LIBSVM's way, with an offset and
+            without the class weights; it suits rare classes, and may disagree with `predict`.
         fit_intercept: Whether b is free or 0.
         tol: The relative gap to reach in each problem.
         backend: As in `solve`.
@@ -48,8 +52,11 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
             on that pair's rows, or one for each class; classes with no weight are skipped.
     """
 
-    _stored = (*KernelEstimator._stored, "classes_", "_labels", "_pairs", "_slope")
+    _stored = (*KernelEstimator._stored, "classes_", "_labels", "_pairs", "_slope", "_sigmoids")
+    _implied: ClassVar[dict[str, Any]] = {"calibration": "slope", "_sigmoids": None}
     _default_loss = Hinge()
+    _calibration: Refits | None
+    calibration = "slope"  # for the pickles of release 0.1.0
 
     def __init__(
         self,
@@ -61,6 +68,7 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
         C: float | None = None,
         multiclass: str = "ovo",
         class_weight: dict[Any, float] | str | None = None,
+        calibration: str = "slope",
         fit_intercept: bool = True,
         tol: float = 1e-6,
         backend: str = "auto",
@@ -73,14 +81,14 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
         self.multiclass, self.class_weight = multiclass, class_weight
         self.fit_intercept, self.tol, self.backend = fit_intercept, tol, backend
         self.time_limit, self.memory, self.n_jobs = time_limit, memory, n_jobs
-        self.progress = progress
+        self.progress, self.calibration = progress, calibration
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Solves every binary problem. A `NotCertifiedWarning` says if any is not certified."""
         return self._fit(X, y, sample_weight, self._finish)
 
     def predict(self, X: Any) -> Array:
-        """The class with the highest score, which is also the most probable."""
+        """The class with the highest score."""
         rows, scheme = self._new_rows(X), self._scheme
         best = self._expansions(
             rows, self.n_jobs, lambda values: scheme.scores(values).argmax(axis=1)
@@ -101,9 +109,12 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
     def predict_proba(self, X: Any) -> Array:
         """A column for each of `classes_`.
 
-        The logistic loss gives probabilities itself. For any other, the first call calibrates the
-        scores on held-out rows, which takes up to five more fits.
+        The first call calibrates the scores on held-out rows, which takes up to five more fits.
+        The logistic loss gives probabilities itself, unless `calibration` is "platt".
         """
+        if (sigmoids := self._sigmoids) is not None:
+            finish = partial(platt.probabilities, self._scheme, sigmoids)
+            return self._expansions(self._new_rows(X), self.n_jobs, finish)
         scores, slope = self._scores(X), self._slope
         if slope is None:
             raise InputError(
@@ -119,16 +130,19 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
 
     def _jobs(self, X: Any, y: Any, sample_weight: Any, *, reset: bool) -> list[Job]:
         pairs = choice("multiclass", self.multiclass, ("ovo", "ovr")) == "ovo"
+        calibration = choice("calibration", self.calibration, ("slope", "platt"))
         arguments = self._arguments()
-        source, weights, columns = self._data(X, sample_weight, reset=reset)
-        classes, codes = encode_labels(self, y, len(weights))
-        weights *= class_factors(self.class_weight, classes, codes, weights)[codes]
+        source, given, columns = self._data(X, sample_weight, reset=reset)
+        classes, codes = encode_labels(self, y, len(given))
+        weights = given * class_factors(self.class_weight, classes, codes, given)[codes]
         scheme = Scheme.of(classes, codes, weights, pairs, traits(source.kernel).pairwise)
         if reset:
             self.classes_, self._labels, self._pairs = classes, scheme.labels, pairs
-            self._calibration = Calibration(
-                source, scheme, weights, arguments, self._pool_options()
-            )
+            refits = source, scheme, weights, arguments, self._pool_options()
+            if calibration == "platt":
+                self._calibration = platt.Platt(*refits, sample_weights=given)
+            else:
+                self._calibration = Calibration(*refits)
         elif not np.array_equal(scheme.labels, self._labels):
             raise InputError("Its labels differ.")
         elif pairs != self._pairs:
@@ -139,6 +153,9 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
         cut_short = any(each.status == Status.INTERRUPTED for each in self.solutions_)
         native = type(self.solutions_[0].problem.loss) is Logistic
         self.__dict__["_slope"] = 1.0 if native or cut_short else None
+        self.__dict__.pop("_sigmoids", None)
+        if cut_short:
+            self._calibration = None
         return self._expansions
 
     @property
@@ -154,7 +171,13 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
     def _slope(self) -> float | None:
         """A loaded estimator has the slope itself or none, and no data to find it from."""
         slope, calibration = map(vars(self).get, ("_slope", "_calibration"))
-        return slope or (None if calibration is None else calibration.slope)
+        return slope or (calibration.slope if isinstance(calibration, Calibration) else None)
+
+    @property
+    def _sigmoids(self) -> Array | None:
+        """Platt's, if the fit asked for them. A loaded estimator has them as it has the slope."""
+        sigmoids, calibration = map(vars(self).get, ("_sigmoids", "_calibration"))
+        return calibration.sigmoids if isinstance(calibration, platt.Platt) else sigmoids
 
     def _subsets(self) -> tuple[list[Index | None], int]:
         return self._scheme.subsets(), len(self._labels)

@@ -16,6 +16,9 @@ class Saveable:
     """Needs `solutions_`, `_problems(X, y, sample_weight)`, and `_stored`, the state to write."""
 
     _stored: ClassVar[tuple[str, ...]]
+    #: Parameters and state that release 0.1.0 lacks, and the values that mean what it did. A file
+    #: leaves those values out. That release then opens it, and refuses one with any other value.
+    _implied: ClassVar[dict[str, Any]] = {}
 
     def save(self, path: PathLike) -> None:
         """Writes the fitted estimator to one file, which `kernelopt.load` reads."""
@@ -55,6 +58,14 @@ class Saveable:
         with Resources(memory, n_jobs) as resources:
             pairs = zip(fitted.solutions_, problems, strict=True)
             return [verify(solution, problem, tol, resources, known) for solution, problem in pairs]
+
+    def _written(self, values: dict[str, Any]) -> dict[str, Any]:
+        """Those of the named values that a model file must hold."""
+        return {
+            name: value
+            for name, value in values.items()
+            if name not in self._implied or not np.array_equal(value, self._implied[name])
+        }
 
     def _require_fitted(self) -> None:
         if not hasattr(self, "solutions_"):

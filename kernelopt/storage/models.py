@@ -45,8 +45,8 @@ class _ModelEncoder(Encoder):
         state = {name: getattr(model, name) for name in model._stored if hasattr(model, name)}
         return {
             "estimator": kind,
-            "parameters": self.each(model.get_params(deep=False)),
-            "state": self.each(state),
+            "parameters": self.each(model._written(model.get_params(deep=False))),
+            "state": self.each(model._written(state)),
         }
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from kernelopt.base.arrays import Array, Index, Rows
 from kernelopt.base.errors import InputError
 from kernelopt.batch.expansions import Expansions
 from kernelopt.batch.jobs import Job
-from kernelopt.estimators.calibration import Calibration
+from kernelopt.estimators import platt
 from kernelopt.estimators.classifier import class_factors
 from kernelopt.estimators.inputs import encode_labels
 from kernelopt.estimators.multiclass import Scheme
@@ -23,9 +24,12 @@ from kernelopt.kernels.base import traits
 from kernelopt.result import margin_edge
 from kernelopt.svm.base import Preset
 
+#: The default of `probability`: scikit-learn's while it has one, which is False or "deprecated".
+_NO_PROBABILITY = getattr(svm.SVC(), "probability", False)
+
 
 def _has_probabilities(preset: Any) -> bool:
-    if getattr(preset, "probability", False) in (False, "deprecated"):
+    if preset.probability in (False, "deprecated"):
         raise AttributeError("predict_proba is not available when probability=False")
     return True
 
@@ -40,18 +44,30 @@ class _Classifier(Preset):
     class_weight: Any
     decision_function_shape: str
     break_ties: bool
+    _sigmoids: Array | None = None  # the pickles of release 0.1.0 have one slope, in `_probA`
+
+    def _construct(self, arguments: dict[str, Any]) -> None:
+        """scikit-learn gets all but `probability`, which it drops in version 1.11."""
+        inherited = {name: arguments[name] for name in arguments.keys() - {"self", "probability"}}
+        super().__init__(**inherited)
+        self.probability = arguments["probability"]
 
     def _arguments(self) -> dict[str, Any]:
         raise NotImplementedError
 
     def _jobs(self, X: Any, y: Any, sample_weight: Any) -> list[Job]:
-        source, weights = self._data(X, sample_weight)
-        self.classes_, codes = encode_labels(self, y, len(weights))
+        if self.probability not in (True, False, "deprecated"):
+            raise InputError(
+                f"The 'probability' parameter must be True or False, got {self.probability!r}."
+            )
+        source, given = self._data(X, sample_weight)
+        self.classes_, codes = encode_labels(self, y, len(given))
         self.class_weight_ = class_factors(self.class_weight, self.classes_, codes, None)
-        self._weights = weights * self.class_weight_[codes]
+        weights = given * self.class_weight_[codes]
+        self._weights = weights, given
         whole = traits(source.kernel).pairwise
-        self._scheme = Scheme.of(self.classes_, codes, self._weights, True, whole)
-        return self._scheme.jobs(source, self._weights, self._arguments())
+        self._scheme = Scheme.of(self.classes_, codes, weights, True, whole)
+        return self._scheme.jobs(source, weights, self._arguments())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Solves the problem of each pair of classes, in parallel."""
@@ -73,13 +89,24 @@ class _Classifier(Preset):
         )
         self.n_iter_ = np.zeros(len(self.intercept_), np.int32)
         self.n_iter_[pair_indices(scheme)] = [solution.steps for solution in solutions]
-        weights = vars(self).pop("_weights")
+        weights, given = vars(self).pop("_weights")
         if hasattr(self, "predict_proba"):
-            options = self._pool_options(), self._goal(), self._evidence
-            slope = Calibration(source, scheme, weights, self._arguments(), *options).slope
-            self._probA = np.full(len(self.intercept_), -slope)
-            self._probB = np.zeros(len(self.intercept_))
+            options = self._arguments(), self._pool_options(), self._goal(), self._evidence
+            sigmoids = platt.Platt(source, scheme, weights, *options, sample_weights=given).sigmoids
+            laid_out = np.zeros((len(self.intercept_), 2))
+            laid_out[pair_indices(scheme)] = sigmoids
+            self._sigmoids, self._probA, self._probB = sigmoids, -laid_out[:, 0], laid_out[:, 1]
         return self
+
+    @property
+    def probA_(self) -> Array:
+        """Each pair's A: its first class has probability 1 / (1 + exp(A f + B)), as in LIBSVM."""
+        return self._probA
+
+    @property
+    def probB_(self) -> Array:
+        """Each pair's B. Both are empty without `probability`."""
+        return self._probB
 
     def _layout(self, expansions: Expansions) -> tuple[Array, Array]:
         """LIBSVM's functions are positive for the first class of a pair.
@@ -126,13 +153,16 @@ class _Classifier(Preset):
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> Array:
-        """A column for each class, calibrated as in `KernelClassifier`."""
+        """A column for each class, by Platt's scaling. Its largest may differ from `predict`."""
         rows, scheme = self._new_rows(X), self._scheme
         if len(self._probA) == 0:
             raise NotFittedError(
                 "predict_proba is not available when fitted with probability=False"
             )
-        return scheme.probabilities(self._expansions(rows, None, scheme.scores), -self._probA[0])
+        if self._sigmoids is None:
+            scores = self._expansions(rows, None, scheme.scores)
+            return scheme.probabilities(scores, -self._probA[0])
+        return self._expansions(rows, None, partial(platt.probabilities, scheme, self._sigmoids))
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> Array:
@@ -149,6 +179,27 @@ class SVC(_Classifier, svm.SVC):
         certificates_: One for each pair of classes.
     """
 
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool | str = _NO_PROBABILITY,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        class_weight: dict[Any, float] | str | None = None,
+        verbose: bool = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self._construct(locals())
+
     def _arguments(self) -> dict[str, Any]:
         if math.isinf(self.C):
             return {"loss": losses.HardMargin()}
@@ -162,6 +213,27 @@ class NuSVC(_Classifier, svm.NuSVC):
         certificate_: The gap that `tol` reached; for several classes, over all the pairs.
         certificates_: One for each pair of classes.
     """
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool | str = _NO_PROBABILITY,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        class_weight: dict[Any, float] | str | None = None,
+        verbose: bool = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self._construct(locals())
 
     def _arguments(self) -> dict[str, Any]:
         return {"loss": losses.NuHinge(self.nu)}
