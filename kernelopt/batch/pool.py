@@ -15,7 +15,7 @@ from kernelopt.losses.offset_models import OffsetModel
 from kernelopt.modelling.problem import Problem
 from kernelopt.runtime.clock import Clock
 from kernelopt.runtime.cluster import Cluster
-from kernelopt.runtime.progress import Progress
+from kernelopt.runtime.progress import Progress, Show
 from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
 from kernelopt.solution import Status
 from kernelopt.solving import BACKEND_NAMES, Fit, Goal, Interrupted, minimise
@@ -44,7 +44,7 @@ class Pool:
         backend: str = "auto",
         memory: int | str = DEFAULT_MEMORY,
         n_jobs: int | None = None,
-        progress: bool | None = False,
+        progress: bool | Show | None = False,
         time_limit: float | None = None,
         spent: float = 0.0,
     ) -> None:
@@ -57,6 +57,7 @@ class Pool:
         self._lock, self._alone = threading.Lock(), n_jobs == 1
 
     def __enter__(self) -> Self:
+        self._line.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:

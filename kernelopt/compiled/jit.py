@@ -7,6 +7,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 
+from kernelopt.compiled.cache import enable_caching
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Sums may be reordered, so that loops vectorise. Infinities and NaN keep their meaning, which
@@ -17,10 +19,11 @@ _INLINE = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True, "no_c
 
 
 def _cache_key() -> str:
-    """Covers what numba's cache overlooks: callees in this package, and bounds checking."""
+    """Covers what numba's cache overlooks: callees and options here, and bounds checking."""
     digest = hashlib.sha256(str(numba.config.BOUNDSCHECK).encode())
     for source in sorted(Path(__file__).parent.glob("*.py")):
-        digest.update(source.read_bytes())
+        if source.stem not in ("__init__", "cache"):
+            digest.update(source.read_bytes())
     return digest.hexdigest()[:8]
 
 
@@ -29,10 +32,9 @@ _CACHE_KEY = _cache_key()
 
 def _cached(function: F, options: dict[str, Any]) -> F:
     function.__qualname__ += f"_{_CACHE_KEY}"  # numba names the cache file after this
-    try:
-        return cast(F, numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # numba found no writable cache folder
-        return cast(F, numba.njit(**options)(function))
+    dispatcher = numba.njit(**options)(function)
+    enable_caching(dispatcher, function)
+    return cast(F, dispatcher)
 
 
 def compiled(function: F) -> F:

@@ -23,6 +23,7 @@ from kernelopt.estimators.inputs import checked_inputs, own_errors, scale_gamma,
 from kernelopt.gram import GramSource
 from kernelopt.gram.psd import Evidence
 from kernelopt.moved import Renamed
+from kernelopt.runtime.progress import Show
 from kernelopt.runtime.resources import DEFAULT_MEMORY
 from kernelopt.solution import Status
 from kernelopt.solving import Goal, Stopped
@@ -95,7 +96,7 @@ class Preset(Renamed):
 
     def _pool_options(self) -> dict[str, Any]:
         memory = max(byte_count("memory", DEFAULT_MEMORY), self.cache_size * 2**20)
-        return {"memory": memory, "progress": bool(self.verbose)}
+        return {"memory": memory, "progress": True if self.verbose else Show.NOTICE_ONLY}
 
     def _goal(self) -> Goal:
         steps = self.max_iter if self.max_iter >= 0 else sys.maxsize

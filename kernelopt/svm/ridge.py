@@ -20,6 +20,7 @@ from kernelopt.estimators.base import warn_unless_certified
 from kernelopt.estimators.inputs import checked_inputs, own_errors, weights_of
 from kernelopt.estimators.regressor import output_jobs, real_targets
 from kernelopt.moved import Renamed
+from kernelopt.runtime.progress import Show
 from kernelopt.solving import Goal
 from kernelopt.svm.base import keep_certificates, named_kernel, source_of
 
@@ -86,7 +87,7 @@ class KernelRidge(Renamed, kernel_ridge.KernelRidge):
         if np.min(self.alpha) == 0:
             return self._fit_unproved(X, y, sample_weight, "alpha is 0")
         try:
-            with Pool() as pool:
+            with Pool(progress=Show.NOTICE_ONLY) as pool:
                 solutions = solve_jobs(jobs, pool, _GOAL)
         except NotPSDError:
             return self._fit_unproved(X, y, sample_weight, "the kernel is indefinite on these rows")

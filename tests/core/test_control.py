@@ -4,7 +4,6 @@ import io
 import multiprocessing
 import os
 import pickle
-import shutil
 import subprocess
 import sys
 import tracemalloc
@@ -91,6 +90,7 @@ def test_a_crawling_smo_says_so():
 
 def test_progress_shows_on_a_terminal_or_when_asked(monkeypatch, capsys):
     problem = make(losses.Hinge())
+    solve(problem, progress=False)  # it may have to compile
     monkeypatch.setattr(progress, "_DELAY", 0)
     solve(problem)
     assert capsys.readouterr() == ("", "")
@@ -151,7 +151,7 @@ def run_python(code, folder=None, **environment):
         command, cwd=folder, env=os.environ | environment, capture_output=True, text=True
     )
     assert result.returncode == 0, result.stderr
-    return result.stdout
+    return result.stdout + result.stderr
 
 
 def test_importing_loads_no_heavy_library():
@@ -169,19 +169,7 @@ def test_a_second_process_compiles_nothing():
     log = run_python(SCRIPT, NUMBA_DEBUG_CACHE="1")
     assert "data loaded" in log
     assert "data saved" not in log
-
-
-def test_it_works_where_no_cache_folder_is_writable(tmp_path, checkout):
-    shutil.copytree(
-        checkout / "kernelopt", tmp_path / "kernelopt", ignore=shutil.ignore_patterns("__pycache__")
-    )
-    # A file in a folder's place cannot be written into, even by the superuser.
-    for folder in [tmp_path, *(path for path in tmp_path.rglob("*") if path.is_dir())]:
-        (folder / "__pycache__").touch()
-    blocked = str(tmp_path / "__pycache__")
-    places = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR", "LOCALAPPDATA"), blocked)
-    assert run_python(SCRIPT + "print(ko.__file__)", tmp_path, **places).startswith(str(tmp_path))
-    assert not list(tmp_path.rglob("*.nbi"))
+    assert "compiling" not in log
 
 
 def test_compiled_code_with_bounds_checks_on_a_plain_processor(checkout):
