@@ -23,7 +23,7 @@ from kernelopt.gram import Gram
 from kernelopt.gram.psd import Evidence
 from kernelopt.modelling.problem import Problem, form_of, is_given_by_C, source_of
 from kernelopt.result import term_dual
-from kernelopt.runtime.clock import Clock
+from kernelopt.runtime.clock import Clock, checking
 from kernelopt.runtime.progress import Progress
 from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
 from kernelopt.solution import Solution, Status, assemble
@@ -67,6 +67,7 @@ class Interrupted(KeyboardInterrupt):
     @cached_property
     def fit(self) -> Fit:
         """It is judged when first asked for, so Ctrl-C acts at once."""
+        self._run.clock = self._run.clock.run_out()
         with self._run.gram.resources:
             solution = conclude(self._problem, self._run, Status.INTERRUPTED, INTERRUPTED)
         return Fit(dataclasses.replace(solution, time=self._time), self._run)
@@ -182,7 +183,9 @@ def minimise(
     try:
         if optimum is not None:
             run.offer_from("cholesky", optimum)
-        solution = conclude(problem, run, Status.STALLED, reach_goal(problem, run, backend))
+        with checking(run.check_time):
+            cause = reach_goal(problem, run, backend)
+        solution = conclude(problem, run, Status.STALLED, cause)
     except Stop as stop:
         solution = conclude(problem, run, stop.status, str(stop))
     except KeyboardInterrupt:

@@ -16,7 +16,7 @@ from kernelopt.base.errors import InputError, TooLargeError
 from kernelopt.certificate import Judge
 from kernelopt.modelling.problem import Problem
 from kernelopt.result import Status
-from kernelopt.runtime.clock import Clock
+from kernelopt.runtime.clock import Clock, checking, go_on
 from kernelopt.runtime.resources import single_threaded_blas
 
 
@@ -48,7 +48,8 @@ def _take_turns(run: Run, backend: str) -> str:
     names, goal, ridge = _usable(run, backend), run.goal, run.form.cost.ridge
     name, reasons = next(names), []
     run.backend = name
-    run.judge.check_kernel()
+    with checking(go_on):  # every verdict needs it
+        run.judge.check_kernel()
     _check_bounded(run)
     if run.form.cost.may_vanish:
         run.offer_zero()

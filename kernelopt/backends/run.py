@@ -1,5 +1,6 @@
 """What backends share during one solve: the goal, the judge, the best answer and the clock."""
 
+import contextlib
 import math
 import sys
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from kernelopt.certificate.primal import PrimalPoint
 from kernelopt.form import Candidate
 from kernelopt.numerics.ball import Ball
 from kernelopt.result import Status, Step
-from kernelopt.runtime.clock import Clock
+from kernelopt.runtime.clock import Clock, checking, go_on, pause
 
 #: A hard margin below this share of the inputs' length in feature space counts as none.
 _LEAST_MARGIN = 1e-6
@@ -22,6 +23,8 @@ _FEW_ROWS, _TINY_ROWS = 1000, 64
 #: Rounding up to this share of the allowed gap is cheaper to meet by more steps than by a precise
 #: pass over the kernel.
 _SMALL_DOUBT = 0.25
+#: Seconds past the time limit in which further points may still be judged.
+GRACE = 0.25
 INTERRUPTED = "The solve was interrupted. Go on from here with warm_start=solution."
 
 
@@ -66,20 +69,11 @@ def _check_time(clock: Clock) -> None:
         )
 
 
-@dataclass
-class _Pause:
-    """What the judge calls during a precise pass. Only a pass that can be done without may stop."""
-
-    clock: Clock
-    may_stop: bool = False
-
-    def __call__(self) -> None:
-        if self.may_stop:
-            _check_time(self.clock)
-
-
 class Run:
     """Backends `offer` candidates and `report` progress; the run keeps what is best.
+
+    The time limit ends a backend's pass over the kernel wherever it is, but not a verdict. After
+    the first verdict that ends more than `GRACE` too late, no other begins.
 
     Attributes:
         start: Where to begin, if anywhere.
@@ -112,8 +106,9 @@ class Run:
         self.latest: Callable[[], Candidate] | None = None
         self.best: Verdict | None = None
         self.history: list[Step] = []
-        self._tried_zero = False
-        judge.pause = self._pause = _Pause(clock)
+        self._tried_zero = self._late = False
+        self._wound_up: Verdict | None = None
+        judge.pause = pause
 
     @property
     def wants_polish(self) -> bool:
@@ -155,38 +150,64 @@ class Run:
 
     def assess(self, candidate: Candidate) -> Verdict:
         """Improves and judges a candidate; in double-double, if rounding stands in the way."""
-        primal = improved(self.judge, candidate.coef, candidate.offsets)
-        verdict = bound(self.judge, primal, candidate.dual)
+        self._check_late()
+        with checking(go_on):
+            primal = improved(self.judge, candidate.coef, candidate.offsets)
+        return self._bound(primal, candidate.dual, candidate, needed=bool(primal.coef.any()))
+
+    def _bound(
+        self, primal: PrimalPoint, dual: Array, given: Candidate, *, needed: bool
+    ) -> Verdict:
+        """A bound that is not `needed` is given up once it takes too long.
+
+        That of a constant model may be the only pass that judging it takes: under a nu model, a
+        feasible dual point has at least a share nu of the rows.
+        """
+        try:
+            with checking(go_on if needed else self.check_overtime):
+                verdict = bound(self.judge, primal, dual)
+        except Stop:
+            with checking(go_on):
+                verdict = self.judge.bound(primal, np.zeros(len(dual)), np.zeros(len(dual)))
         if verdict.undecided and verdict.doubt > _SMALL_DOUBT * verdict.allowed:
-            return self._climb(verdict, candidate)
+            verdict = self._climb(verdict, given)
+        self._late = self._is_overtime
         return verdict
+
+    def _check_late(self) -> None:
+        if self._late and self.best is not None:
+            self.check_overtime()
 
     def _climb(self, verdict: Verdict, candidate: Candidate) -> Verdict:
         if verdict.primal.precise or self.time_left <= 0:
             return verdict
-        self._pause.may_stop = True
         try:
-            primal = improved(self.judge, candidate.coef, candidate.offsets, precise=True)
-            return sharper(verdict, bound(self.judge, primal, candidate.dual))
+            with checking(self.check_time):
+                primal = improved(self.judge, candidate.coef, candidate.offsets, precise=True)
+                return sharper(verdict, bound(self.judge, primal, candidate.dual))
         except Stop:  # the time is up, which the backend's next report will find too
             return verdict
-        finally:
-            self._pause.may_stop = False
 
     def offer_dual(self, primal: PrimalPoint, dual: Array) -> None:
         """Tries another dual point against a model that has been judged."""
-        verdict = bound(self.judge, primal, dual)
-        if verdict.undecided and verdict.doubt > _SMALL_DOUBT * verdict.allowed:
-            verdict = self._climb(verdict, Candidate(primal.coef, primal.offsets, dual))
-        self._keep(verdict)
+        self._check_late()
+        given = Candidate(primal.coef, primal.offsets, dual)
+        self._keep(self._bound(primal, dual, given, needed=False))
 
     def wind_up(self) -> None:
         """Judges whatever may still beat the best: the backend's point, the start, and f = 0."""
-        latest, self.latest = self.latest, None
-        for candidate in (latest() if latest and not self.certified else None, self.start):
+        latest, start = self.latest, self.start
+        if self.certified or (self.best and self.best is self._wound_up and not (latest or start)):
+            return
+        with contextlib.suppress(Stop), checking(go_on):
+            self._check_late()
+            self._judge_the_rest(None if latest is None else latest(), start)
+        self.latest, self.start, self._wound_up = None, None, self.best
+
+    def _judge_the_rest(self, *candidates: Candidate | None) -> None:
+        for candidate in candidates:
             if candidate is not None and not self.certified:
                 self.offer(candidate)
-        self.start = None
         if not self.certified:
             self.offer_zero()
         if self.best and not (self.certified or self.settled) and self.best.primal.offsets.any():
@@ -245,6 +266,15 @@ class Run:
 
     def check_time(self) -> None:
         _check_time(self.clock)
+
+    def check_overtime(self) -> None:
+        """`check_time`, with `GRACE` more for work that may be about to end."""
+        if self._is_overtime:
+            _check_time(self.clock)
+
+    @property
+    def _is_overtime(self) -> bool:
+        return self.time_left < -GRACE or self.clock.interrupted.is_set()
 
     def check_separable(self, verdict: Verdict) -> None:
         """Under a hard margin, a dual point u bounds every margin by |u|_K / sum |u|."""

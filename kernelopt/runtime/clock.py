@@ -3,8 +3,36 @@
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
+
+
+def go_on() -> None:
+    """The check of work that must be finished."""
+
+
+_check: ContextVar[Callable[[], None]] = ContextVar("check", default=go_on)
+
+
+def current_check() -> Callable[[], None]:
+    """What long work in this thread is to call between its parts. It may raise, to end the work."""
+    return _check.get()
+
+
+def pause() -> None:
+    current_check()()
+
+
+@contextmanager
+def checking(check: Callable[[], None]) -> Iterator[None]:
+    """Within the block, this is the `current_check`."""
+    token = _check.set(check)
+    try:
+        yield
+    finally:
+        _check.reset(token)
 
 
 @dataclass(frozen=True)
@@ -30,6 +58,10 @@ class Clock:
     @property
     def time_left(self) -> float:
         return math.inf if self.time_limit is None else self.time_limit - self.spent - self.elapsed
+
+    def run_out(self) -> "Clock":
+        """The same clock, with its limit at this moment."""
+        return Clock(self.show, self.spent + self.elapsed, self.spent, started=self.started)
 
     def lap(self) -> "Clock":
         """A clock that starts now, and runs out when this one does."""

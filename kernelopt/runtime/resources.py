@@ -14,6 +14,7 @@ from typing import Any, Self, TypeVar
 
 from kernelopt.base.errors import InputError
 from kernelopt.base.validation import byte_count
+from kernelopt.runtime.clock import current_check
 
 DEFAULT_MEMORY = "2GB"
 #: Work, in multiply-adds, below which waking another thread costs more than it saves.
@@ -102,10 +103,16 @@ class Resources:
 
         An error or Ctrl-C is raised once the tasks that had begun have ended. It sets `failed`,
         which long tasks can watch. Items that take under `brief` seconds are left to this thread.
+        The `current_check` comes before each item, so a time limit can end any pass.
         """
-        helpers = min(self.threads, len(items)) - 1
+        helpers, check = min(self.threads, len(items)) - 1, current_check()
+
+        def checked(item: Any) -> T:
+            check()
+            return task(item)
+
         if helpers < 1 or not threaded:
-            return [task(item) for item in items]
+            return [checked(item) for item in items]
         results: list[Any] = [None] * len(items)
         waiting = list(reversed(range(len(items))))
 
@@ -117,7 +124,7 @@ class Resources:
                         index = waiting.pop()
                     except IndexError:
                         return
-                    results[index] = task(items[index])
+                    results[index] = checked(items[index])
                     if brief and done >= _TRIAL and time.thread_time() - began < brief * done:
                         return
             except BaseException:
