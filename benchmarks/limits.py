@@ -108,6 +108,16 @@ def repaired(size):
     return solving(labelled(size(4000), 20), kernel, losses.Hinge())
 
 
+def by_cvxpy(solver, size):
+    options = {"backend": "dual", "solver": solver}
+    kernel, data = kernels.Gaussian(0.05), labelled(max(size(750), 400), 20)
+    return solving(data, kernel, losses.Hinge(), options=options | {"tol": 1e-14}, C=1e3)
+
+
+for each in "CLARABEL", "ECOS", "SCS", "OSQP", "HIGHS":
+    CASES[f"cvxpy, {each}, 750 rows"] = functools.partial(by_cvxpy, each)
+
+
 def _measure(name, limits):
     """The child's part. Each line that it prints is one that `_run` waits for."""
     warnings.simplefilter("ignore")

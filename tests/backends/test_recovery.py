@@ -4,10 +4,12 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from cases import data, make, objective
+from cvxpy.reductions.solvers.solving_chain import SolvingChain
 from sklearn.datasets import load_diabetes
 
 from kernelopt import NotCertifiedWarning, Problem, kernels, losses, penalties, solve
 from kernelopt.backends import newton
+from kernelopt.backends.conic import attempts
 from kernelopt.backends.newton import lasso
 from kernelopt.backends.newton.line_search import step_length
 from kernelopt.backends.newton.solver import Newton
@@ -19,15 +21,16 @@ class Panic(BaseException):
 
 def break_solvers(monkeypatch, names, error):
     """Returns the list of the solvers that get called."""
-    original, called = cp.Problem.solve, []
+    original, called = SolvingChain.solve_via_data, []
 
-    def broken(program, solver, **settings):
-        called.append(solver)
-        if solver in names:
+    def broken(chain, *data, **settings):
+        called.append(chain.solver.name())
+        if called[-1] in names:
             raise error
-        return original(program, solver=solver, **settings)
+        return original(chain, *data, **settings)
 
-    monkeypatch.setattr(cp.Problem, "solve", broken)
+    monkeypatch.setattr(SolvingChain, "solve_via_data", broken)
+    monkeypatch.setattr(attempts, "call_in_child", lambda function, *given: function(*given))
     return called
 
 

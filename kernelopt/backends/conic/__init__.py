@@ -1,23 +1,20 @@
 """The backends "primal" and "dual": cvxpy programs, on any installed solver."""
 
-import contextlib
 import functools
-import io
 import math
-import threading
-import warnings
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from kernelopt.backends.conic import programs
+from kernelopt.backends.conic.attempts import UNSUITED, attempt
 from kernelopt.backends.conic.tidy import variants
 from kernelopt.backends.run import Backend, Run, Stop, not_separable
 from kernelopt.base.errors import InputError
 from kernelopt.base.lazy import cp
 from kernelopt.form import Candidate
 from kernelopt.result import Status
+from kernelopt.runtime.clock import checking
 
 #: The interior-point solvers that are tried first. Their word on infeasibility is taken.
 _PREFERRED = ("CLARABEL", "ECOS")
@@ -29,13 +26,8 @@ _SETTINGS: dict[str, tuple[dict[str, Any], ...]] = {
     "OSQP": tuple({"eps_abs": e, "eps_rel": e, "max_iter": 20_000} for e in (1e-6, 1e-10)),
     "SCS": tuple({"eps_abs": e, "eps_rel": e, "max_iters": 20_000} for e in (1e-6, 1e-10)),
 }
-_TIME_OPTION = dict.fromkeys(("CLARABEL", "OSQP", "HIGHS"), "time_limit") | {
-    "SCS": "time_limit_secs"
-}
 #: These give no multipliers, or only wrap another solver.
 _NOT_TRIED = ("ECOS_BB", "GLPK_MI", "CBC", "SCIPY")
-_UNSUITED = "lacks a cone"
-_STDOUT = threading.Lock()
 
 
 def checked_solver(name: Any) -> str:
@@ -52,37 +44,15 @@ def _scales(run: Run) -> list[float]:
     return list(dict.fromkeys([max(count, 0.5 / (ridge or math.inf)), count, 1.0]))
 
 
-@contextlib.contextmanager
-def _silenced() -> Iterator[None]:
-    """SCS and OSQP print their troubles whatever `verbose` says, though nobody asked for them."""
-    with _STDOUT, contextlib.redirect_stdout(io.StringIO()):
-        yield
-
-
-def _attempt(run: Run, program: Any, solver: str, settings: dict[str, Any]) -> str:
-    """Runs one solver, and returns its status."""
-    if run.clock.time_limit is not None and solver in _TIME_OPTION:
-        settings = settings | {_TIME_OPTION[solver]: max(run.time_left, 1e-3)}
-    quiet = contextlib.nullcontext if solver in (*_PREFERRED, run.solver) else _silenced
-    with quiet(), warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")  # cvxpy's opinion of the accuracy decides nothing
-        try:
-            program.solve(solver=solver, **settings)
-        except (KeyboardInterrupt, SystemExit):
-            raise
-        except cp.SolverError as error:
-            return _UNSUITED if "cannot solve" in str(error) else "failed"
-        except BaseException as error:  # a panic in a solver's Rust code is no Exception
-            return f"failed ({type(error).__name__}: {error})"
-    return str(program.status)
-
-
 def _offer_answer(run: Run, raw: Candidate) -> None:
     if all(np.isfinite(part).all() for part in vars(raw).values()):
-        for candidate in variants(run, raw):
-            verdict = run.offer(candidate)
-            if run.certified:
-                return
+        run.latest = lambda: raw
+        with checking(run.check_overtime):
+            for candidate in variants(run, raw):
+                verdict = run.offer(candidate)
+                if run.certified:
+                    return
+        run.latest = None
         run.check_separable(verdict)
         run.offer_zero()
 
@@ -94,13 +64,13 @@ def _try_solver(name: str, run: Run, compiled: programs.Compiled, solver: str) -
         for settings in _SETTINGS.get(solver, ({},)):
             run.check_time()
             program = cp.Problem(scale * compiled.objective, compiled.constraints)
-            statuses.append(status := _attempt(run, program, solver, settings))
+            statuses.append(status := attempt(run, program, solver, settings))
             if solver in (*_PREFERRED, run.solver):
                 _raise_if_no_optimum(run, name, solver, status)
             if status in cp.settings.SOLUTION_PRESENT:
                 with np.errstate(all="ignore"):  # a wild answer is for the judge to reject
                     _offer_answer(run, compiled.read(scale))
-            if run.certified or status == _UNSUITED:
+            if run.certified or status == UNSUITED:
                 return statuses
             if status not in (cp.OPTIMAL, cp.INFEASIBLE, cp.UNBOUNDED):
                 break  # it did not meet even these tolerances
@@ -124,7 +94,7 @@ def _solve(name: str, run: Run) -> str:
         statuses = _try_solver(name, run, compiled, solver)
         if run.certified:
             return ""
-        if _UNSUITED not in statuses:
+        if UNSUITED not in statuses:
             reports.append(f"{solver} {' or '.join(dict.fromkeys(statuses))}")
             answered |= any(status in cp.settings.SOLUTION_PRESENT for status in statuses)
         elif run.solver is not None:

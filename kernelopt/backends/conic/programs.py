@@ -24,6 +24,7 @@ from kernelopt.penalties.bound import CoefficientCost, RadialCost
 
 #: Bytes that cvxpy and a solver take, together, for each entry of the matrix in a program.
 _BYTES_PER_ENTRY = 150
+_ENTRIES_PER_TERM = 30
 
 
 @dataclass(frozen=True)
@@ -40,14 +41,16 @@ class Compiled:
     read: Callable[[float], Candidate]
 
 
+def size(form: Form, gram: Gram) -> int:
+    """The entries of a program's matrix, with what each term's own variables and cones add."""
+    width = len(form.used_rows)
+    if gram.features is not None and has_narrow_features(form, gram):
+        width = gram.features.shape[1]
+    return len(form.rows) * (width + _ENTRIES_PER_TERM)
+
+
 def objection(form: Form, gram: Gram) -> Exception | None:
-    rows = len(form.used_rows)
-    width = (
-        gram.features.shape[1]
-        if gram.features is not None and has_narrow_features(form, gram)
-        else rows
-    )
-    needed = _BYTES_PER_ENTRY * len(form.rows) * width
+    rows, needed = len(form.used_rows), _BYTES_PER_ENTRY * size(form, gram)
     if needed > gram.resources.memory:
         return TooLargeError(
             f"a cvxpy program for {rows:,} rows needs about {size_text(needed)} of memory, and "

@@ -9,6 +9,7 @@ from kernelopt.backends.run import Run
 from kernelopt.backends.terms import term_gram
 from kernelopt.form import Candidate
 from kernelopt.penalties.bound import RadialCost
+from kernelopt.runtime.clock import pause
 
 #: The share of the largest multiplier below which one is tried as zero.
 _NEGLIGIBLE = 1e-8
@@ -43,6 +44,7 @@ def _finished(run: Run, raw: Candidate, p: np.ndarray, rho: float) -> Candidate:
     softness = form.loss.unit / (np.abs(alpha).max() or 1.0)
     alpha = pieces.respond(p - softness * alpha, softness)[0]
     for _ in range(_FINISH_ROUNDS):
+        pause()
         free = free_terms(pieces, alpha)
         if len(free) == 0:
             break
