@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.base.arrays import Array, is_sparse
+from kernelopt.base.arrays import Array, Index, is_sparse
 from kernelopt.base.errors import InputError
 from kernelopt.base.parts import require_part
 from kernelopt.gram import Gram, GramSource
@@ -72,10 +72,10 @@ def checked_source(kernel: Kernel, X: Any) -> GramSource:
     return GramSource(kernel, rows)
 
 
-def psd_gram(source: GramSource, resources: Resources) -> Gram:
-    """The Gram matrix, once the kernel is known to have a feature space."""
+def psd_gram(source: GramSource, resources: Resources, used: Index | None = None) -> Gram:
+    """The Gram matrix, once the kernel is known to have a feature space on the `used` rows."""
     gram = source.gram(resources)
-    source.evidence(gram, needs_psd=True)
+    source.evidence(gram, needs_psd=True, used=used)
     return gram
 
 
@@ -97,7 +97,7 @@ class Geometry:
     @cached_property
     def norm(self) -> float:
         with Resources() as resources, single_threaded_blas():
-            gram, coef = psd_gram(source_of(self.problem), resources), self.solution.coef
+            gram, coef = psd_gram(source_of(self.problem), resources, self.rows), self.solution.coef
             return math.sqrt(max(gram.quadratic_form(coef), 0)) if coef.any() else 0.0
 
     @property

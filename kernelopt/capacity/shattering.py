@@ -15,9 +15,9 @@ from kernelopt.base.errors import InputError, TooLargeError
 from kernelopt.base.lazy import linalg
 from kernelopt.capacity.geometry import checked_source, psd_gram
 from kernelopt.gram import GramSource
-from kernelopt.gram.psd import looks_float32
 from kernelopt.kernels import Kernel
 from kernelopt.kernels.base import known_profile, traits
+from kernelopt.kernels.definite import looks_float32
 from kernelopt.runtime.resources import Resources
 
 _MOST_POINTS = 1000

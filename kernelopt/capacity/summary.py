@@ -96,7 +96,7 @@ def report(solution: Solution, *, delta: float = 0.05) -> Report:
     rows = matrix.sample(geometry.rows)
     alignment = dimension = None
     with Resources() as resources:
-        gram = psd_gram(source_of(problem), resources)
+        gram = psd_gram(source_of(problem), resources, geometry.rows)
         square, warning = gram.square(rows), matrix.degeneracy(gram, geometry.rows)
         if problem.y is not None and problem.y.ndim == 1:
             targets = matrix.ideal_features(problem.y[rows], len(rows))

@@ -26,6 +26,9 @@ from kernelopt.kernels.base import traits
 from kernelopt.numerics.ball import SAFE, Ball
 from kernelopt.penalties.bound import RadialCost
 
+#: The most of the objective that may hang on a rounded kernel's lost digits, and still be assumed.
+_ASSUMED_SHARE = 0.01
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -170,6 +173,15 @@ class Judge:
             lower = -math.inf
         elif lower > upper:
             self._require_cause(lower - upper, float(term_gaps.sum()), scale)
+        rounding = float(primal.height.error + dual.height.error)
+        if (sway := self._sway(primal, dual)) > _ASSUMED_SHARE * scale.value:
+            lower, rounding = min(lower, upper) - sway, rounding + sway
+            assumptions += ("the kernel's rounding may move the optimum by over 1%, which counts",)
+        elif sway > self.tol * scale.value:
+            share = 10.0 ** math.ceil(math.log10(sway / scale.value))
+            assumptions += (
+                f"the kernel's rounding, left out, may move the optimum by a relative {share:g}",
+            )
         # The proof: upper >= P(model) >= optimum >= lower, and scale.lower is at most the scale.
         width = abs(upper - lower)
         certified = SAFE * width <= self.tol * scale.lower and width < math.inf
@@ -190,7 +202,7 @@ class Judge:
             relative_gap=float(relative),
             certified=bool(certified),
             tol=self.tol,
-            rounding=float(primal.height.error + dual.height.error) if gap < math.inf else 0.0,
+            rounding=rounding if gap < math.inf else 0.0,
             kkt=KKT(max(0.0, stationarity), primal.violation, dual.moved, float(term_gaps.sum())),
             psd=evidence.psd,
             assumptions=assumptions,
@@ -200,6 +212,22 @@ class Judge:
             upper_bound=float((base + upper).upper),
         )
         return Verdict(primal, dual, certificate, self.tol * float(scale.value))
+
+    def _sway(self, primal: PrimalPoint, dual: DualPoint) -> float:
+        """How far the dual objective may fall, from a rounded K to the PSD matrix it stands for.
+
+        With D the diagonal of K, that matrix is taken to be at most K + e D, which the check found
+        to be PSD. The dual sees K only in z^2 = u'Ku, which so rises by at most e u'Du. The squared
+        norm has h* = z^2 / (4 lam). Under any other, the slope of h* in z is about |f|.
+        """
+        if not self.evidence.rounding or not math.isfinite(dual.objective):
+            return 0.0
+        u = self.form.map.adjoint(self.form.weights * dual.v)
+        rise = self.evidence.rounding * float(u * u @ np.abs(self.gram.diagonal))
+        if ridge := self.form.cost.ridge:
+            return rise / (4 * ridge)
+        square = max(float(dual.square.value), 0.0)
+        return math.sqrt(max(primal.square, 0)) * (math.sqrt(square + rise) - math.sqrt(square))
 
     @cached_property
     def _base(self) -> Ball:

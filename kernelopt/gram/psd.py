@@ -16,7 +16,7 @@ from kernelopt.kernels.definite import (
     FLOAT32_ERROR,
     Definiteness,
     definiteness,
-    looks_float32,
+    looks_rounded,
     require_symmetric,
 )
 
@@ -37,10 +37,16 @@ _REMEDIES = (
 
 @dataclass(frozen=True)
 class Evidence:
-    """How PSD-ness is known (see `Certificate.psd`), and what that leaves assumed."""
+    """How PSD-ness is known (see `Certificate.psd`), and what that leaves assumed.
+
+    Attributes:
+        rounding: For values that are PSD only at less than float64's precision, how far their
+            errors may move an eigenvalue on a unit diagonal.
+    """
 
     psd: str
     assumptions: tuple[str, ...] = ()
+    rounding: float = 0.0
 
 
 def examine(kernel: Kernel, rows: Rows, gram: Gram, used: Index, *, needs_psd: bool) -> Evidence:
@@ -54,13 +60,18 @@ def examine(kernel: Kernel, rows: Rows, gram: Gram, used: Index, *, needs_psd: b
     passes = []
     for subset in subsets:
         matrix = gram.square(subset)
-        float32 = looks_float32(matrix)
-        require_symmetric(kernel, matrix, subset, float32)
+        float32 = looks_rounded(matrix)
+        # Asymmetry that is rounding beside the largest entry is the lesser fault, so it comes last.
+        slight = np.ptp(matrix - matrix.T) <= FLOAT32_ERROR * max(matrix.max(), -matrix.min())
+        if not slight:
+            require_symmetric(kernel, matrix, subset, float32)
         if needs_psd:
             found = definiteness(matrix, float32=float32)
             if found.witness is not None:
                 raise not_psd(kernel, rows, subset, *found.witness, gram.diagonal[subset])
             passes.append(found)
+        if slight:
+            require_symmetric(kernel, matrix, subset, float32)
     assumptions = list(known.assumptions)
     if not complete:
         claim = "symmetric and PSD" if needs_psd else "symmetric"
@@ -71,25 +82,26 @@ def examine(kernel: Kernel, rows: Rows, gram: Gram, used: Index, *, needs_psd: b
     if not needs_psd:
         return Evidence("unneeded", tuple(assumptions))
     assumptions += _tolerances(passes, complete)
-    return Evidence("checked" if complete else "sampled", tuple(assumptions))
+    rounding = max(each.rounding for each in passes)
+    return Evidence("checked" if complete else "sampled", tuple(assumptions), rounding)
 
 
 def _tolerances(passes: list[Definiteness], complete: bool) -> list[str]:
     """What the checks allowed, in words."""
-    notes = []
-    if any(each.float32 for each in passes):
-        notes.append("the kernel's values are float32, and PSD only to that precision")
+    notes, claim = [], "the kernel's computed values are symmetric and PSD"
+    if any(each.rounding for each in passes):
+        claim = "the kernel's values are a PSD matrix's but for rounding, as in float32 or in print"
     tolerance = max(each.tolerance for each in passes)
     digit = 10.0 ** (math.floor(math.log10(tolerance)) - 1)
     notes.append(
-        "the kernel's computed values are symmetric and PSD; on a unit diagonal they have no "
+        f"{claim}; on a unit diagonal they have no "
         f"eigenvalue below -{math.ceil(tolerance / digit) * digit:.1e}"
         + ("" if complete else " on those samples")
     )
     if any(each.origin for each in passes):
         notes.append(
-            "the kernel's least diagonal entry is what cancellation left of larger terms, so its "
-            "row is scaled by a share of the median one"
+            "the kernel's least diagonal entries are what cancellation left of larger terms, so "
+            "their rows are scaled by a share of the median one"
         )
     return notes
 

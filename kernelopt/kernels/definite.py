@@ -7,6 +7,11 @@ S + e n I must have a Cholesky factor.
 
 A small entry may be what cancellation left of large terms, with an error to match. A matrix that
 fails is therefore tried once more, with the two concessions of `_scales`.
+
+Digits may also have been lost where nothing shows it: in float32 before a last step in float64, or
+in expanding |x - z|^2 far from zero. Such errors are many and have both signs, which a fault in a
+formula or in a few entries has not. A matrix that still fails passes if its faults are like that,
+and small; see `_noise_tolerances`.
 """
 
 from dataclasses import dataclass, replace
@@ -41,6 +46,15 @@ _FLOAT32 = _Precision(FLOAT32_ERROR, 1e-1, 1e-3, float(np.finfo(np.float32).tiny
 _OUTLIER = 16
 #: The rounding errors in one row are within this factor of each other, unless they are zero.
 _ALIKE = 1024
+#: The most noise in an entry, relative to its two diagonal entries.
+_NOISE = 1e-4
+#: Noise has at least this many faults within a factor `_CROWDED` of the worst.
+_CROWD, _CROWDED = 3, 30
+#: A small matrix has too few faults to tell. An eigenvalue this faint passes for noise without.
+_FAINT = 5e-7
+#: A row of nothing but noise is at most this share of the median row, and has a diagonal entry
+#: of at least the second share of its largest. A row that is scaled by s has s for both.
+_VANISHED, _OWN_SHARE = 1e-6, 1e-5
 #: A witness is sought among at least this many leading rows.
 _WITNESS_ROWS = 1000
 #: Scaled entries are cut off here, lest they overflow. Any beyond 1 is a fault already.
@@ -54,14 +68,15 @@ class Definiteness:
     Attributes:
         witness: If the matrix failed, a negative v'Kv and the unit vector v, on leading rows.
         tolerance: If it passed, S has no eigenvalue below minus this.
-        float32: Whether it passed only at the precision of float32.
         origin: Rows for which `tolerance` is relative to the median row; see `_origin`.
+        rounding: If it passed only at less than float64's precision, the tolerance of an ordinary
+            row; otherwise 0.
     """
 
     witness: tuple[float, Array] | None
     tolerance: float = 0.0
-    float32: bool = False
     origin: tuple[int, ...] = ()
+    rounding: float = 0.0
 
 
 def looks_float32(matrix: Array) -> bool:
@@ -76,6 +91,32 @@ def looks_float32(matrix: Array) -> bool:
     rounded = matrix.astype(np.float32)
     long = rounded[rounded.view(np.uint32).astype(np.uint8) != 0]
     return bool(np.any((np.abs(long) >= 2**24) | (long != np.rint(long))))
+
+
+def looks_printed(matrix: Array) -> bool:
+    """Whether the entries were rounded to between five and ten decimal digits, as in a text file.
+
+    Whole numbers below a million, and a few long ones among short ones, are taken to be exact.
+    """
+
+    def have_at_most(digits: int, sizes: Array) -> Array:
+        shifted = sizes * 10.0 ** (digits - 1 - np.floor(np.log10(sizes)))
+        return np.abs(shifted - np.rint(shifted)) <= 8 * EPS * shifted
+
+    long = np.zeros(0)
+    for row in matrix:
+        sizes = np.abs(row[np.abs(row) > 1e-290])
+        if not have_at_most(10, sizes).all():
+            return False
+        if len(long) < _CROWD:
+            inexact = (sizes >= 1e6) | (sizes != np.rint(sizes))
+            long = np.union1d(long, sizes[inexact & ~have_at_most(4, sizes)])
+    return len(long) >= _CROWD
+
+
+def looks_rounded(matrix: Array) -> bool:
+    """Whether the entries show that they have about the precision of float32."""
+    return looks_float32(matrix) or looks_printed(matrix)
 
 
 def median_size(sizes: Array) -> float:
@@ -116,6 +157,27 @@ def _origin(matrix: Array, precision: _Precision) -> Index:
     sums, summed_noise = np.abs(matrix.sum(axis=1)), noise * len(matrix)
     centred = sums.max() <= summed_noise and np.all(np.delete(sums, copies) <= limits)
     return copies if vanishes or centred else none
+
+
+def _vanished(matrix: Array) -> Index:
+    """Rows of which cancellation has left only noise, as a posterior's at its observed points.
+
+    They are tiny beside the median row. Unlike rows that were scaled down, they have entries
+    against the ordinary rows that are no larger than their own diagonal entry is, roughly.
+    """
+    diagonal = np.abs(np.diagonal(matrix))
+    tiny = _VANISHED * median_size(diagonal)
+    small = np.flatnonzero(diagonal <= tiny)
+    entries = np.maximum(np.abs(matrix[small]), np.abs(matrix[:, small].T))
+    largest, own = entries.max(axis=1), diagonal[small]
+    noisy = (largest <= tiny) & ((own == 0) | (own >= _OWN_SHARE * largest))
+    beside = np.count_nonzero(entries[np.ix_(noisy, diagonal > tiny)])
+    return small[noisy] if beside >= _CROWD else small[:0]
+
+
+def _sizeless(matrix: Array, precision: _Precision) -> Index:
+    """The rows that have no size of their own to be judged by."""
+    return np.union1d(_origin(matrix, precision), _vanished(matrix))
 
 
 def _scales(sizes: Array, origin: Index, tolerance: float, precision: _Precision) -> Array:
@@ -162,16 +224,28 @@ def asymmetric_pair(matrix: Array, *, float32: bool) -> tuple[int, int] | None:
     precision = _FLOAT32 if float32 else _FLOAT64
     allowed = _OUTLIER * precision.error
 
-    def worst(scales: Array) -> tuple[int, int] | None:
-        excess = _scaled(matrix - matrix.T, scales)
-        i, j = np.unravel_index(np.argmax(excess), matrix.shape)
-        return (int(i), int(j)) if excess[i, j] > allowed else None
+    def excess(scales: Array) -> Array:
+        return _scaled(matrix - matrix.T, np.maximum(scales, precision.underflow))
 
-    if worst(np.maximum(np.abs(np.diagonal(matrix)), precision.underflow)) is None:
+    if _is_noise(excess(np.abs(np.diagonal(matrix))), allowed):
         return None
     # An eigenvalue's tolerance grows with n, and one entry's does not: it gets the whole median.
-    origin, generous = _origin(matrix, precision), replace(precision, terms=1.0)
-    return worst(_scales(_row_sizes(matrix), origin, allowed, generous))
+    sizes, origin = _row_sizes(matrix), _sizeless(matrix, precision)
+    scales = _scales(sizes, origin, allowed, replace(precision, terms=1.0))
+    sizes[origin] = scales[origin]
+    if _is_noise(excess(sizes), allowed):
+        return None
+    left = excess(scales)
+    i, j = np.unravel_index(np.argmax(left), matrix.shape)
+    return (int(i), int(j)) if left[i, j] > allowed else None
+
+
+def _is_noise(errors: Array, allowed: float) -> bool:
+    """Whether the worst of these scaled errors is allowed, or faint, or small and one of many."""
+    worst = errors.max()
+    if worst <= max(allowed, _OUTLIER * _FAINT):
+        return True
+    return bool(worst <= _OUTLIER * _NOISE and np.sum(errors > worst / _CROWDED) >= _CROWD)
 
 
 def require_symmetric(kernel: object, matrix: Array, subset: Index, float32: bool) -> None:
@@ -189,25 +263,37 @@ def definiteness(matrix: Array, *, float32: bool) -> Definiteness:
     if _breakdown(matrix, np.maximum(sizes, _FLOAT64.underflow), tolerance) is None:
         return Definiteness(None, tolerance)
     precision = _FLOAT32 if float32 else _FLOAT64
-    origin = _origin(matrix, precision)
+    origin, own = _sizeless(matrix, precision), np.maximum(sizes, precision.underflow)
+
+    def passed(scales: Array, tolerance: float, *, rounded: bool) -> Definiteness:
+        greatest = float(np.delete(scales / own, origin).max(initial=1))
+        rounding = tolerance if rounded else 0.0
+        return Definiteness(None, tolerance * greatest, tuple(origin.tolist()), rounding)
+
     for tolerance in _float32_tolerances(matrix) if float32 else [_FLOAT64.error * len(matrix)]:
         scales = _scales(sizes, origin, tolerance, precision)
         if (vector := _breakdown(matrix, scales, tolerance)) is None:
-            own = np.maximum(sizes, precision.underflow)
-            greatest = float(np.delete(scales / own, origin).max(initial=1))
-            return Definiteness(None, tolerance * greatest, float32, tuple(origin.tolist()))
+            return passed(scales, tolerance, rounded=float32)
         # A direction on few rows has a small |v|_1, and rounding explains that much less of it.
         size = len(vector)
         square = vector @ _scaled(matrix[:size, :size], scales[:size]) @ vector
         if square < -_OUTLIER * precision.error * np.abs(vector).sum() ** 2:
             break
     assert vector is not None
-    return Definiteness(_witness(matrix, scales, tolerance, len(vector)))
+    size = min(len(matrix), max(2 * len(vector), _WITNESS_ROWS))
+    bare, most = own.copy(), 2 * _NOISE * len(matrix) ** 0.5
+    bare[origin] = scales[origin]
+    if _breakdown(matrix, bare, most) is None:
+        for each in (bare, scales):  # noise is in proportion to the entries, or the same in all
+            for noise in _noise_tolerances(_scaled(matrix[:size, :size], each[:size]), len(matrix)):
+                if noise <= most and _breakdown(matrix, each, noise) is None:
+                    return passed(each, noise, rounded=True)
+    return Definiteness(_witness(matrix[:size, :size], scales[:size], tolerance))
 
 
 def negative_direction(kernel: object, matrix: Array, subset: Index) -> tuple[float, Array] | None:
     """A negative v'Kv beyond rounding, and its unit v. It raises if the matrix is not symmetric."""
-    float32 = looks_float32(matrix)
+    float32 = looks_rounded(matrix)
     require_symmetric(kernel, matrix, subset, float32)
     return definiteness(matrix, float32=float32).witness
 
@@ -221,6 +307,24 @@ def _float32_tolerances(matrix: Array) -> list[float]:
     scaled = _scaled(matrix, np.maximum(np.abs(np.diagonal(matrix)), _FLOAT32.underflow))
     last = _FLOAT32.error * min(len(matrix), max(1, 4 * float(np.linalg.norm(scaled))))
     return [last / share for share in (512, 64, 8) if last / share >= _FLOAT32.error] + [last]
+
+
+def _noise_tolerances(leading: Array, size: int) -> list[float]:
+    """Rising tolerances for S of this `size`, if the faults of its `leading` rows are noise.
+
+    Independent errors of e spread the eigenvalues that would be zero over +-2 e sqrt(n). So the
+    lowest has others near it, and as many lie as far above zero. A fault in one direction has no
+    such neighbours, and a diagonal that is too small has none above zero.
+    """
+    values = np.linalg.eigvalsh(leading / 2 + leading.T / 2)
+    depth = -values[0]
+    below = np.count_nonzero(values < -depth / _CROWDED)
+    above = np.count_nonzero((values > depth / _CROWDED) & (values < 2 * depth))
+    is_crowded = below >= _CROWD and 2 * above >= below
+    is_faint = 0 < depth <= _FAINT and below <= 2 * (above + _CROWD)
+    if not (is_crowded or is_faint):
+        return []
+    return [1.1 * depth, 4 * depth * size / len(leading)]
 
 
 def _breakdown(matrix: Array, scales: Array, tolerance: float) -> Array | None:
@@ -250,12 +354,11 @@ def _breakdown(matrix: Array, scales: Array, tolerance: float) -> Array | None:
     return vector / np.abs(vector).max()
 
 
-def _witness(matrix: Array, scales: Array, tolerance: float, failed: int) -> tuple[float, Array]:
-    """The lowest eigenvector of some leading rows, or that of S if large rows drown it."""
+def _witness(matrix: Array, scales: Array, tolerance: float) -> tuple[float, Array]:
+    """The lowest eigenvector, or that of S if large rows drown it."""
     from scipy.linalg import eigh
 
-    size = min(len(matrix), max(2 * failed, _WITNESS_ROWS))
-    leading, scales = matrix[:size, :size] / 2, scales[:size]
+    leading = matrix / 2
     leading += leading.T
     values, vectors = eigh(leading, subset_by_index=(0, 0))
     vector = vectors[:, 0]

@@ -10,7 +10,7 @@ from kernelopt.base.lazy import linalg
 from kernelopt.base.validation import choice
 from kernelopt.kernels.approximate import Approximated, Approximation
 from kernelopt.kernels.base import FeatureMap, Kernel, checked_diagonal, tiled_block, traits
-from kernelopt.kernels.definite import looks_float32, negative_direction
+from kernelopt.kernels.definite import looks_rounded, negative_direction
 from kernelopt.numerics.cholesky import low_rank_factor, pivoted_cholesky
 from kernelopt.runtime.memory import require_memory
 from kernelopt.runtime.resources import Resources, single_threaded_blas
@@ -102,7 +102,7 @@ def _whitening(kernel: Kernel, encoded: Rows) -> tuple[Index, Array]:
             "approximate. Check the inputs, or raise the rank."
         )
     lengths[lengths == 0] = 1
-    floor = 1e-4 if looks_float32(matrix) else _LEAST_PIVOT
+    floor = 1e-4 if looks_rounded(matrix) else _LEAST_PIVOT
     factor, kept = pivoted_cholesky(matrix / lengths / lengths[:, None], floor)
     inverse = linalg.solve_triangular(factor[kept], np.diag(1 / lengths[kept]), lower=True)
     return kept, np.ascontiguousarray(inverse.T)

@@ -11,7 +11,7 @@ from kernelopt.base.parts import require_part
 from kernelopt.base.validation import choice
 from kernelopt.kernels.anchored import Anchored
 from kernelopt.kernels.base import FeatureKernel, Kernel, Recipe, Traits, tiled_block, traits
-from kernelopt.kernels.definite import looks_float32, require_symmetric
+from kernelopt.kernels.definite import looks_rounded, require_symmetric
 from kernelopt.kernels.distances import distances
 from kernelopt.kernels.rows import Bundle
 from kernelopt.kernels.wrappers import shared_traits
@@ -59,7 +59,7 @@ class Repaired(Recipe):
             return kernel
         encoded = kernel.encode(X)
         gram = tiled_block(kernel, encoded, encoded)
-        require_symmetric(kernel, gram, np.arange(size), looks_float32(gram))
+        require_symmetric(kernel, gram, np.arange(size), looks_rounded(gram))
         anchors = X[:0] if traits(kernel).pairwise else X
         if self.method == "shift":
             return _shifted(kernel, anchors, gram)

@@ -5,10 +5,22 @@ import re
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
+from sklearn import svm as peer
 from sklearn.metrics.pairwise import euclidean_distances, rbf_kernel
 from sklearn.preprocessing import KernelCenterer
 
-from kernelopt import NotPSDError, Problem, kernels, losses, penalties, solve, tuning
+from kernelopt import (
+    NotCertifiedWarning,
+    NotPSDError,
+    Problem,
+    capacity,
+    kernels,
+    losses,
+    penalties,
+    solve,
+    svm,
+    tuning,
+)
 from kernelopt.base.errors import InputError
 from kernelopt.estimators import KernelClassifier
 from kernelopt.gram import GramSource
@@ -198,7 +210,7 @@ def test_float32_buys_only_what_its_rounding_explains():
     points = np.random.default_rng(0).normal(size=(1000, 2))
     matrix = np.exp(-0.1 * cdist(points, points, "sqeuclidean")).astype(np.float32)
     found = evidence(matrix)
-    assert "float32" in found.assumptions[0]
+    assert "but for rounding" in found.assumptions[0]
     assert -1e-4 < stated(found) < lowest(matrix) < 0
     matrix[1], matrix[:, 1] = matrix[0], matrix[:, 0]
     matrix[0, 0] = matrix[1, 1] = 1
@@ -210,3 +222,88 @@ def test_short_binary_fractions_are_not_taken_for_float32():
     matrix = np.ones((100, 100)) - 2.0**-14 * np.eye(100)
     assert_refused(matrix)
     assert_refused(2.0**40 * matrix)
+
+
+def posterior(observed, noise):
+    between = rbf_kernel(observed, X)
+    prior = rbf_kernel(observed) + noise * np.eye(len(observed))
+    return rbf_kernel(X) - between.T @ np.linalg.solve(prior, between)
+
+
+def printed(matrix, form):
+    return np.char.mod(form, matrix).astype(float)
+
+
+SINGLE, OBSERVED = X.astype(np.float32), np.random.default_rng(1).normal(size=(40, 2))
+#: A rounded matrix, and the one that it stands for if that is known.
+ROUNDED = {
+    "float32": (rbf_kernel(SINGLE), rbf_kernel(X)),
+    "float32, then float64": (rbf_kernel(SINGLE).astype(float) / 3, rbf_kernel(X) / 3),
+    "float32, centred": (
+        KernelCenterer().fit_transform(rbf_kernel(SINGLE, gamma=0.1)),
+        KernelCenterer().fit_transform(rbf_kernel(X, gamma=0.1)),
+    ),
+    "six digits": (printed(rbf_kernel(X), "%.6g"), rbf_kernel(X)),
+    "six decimals": (printed(X @ X.T + 1, "%.6f"), X @ X.T + 1),
+    "far from zero": (rbf_kernel(X + 1e5), rbf_kernel(X)),
+    "far from zero, two arguments": (rbf_kernel(X + 1e5, X + 1e5), rbf_kernel(X)),
+    "posterior": (posterior(OBSERVED, 1e-8), None),
+    "posterior at observed points": (posterior(X[:10], 0), None),
+}
+
+
+@pytest.mark.parametrize("name", ROUNDED)
+def test_a_rounded_matrix_is_fitted_as_scikit_learn_fits_it(name):
+    matrix = ROUNDED[name][0]
+    assert solve(problem(matrix)).status == "optimal"
+    for kernel, inputs in [("precomputed", matrix), (lambda A, B: matrix, X)]:
+        ours, theirs = (
+            each.SVR(kernel=kernel, tol=1e-6).fit(inputs, X[:, 0]) for each in (svm, peer)
+        )
+        assert ours.certificate_.psd == "checked"
+        np.testing.assert_allclose(ours.predict(inputs), theirs.predict(inputs), atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::kernelopt.NotCertifiedWarning")
+@pytest.mark.parametrize("name", [name for name in ROUNDED if "posterior" not in name])
+@pytest.mark.parametrize("C", [1, 1000])
+def test_a_certificate_says_how_far_the_kernel_s_rounding_may_move_the_optimum(name, C):
+    noisy = LABELS ^ (np.arange(100) % 7 == 0)
+    found, exact = (
+        solve(problem(each).replace(y=noisy, C=C), tol=1e-7).certificate for each in ROUNDED[name]
+    )
+    text = " ".join(found.assumptions)
+    assert "but for rounding" in text
+    left_out = re.search(r"by a relative (\S+)", text)
+    share = float(left_out[1]) if left_out else found.tol
+    assert found.lower_bound <= (1 + share) * exact.upper_bound
+    if found.certified:
+        assert found.primal_objective == pytest.approx(exact.primal_objective, rel=share + 2e-7)
+
+
+def test_a_model_that_hangs_on_the_lost_digits_is_not_certified():
+    rounded = problem(ROUNDED["six digits"][0]).replace(y=np.arange(100) % 2, C=1e5)
+    with pytest.warns(NotCertifiedWarning):
+        found = solve(rounded).certificate
+    assert "over 1%" in found.assumptions[-1]
+
+
+def test_faults_as_small_as_noise_are_refused_unless_they_are_like_it():
+    values, vectors = np.linalg.eigh(rbf_kernel(X))
+    assert_refused(vectors * np.append(-1e-5, values[1:]) @ vectors.T)
+    assert_refused(X @ X.T + 1 - 1e-8 * np.eye(100))
+    assert_refused(np.tanh(1e-3 * X @ X.T))
+    noise = np.random.default_rng(0).normal(size=(100, 100))
+    assert evidence(rbf_kernel(X) + 1e-6 * noise).psd == "checked"
+    assert_refused(rbf_kernel(X) + 1e-3 * (noise + noise.T))
+    with pytest.raises(InputError, match="not symmetric"):
+        evidence(rbf_kernel(X) + 1e-3 * noise)
+
+
+def test_capacity_leaves_out_rows_of_zero_weight():
+    matrix = rbf_kernel(X)
+    matrix[0, 0] = -5
+    weighted = problem(matrix, sample_weight=ALL_BUT_FIRST)
+    deleted = weighted.replace(X=matrix[1:, 1:], y=LABELS[1:], sample_weight=None)
+    found, expected = (capacity.report(solve(each)) for each in (weighted, deleted))
+    assert found.margin == pytest.approx(expected.margin, rel=1e-3)
