@@ -13,6 +13,7 @@ import time
 import warnings
 from pathlib import Path
 
+import networkx as nx
 import numpy as np
 from measure import Table, peak_megabytes
 from scipy import sparse
@@ -116,6 +117,67 @@ def by_cvxpy(solver, size):
 
 for each in "CLARABEL", "ECOS", "SCS", "OSQP", "HIGHS":
     CASES[f"cvxpy, {each}, 750 rows"] = functools.partial(by_cvxpy, each)
+
+
+@case("Subsequences, 6 strings of 200,000")
+def long_subsequences(size):
+    return solving(texts(6, size(200_000)), kernels.Subsequences(3), losses.Hinge())
+
+
+@case("Normalized sum with WeightedDegree(20), 400 strings of 5,000")
+def string_sum(size):
+    kernel = kernels.Normalized(kernels.WeightedDegree(20) + kernels.Spectrum(6))
+    return solving(texts(400, size(5000)), kernel, losses.Hinge())
+
+
+@case("Spectrum(12) in an estimator, 200 strings of 50,000")
+def spectrum_estimator(size):
+    X, y = texts(200, size(50_000))[0], np.arange(200) % 3
+    kernel = kernels.Spectrum(12)
+    return lambda **limits: KernelClassifier(kernel=kernel, **limits).fit(X, y) and "fitted"
+
+
+def graphs(count, nodes):
+    X = [nx.gnm_random_graph(nodes, 3 * nodes, seed) for seed in range(count)]
+    return X, np.arange(count) % 2
+
+
+@case("WeisfeilerLehman(30), 100 graphs of 2,000 nodes")
+def weisfeiler_lehman(size):
+    return solving(graphs(100, size(2000)), kernels.WeisfeilerLehman(30), losses.Hinge())
+
+
+@case("ShortestPath, 10 graphs of 10,000 nodes")
+def shortest_path(size):
+    return solving(graphs(10, size(10_000)), kernels.ShortestPath(), losses.Hinge())
+
+
+@case("Diffusion, 5,000 nodes")
+def diffusion(size):
+    kernel = kernels.Diffusion(graphs(1, size(5000))[0][0])
+    return solving((range(100), np.arange(100) % 2), kernel, losses.Hinge())
+
+
+@case("RandomFourier of rank 300,000, 1,000 rows")
+def fourier(size):
+    kernel = kernels.RandomFourier(kernels.Gaussian(0.05), size(300_000))
+    return solving(labelled(size(1000), 3), kernel, losses.Hinge())
+
+
+@case("A function that takes 1 ms a pair, 2,000 rows")
+def slow_function(size):
+    def slow(X, Z):
+        time.sleep(1e-3 * len(X) * len(Z))
+        return X @ Z.T
+
+    kernel = kernels.from_function(slow, vectorized=True)
+    return solving(labelled(size(2000), 20), kernel, losses.Hinge())
+
+
+@case("The PSD check, 8,000 rows")
+def checked(size):
+    kernel = kernels.from_function(lambda X, Z: (1 + X @ Z.T / 20) ** 2, vectorized=True)
+    return solving(labelled(size(8000), 20), kernel, losses.Hinge())
 
 
 def _measure(name, limits):

@@ -38,7 +38,7 @@ class Expansion:
     """f(x) = sum_j coef_j k(x, rows_j).
 
     Attributes:
-        kernel: Fitted to the training rows.
+        kernel: Fitted to the training rows, unless there was no time and so no support.
         rows: The prepared support rows. For a precomputed kernel it has no rows, only the width.
         support: Their indices among the training rows.
         columns: The names of the training columns, if X was a data frame.
@@ -161,7 +161,8 @@ class Model:
 
 def fitted_model(problem: Problem, verdict: Verdict) -> Model:
     """The model that a verdict is about."""
-    coef, kernel = verdict.primal.coef, source_of(problem).fitted
+    coef, source = verdict.primal.coef, source_of(problem)
+    kernel = source.fitted if coef.any() or source.is_fitted else source.kernel
     intercept, offsets = form_of(problem).published(verdict.primal.offsets)
     support = np.flatnonzero(coef)
     rows = support_rows(kernel, problem.X, support)
@@ -211,6 +212,8 @@ def _inlier_threshold(problem: Problem, verdict: Verdict) -> float:
 def prediction_noise(problem: Problem, verdict: Verdict) -> float:
     """Well above what rounding does to a decision value on the training rows."""
     primal, source = verdict.primal, source_of(problem)
+    if not primal.coef.any():
+        return 64 * EPS * float(np.abs(primal.offsets).max(initial=0))
     if traits(source.fitted).explicit or traits(source.fitted).feature_map:
         return 64 * EPS * float(
             np.abs(primal.fitted).max() + np.abs(primal.offsets).max(initial=0)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,8 +11,9 @@ import numpy as np
 
 from kernelopt.backends import BACKENDS, conic, direct
 from kernelopt.backends.diagnosis import rounding_note
-from kernelopt.backends.handover import reach_goal
+from kernelopt.backends.handover import preparation_check, reach_goal
 from kernelopt.backends.run import INTERRUPTED, Goal, Run, Stop
+from kernelopt.backends.unstarted import zero_verdict
 from kernelopt.base.arrays import Array
 from kernelopt.base.errors import InputError, NotCertifiedWarning
 from kernelopt.base.parts import require_part
@@ -21,9 +22,10 @@ from kernelopt.certificate import Judge
 from kernelopt.form import Candidate
 from kernelopt.gram import Gram
 from kernelopt.gram.psd import Evidence
+from kernelopt.kernels.pacing import pacing
 from kernelopt.modelling.problem import Problem, form_of, is_given_by_C, source_of
 from kernelopt.result import term_dual
-from kernelopt.runtime.clock import Clock, checking
+from kernelopt.runtime.clock import Clock, Unready, checking
 from kernelopt.runtime.progress import Progress
 from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
 from kernelopt.solution import Solution, Status, assemble
@@ -136,15 +138,44 @@ def solve(
     with Resources(memory, n_jobs, client) as resources, Progress(progress) as line:
         clock = Clock(line.update, time_limit)
         try:
-            gram = source_of(problem).gram(resources)
-        except KeyboardInterrupt as interrupt:  # while the kernel was fitted, before any progress
-            vars(interrupt)["solution"] = warm_start
-            raise
-        if solver is not None:
-            solver = conic.checked_solver(solver)
-        fit = minimise(problem, gram, Goal(tol), clock, backend=backend, solver=solver, start=start)
-    warn_unless_optimal(fit.solution)
-    return fit.solution
+            with pacing(clock):
+                gram = _prepared(problem, resources, preparation_check(clock, start), warm_start)
+                if solver is not None:
+                    solver = conic.checked_solver(solver)
+                solution = minimise(
+                    problem, gram, Goal(tol), clock, backend=backend, solver=solver, start=start
+                ).solution
+        except Unready:
+            solution = unstarted(problem, tol, clock)
+    warn_unless_optimal(solution)
+    return solution
+
+
+def _prepared(
+    problem: Problem, resources: Resources, check: Callable[[], None], warm_start: Solution | None
+) -> Gram:
+    try:
+        with checking(check):
+            return source_of(problem).gram(resources)
+    except KeyboardInterrupt as interrupt:  # while the kernel was fitted, before any progress
+        vars(interrupt)["solution"] = warm_start
+        raise
+
+
+def unstarted(problem: Problem, tol: float, clock: Clock) -> Solution:
+    """The zero model with its true gap, for a kernel that was not ready in time."""
+    verdict = zero_verdict(form_of(problem), problem.kernel, tol)
+    status, message = Status.OPTIMAL, ""
+    if not verdict.certificate.certified:
+        status = Status.TIME_LIMIT
+        message = (
+            f"The time limit of {clock.time_limit:g} s was reached before the kernel was ready, so "
+            "the model is a constant. Raise time_limit, or use a cheaper kernel."
+        )
+    return assemble(
+        problem, verdict, status=status, message=message, backend="none", time=clock.elapsed,
+        history=(),
+    )  # fmt: skip
 
 
 def minimise(
@@ -170,6 +201,7 @@ def minimise(
 
     Raises:
         Interrupted: On Ctrl-C.
+        Unready: If there is no `evidence`, and the time is up before the kernel has been checked.
     """
     judge = Judge(form_of(problem), source_of(problem), gram, goal.tol, evidence)
     if isinstance(start, Fit):

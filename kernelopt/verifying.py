@@ -15,7 +15,7 @@ from kernelopt.result import Result, model_of, term_dual
 from kernelopt.runtime.resources import Resources, single_threaded_blas
 from kernelopt.storage.absent import ask_for
 from kernelopt.storage.fingerprint import digest, fingerprint
-from kernelopt.storage.refitting import REFIT_ROUNDING, agree, unproved_part
+from kernelopt.storage.refitting import REFIT_ROUNDING, agree, has_keys, unproved_part
 from kernelopt.storage.solutions import SavedProblem, saved_problem
 
 
@@ -51,6 +51,8 @@ def verify(
     """The certificate for `problem`, once the solution is known to be about that problem."""
     tol, form = number("tol", tol, above=0, below=1), form_of(problem)
     _require_same_problem(solution, problem, known)
+    if has_keys(model_of(solution).expansion.kernel):
+        source_of(problem).fit_within(Resources())
     with single_threaded_blas():
         judge = Judge(form, source_of(problem), source_of(problem).gram(resources), tol)
         offsets = form.internal(solution.intercept, solution.offsets)
@@ -109,7 +111,8 @@ def _flaw(
     if not np.array_equal(saved.labels, fresh.labels):  # type: ignore[arg-type]
         return "labels do"
     room = REFIT_ROUNDING * float(np.abs(verdict.primal.fitted).max())
-    if saved.expansion.kernel is not fresh.expansion.kernel:
+    uses_kernel = len(saved.expansion.support) or saved.self_similarity is not None
+    if uses_kernel and saved.expansion.kernel is not fresh.expansion.kernel:
         values = (model.expansion(problem.X, resources) for model in (saved, fresh))
         if not agree(saved.expansion.kernel, fresh.expansion.kernel) or (
             np.abs(np.subtract(*values)).max() > room

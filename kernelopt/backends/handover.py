@@ -1,7 +1,7 @@
 """Takes a run to its goal: each backend in turn, until one is done."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from kernelopt.backends.run import Goal, Run, Stop
 from kernelopt.base.arrays import Array
 from kernelopt.base.errors import InputError, TooLargeError
 from kernelopt.certificate import Judge
+from kernelopt.form import Candidate
 from kernelopt.modelling.problem import Problem
 from kernelopt.result import Status
 from kernelopt.runtime.clock import Clock, checking, go_on
@@ -38,6 +39,11 @@ def reach_goal(problem: Problem, run: Run, backend: str) -> str:
     return cause
 
 
+def preparation_check(clock: Clock, start: Candidate | None) -> Callable[[], None]:
+    """What may stop a kernel's fit and check. Judging a warm start needs both, so nothing does."""
+    return go_on if start is not None and start.coef.any() else clock.check_preparation
+
+
 def _polish_if_wanted(run: Run, backend: str) -> None:
     run.wind_up()
     if run.wants_polish and run.certified and not run.settled and backend == "auto":
@@ -48,7 +54,7 @@ def _take_turns(run: Run, backend: str) -> str:
     names, goal, ridge = _usable(run, backend), run.goal, run.form.cost.ridge
     name, reasons = next(names), []
     run.backend = name
-    with checking(go_on):  # every verdict needs it
+    with checking(preparation_check(run.clock, run.start)):
         run.judge.check_kernel()
     _check_bounded(run)
     if run.form.cost.may_vanish:

@@ -3,12 +3,17 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Generic, TypeGuard, TypeVar
+from typing import Any, Generic, NamedTuple, TypeGuard, TypeVar
 
-from kernelopt.base.errors import InputError
+from kernelopt.base.errors import InputError, TooLargeError
 from kernelopt.base.validation import number
 
 P = TypeVar("P")
+
+#: The limit on `Extent.size`. Each step of the work on a part visits all that lies within it.
+MOST_SIZE = 100_000
+#: The fields in which the library's parts hold other parts.
+_HOLDERS = ("kernel", "parts", "terms")
 
 
 def is_builtin(part: object) -> bool:
@@ -65,6 +70,44 @@ def require_part(name: str, value: Any, kind: type, example: str) -> None:
     raise InputError(f"{name} must be a {kind.__name__} object, got {value!r}. {remedy}")
 
 
+class Extent(NamedTuple):
+    """Of a part, as if it were written out in full.
+
+    Attributes:
+        parts: Itself and those within it, each as often as it is named.
+        size: The sum of their depths, its own being 1.
+    """
+
+    parts: int
+    size: int
+
+
+def extent(value: Any) -> Extent:
+    """Of a part or a tuple of them. A part keeps its own, so this never expands anything."""
+    if isinstance(value, tuple | list):
+        each = [extent(item) for item in value if not isinstance(item, Real)]
+        return Extent(sum(one.parts for one in each), sum(one.size for one in each))
+    names = [name for name in _HOLDERS if is_builtin(value) and hasattr(value, name)]
+    if not names:
+        return Extent(1, 1)
+    if "_extent" not in vars(value):
+        inner = [getattr(value, name) for name in names]
+        parts, size = extent(inner * getattr(value, "_evaluations", 1))
+        set_fields(value, _extent=(1 + parts, 1 + parts + size))
+    return Extent(*vars(value)["_extent"])
+
+
+def require_modest(part: object) -> None:
+    """Raises if a sum, product or other composition is beyond `MOST_SIZE`."""
+    parts, size = extent(part)
+    if size > MOST_SIZE:
+        raise TooLargeError(
+            f"Written out in full, this {type(part).__name__} has {parts:,} parts, whose depths "
+            f"add up to {size:,}. The limit is {MOST_SIZE:,}. Write a repeated term once with a "
+            "weight, as in 2 * k, and a repeated factor as a power."
+        )
+
+
 def function_name(function: object) -> str:
     return getattr(function, "__name__", type(function).__name__)
 
@@ -75,6 +118,9 @@ class WeightedSum(Generic[P]):
 
     terms: tuple[tuple[float, P], ...]
     constant: float = 0.0
+
+    def __post_init__(self) -> None:
+        require_modest(self)
 
     def add_up(self, evaluate: Callable[[P], Any]) -> Any:
         """The sum of the weighted results and the constant, or None if any result is."""

@@ -47,9 +47,11 @@ class Pool:
         progress: bool | Show | None = False,
         time_limit: float | None = None,
         spent: float = 0.0,
+        kernel_memory: int | None = None,
     ) -> None:
         self.backend = choice("backend", backend, BACKEND_NAMES)
         self.resources, self._line = Resources(memory, n_jobs), Progress(progress)
+        self.resources.kernel_memory = kernel_memory or self.resources.memory
         if time_limit is not None:
             time_limit = number("time_limit", time_limit, at_least=0)
         self.clock = Clock(self.show, time_limit, spent)
@@ -79,7 +81,8 @@ class Pool:
         assert self.cluster is not None
         memory = self.resources.memory // (self.cluster.size if self.cluster.one_machine else 1)
         time = {"time_limit": self.clock.time_limit, "spent": self.clock.elapsed}
-        return {"backend": self.backend, "memory": max(1, memory), "n_jobs": 1, **time}
+        space = {"memory": max(1, memory), "kernel_memory": self.resources.memory}
+        return {"backend": self.backend, "n_jobs": 1, **space, **time}
 
     def show(self, text: str = "", *, finished: int = 0) -> None:
         with self._lock:

@@ -14,7 +14,8 @@ from kernelopt.gram.storing import stored_if_cheaper
 from kernelopt.gram.tables import StoredTable, similarity_table
 from kernelopt.kernels.accuracy import Accuracy, accuracy
 from kernelopt.kernels.algebra import Sum
-from kernelopt.kernels.base import Kernel, checked_diagonal, hints, traits
+from kernelopt.kernels.base import Kernel, checked_diagonal, hints, tiled_block, traits
+from kernelopt.runtime.budget import budgeted
 from kernelopt.runtime.resources import Resources
 
 #: A kernel that needs checking keeps its stored matrix for later problems, up to this many rows.
@@ -81,6 +82,7 @@ class GramSource:
 
     def __init__(self, kernel: Kernel, rows: Rows) -> None:
         self.kernel, self.rows = kernel, rows
+        self._held = 0
         self._matrix: Array | None = None
         self._evidence: dict[tuple[bool, bytes], Evidence] = {}
 
@@ -90,6 +92,16 @@ class GramSource:
     @cached_property
     def fitted(self) -> Kernel:
         return self.kernel.fit(self.rows)
+
+    @property
+    def is_fitted(self) -> bool:
+        return "fitted" in vars(self)
+
+    def fit_within(self, resources: Resources) -> None:
+        """Fits the kernel within their memory, unless it has been fitted."""
+        with budgeted(resources) as budget:
+            _ = self.fitted
+        self._held += budget.held
 
     @cached_property
     def encoded(self) -> Rows:
@@ -112,17 +124,25 @@ class GramSource:
             return accuracy(self.fitted, self.rows, encoded=self.encoded)
 
     def gram(self, resources: Resources) -> Gram:
-        size, mapping = self.rows.shape[0], traits(self.fitted).feature_map
-        if mapping is not None:
+        self.fit_within(resources)
+        gram = self._gram(resources)
+        gram.held += min(self._held, resources.memory // 2)
+        return gram
+
+    def _gram(self, resources: Resources) -> Gram:
+        size, known = self.rows.shape[0], traits(self.fitted)
+        if known.feature_map is not None:
             diagonal = vars(self).get("diagonal")
             if diagonal is None:
                 diagonal = working_diagonal(self.fitted, self.encoded)
-            landmarks = mapping.landmarks_among(self.encoded)
+            landmarks = known.feature_map.landmarks_among(self.encoded)
             return make_gram(self.fitted, self.encoded, diagonal, resources, landmarks)
         gram = make_gram(self.fitted, self.encoded, self.diagonal, resources)
-        small = size <= _CHECKED_ROWS and 8 * size * size <= resources.memory / 4
-        if traits(self.fitted).psd or not small or gram.stored or gram.remote:
+        most = known.stored_rows if known.psd else _CHECKED_ROWS
+        if size > most or 8 * size * size > resources.memory / 4 or gram.stored or gram.remote:
             return gram
+        if self._matrix is None and known.psd:
+            self._matrix = tiled_block(self.fitted, self.encoded, self.encoded, resources.threads)
         if self._matrix is not None:
             return StoredGram(self._matrix, resources, held=self._matrix.nbytes)
         gram = stored_if_cheaper(gram, passes=2)  # one for the check, and at least one to solve

@@ -9,7 +9,7 @@ import numpy as np
 
 from kernelopt.base.arrays import EPS, Array, Rows, as_rows, squared_norms
 from kernelopt.base.errors import InputError
-from kernelopt.base.parts import set_fields
+from kernelopt.base.parts import require_modest, set_fields
 from kernelopt.base.validation import integer, number
 from kernelopt.kernels.base import (
     FeatureKernel,
@@ -23,7 +23,13 @@ from kernelopt.kernels.base import (
 from kernelopt.kernels.distances import inner_products
 from kernelopt.kernels.hints import ENCODED_FEATURES, Hints, Profile, Shape, in_part, lone_term
 from kernelopt.kernels.rows import Bundle, is_objects, joined, scaled_rows
-from kernelopt.kernels.wrappers import Wrapper, fit_to_derived, require_composable, shared_traits
+from kernelopt.kernels.wrappers import (
+    Wrapper,
+    fit_to_derived,
+    require_composable,
+    shared_traits,
+    traits_in_common,
+)
 
 #: A smaller k(x, x) has lost digits to underflow, and counts as zero.
 TINY = float(np.finfo(np.float64).tiny) / EPS
@@ -61,6 +67,7 @@ class _Combination(Kernel):
         set_fields(self, parts=tuple(self.parts))
         if not self.parts:
             raise InputError("A sum or product of kernels needs at least one kernel.")
+        require_modest(self)
         for part in self.parts:
             require_composable(part)
 
@@ -117,7 +124,8 @@ class Sum(_Combination):
     def __hints__(self) -> Hints:
         if self._traits().explicit:
             return ENCODED_FEATURES
-        given, found = [hints(part) for part in self.parts], super().__hints__()
+        given = [hints(part) for part in self.parts]
+        found = Hints(threadsafe=all(each.threadsafe for each in given))
         if all(each.profiles for each in given):
             terms = [in_part(term, i) for i, each in enumerate(given) for term in each.profiles]
             found = replace(found, profiles=terms)
@@ -131,8 +139,8 @@ class Sum(_Combination):
         return replace(found, features=features)
 
     def _traits(self) -> Traits:
-        explicit = all(traits(part).explicit for part in self.parts)
-        return replace(super()._traits(), explicit=explicit)
+        known = [traits(part) for part in self.parts]  # once, or nested sums take exponential time
+        return replace(traits_in_common(known), explicit=all(each.explicit for each in known))
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.parts))
@@ -223,7 +231,8 @@ class Power(_Elementwise):
         return values**self.exponent
 
     def __hints__(self) -> Hints:
-        profile, plain = lone_term(hints(self.kernel).profiles), super().__hints__()
+        given = hints(self.kernel)
+        profile, plain = lone_term(given.profiles), Hints(threadsafe=given.threadsafe)
         if profile is None or profile.weight != 1 or self.exponent == 0:
             return plain
         if profile.shape == Shape.EXP:

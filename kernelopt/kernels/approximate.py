@@ -1,6 +1,7 @@
 """What the approximations of a kernel by finitely many features have in common."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any
@@ -8,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from kernelopt.base.arrays import Array, Rows, squared_norms
-from kernelopt.base.parts import set_fields
+from kernelopt.base.parts import require_modest, set_fields
 from kernelopt.base.validation import integer
 from kernelopt.kernels.base import FeatureMap, Kernel, Recipe, Traits, hints, traits
 from kernelopt.kernels.hints import Hints
 from kernelopt.kernels.wrappers import ByValue, Wrapper, require_composable
+from kernelopt.runtime.clock import spans
 
 _BLOCK_ENTRIES = 1 << 18
 
@@ -27,6 +29,7 @@ class Approximation(Recipe):
     seed: int = 0
 
     def __post_init__(self) -> None:
+        require_modest(self)
         require_composable(self.kernel)
         rank = integer("rank", self.rank, at_least=1)
         set_fields(self, rank=rank, seed=integer("seed", self.seed, at_least=0))
@@ -41,6 +44,8 @@ class Approximation(Recipe):
 @dataclass(frozen=True, eq=False, repr=False)
 class Approximated(ByValue, Wrapper):
     """A fitted approximation. It encodes as `kernel` does, and makes features only on demand."""
+
+    _evaluations = 2  # of `kernel` in one `block`, for `extent`
 
     @abstractmethod
     def _make_map(self) -> FeatureMap: ...
@@ -57,12 +62,20 @@ class Approximated(ByValue, Wrapper):
         return self
 
     def block(self, X: Rows, Z: Rows) -> Array:
-        return self._map(X) @ self._map(Z).T
+        if X.shape[0] < Z.shape[0]:
+            return self.block(Z, X).T
+        if Z.shape[0] == 0:
+            return np.zeros((X.shape[0], 0))
+        right = np.concatenate(list(self._features(Z)))
+        return np.concatenate([left @ right.T for left in self._features(X)])
 
     def diagonal(self, X: Rows) -> Array:
-        step = max(1, _BLOCK_ENTRIES // self._map.anchors.shape[0])
-        parts = (self._map(X[start : start + step]) for start in range(0, X.shape[0], step))
-        return np.concatenate([np.zeros(0), *map(squared_norms, parts)])
+        return np.concatenate([np.zeros(0), *map(squared_norms, self._features(X))])
+
+    def _features(self, X: Rows) -> Iterator[Array]:
+        """Of a few rows at a time."""
+        step = _BLOCK_ENTRIES // self._map.anchors.shape[0]
+        return (self._map(X[span]) for span in spans(X.shape[0], step))
 
     def __hints__(self) -> Hints:
         return Hints(features=self._map, threadsafe=hints(self.kernel).threadsafe)

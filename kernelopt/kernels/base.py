@@ -15,14 +15,16 @@ from kernelopt.base.parts import goes_with, is_builtin, require_part
 from kernelopt.base.validation import number
 from kernelopt.kernels.distances import inner_products
 from kernelopt.kernels.hints import ENCODED_FEATURES, Hints, Profile, Shape, lone_term
+from kernelopt.kernels.pacing import paced
 from kernelopt.kernels.rows import same_rows, unpacked
+from kernelopt.runtime.clock import spans
 from kernelopt.runtime.memory import require_memory
 from kernelopt.runtime.resources import Resources, single_threaded_blas
 
 _DIAGONAL_BLOCK = 32
 #: The side of the tiles in which a whole Gram matrix is computed. Products of features need
-#: larger ones to repay their set-up.
-_TILE, _FEATURE_TILE = 256, 1024
+#: larger ones to repay their set-up, and a few costly entries are worth a thread.
+_TILE, _FEATURE_TILE, _COSTLY_TILE = 256, 1024, 32
 
 
 class NotFiniteError(InputError):
@@ -81,6 +83,7 @@ class Traits:
         pairwise: Its inputs are rows of the Gram matrix itself.
         feature_map: How its features follow from its encoded rows, if it is an approximation.
         assumptions: What a certificate must say about it.
+        stored_rows: Its entries cost so much that on up to this many rows all are computed once.
     """
 
     psd: bool = False
@@ -88,6 +91,7 @@ class Traits:
     pairwise: bool = False
     assumptions: tuple[str, ...] = ()
     feature_map: FeatureMap | None = None
+    stored_rows: int = 0
 
 
 class Kernel(ABC):
@@ -103,9 +107,9 @@ class Kernel(ABC):
 
     def diagonal(self, X: Rows) -> Array:
         """k(x, x) for each encoded row."""
-        starts = range(0, X.shape[0], _DIAGONAL_BLOCK)
-        parts = (X[start : start + _DIAGONAL_BLOCK] for start in starts)
-        return np.concatenate([np.zeros(0), *(np.diagonal(self.block(p, p)) for p in parts)])
+        parts = (X[span] for span in spans(X.shape[0], _DIAGONAL_BLOCK))
+        blocks = (checked_block(self, part, part) for part in parts)
+        return np.concatenate([np.zeros(0), *(np.diagonal(block).copy() for block in blocks)])
 
     def prepare(self, X: Any) -> Rows:
         """Validated inputs: a float matrix for a table of numbers, else an array of objects."""
@@ -236,14 +240,22 @@ def require_same_width(X: Rows, training: Rows) -> None:
 
 def checked_block(kernel: Kernel, X: Rows, Z: Rows) -> Array:
     """`kernel.block` in float64, with its shape and finiteness checked."""
-    with np.errstate(all="ignore"):
-        return _checked(kernel, kernel.block(X, Z), (X.shape[0], Z.shape[0]))
+
+    def block(X: Rows, Z: Rows) -> Array:
+        with np.errstate(all="ignore"):
+            return checked_values(kernel, kernel.block(X, Z), (X.shape[0], Z.shape[0]))
+
+    return block(X, Z) if is_builtin(kernel) else paced(kernel, block, X, Z)
 
 
-def tiled_block(kernel: Kernel, X: Rows, Z: Rows) -> Array:
+def tiled_block(kernel: Kernel, X: Rows, Z: Rows, n_jobs: int | None = None) -> Array:
     """`checked_block` for many rows: on every core, with small temporaries, and open to Ctrl-C."""
     known, shape = traits(kernel), (X.shape[0], Z.shape[0])
-    side = _FEATURE_TILE if known.explicit or known.feature_map else _TILE
+    side, threadsafe = _TILE, hints(kernel).threadsafe
+    if known.explicit or known.feature_map:
+        side = _FEATURE_TILE
+    elif known.stored_rows:
+        side = _COSTLY_TILE if threadsafe else _FEATURE_TILE
     if known.pairwise or shape[0] * shape[1] <= side * side:
         return checked_block(kernel, X, Z)
     remedy = "Ask for it in blocks. `solve` and `predict` never need it whole."
@@ -252,14 +264,16 @@ def tiled_block(kernel: Kernel, X: Rows, Z: Rows) -> Array:
 
     def fill(corner: tuple[int, int]) -> None:
         rows, columns = (slice(start, start + side) for start in corner)
-        out[rows, columns] = tile = checked_block(kernel, X[rows], Z[columns])
+        left = X[rows]
+        right = left if mirrored and known.stored_rows and rows == columns else Z[columns]
+        out[rows, columns] = tile = checked_block(kernel, left, right)
         if mirrored and rows != columns:
             out[columns, rows] = tile.T
 
     starts = [range(0, size, side) for size in shape]
     corners = [(i, j) for i in starts[0] for j in starts[1] if j <= i or not mirrored]
-    with Resources() as resources, single_threaded_blas():
-        resources.map(fill, corners, threaded=hints(kernel).threadsafe)
+    with Resources(n_jobs=n_jobs) as resources, single_threaded_blas():
+        resources.map(fill, corners, threaded=threadsafe)
     return out
 
 
@@ -268,10 +282,10 @@ def checked_diagonal(kernel: Kernel, X: Rows) -> Array:
     with np.errstate(all="ignore"):
         trusted = is_builtin(kernel) or goes_with(kernel, "diagonal", "block")
         values = kernel.diagonal(X) if trusted else Kernel.diagonal(kernel, X)
-        return _checked(kernel, values, (X.shape[0],))
+        return checked_values(kernel, values, (X.shape[0],))
 
 
-def _checked(kernel: Kernel, values: Any, shape: tuple[int, ...]) -> Array:
+def checked_values(kernel: Kernel, values: Any, shape: tuple[int, ...]) -> Array:
     array = dense(values)
     if array.dtype.kind not in "biufO":
         raise InputError(f"{kernel!r} returned values of type {array.dtype}. Return real numbers.")

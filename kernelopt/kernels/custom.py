@@ -12,8 +12,10 @@ from kernelopt.base.arrays import Array, Rows, dense, is_sparse
 from kernelopt.base.errors import InputError
 from kernelopt.base.parts import function_name, set_fields
 from kernelopt.base.validation import number
-from kernelopt.kernels.base import Kernel, NotFiniteError, Traits
+from kernelopt.kernels.base import Kernel, NotFiniteError, Traits, checked_values
+from kernelopt.kernels.pacing import paced
 from kernelopt.kernels.precomputed import Precomputed
+from kernelopt.runtime.clock import paused
 
 
 def require_function(owner: str, form: str, function: Any) -> None:
@@ -34,7 +36,7 @@ def _is_scikit_learn(function: object) -> bool:
 def _evaluate(owner: Kernel, function: Callable[..., Any], pairs: Iterable[Sequence[Any]]) -> Array:
     """The function's value, which must be one real number, for each pair."""
     try:
-        values = [function(x, z) for x, z in pairs]
+        values = [function(x, z) for x, z in paused(pairs)]
     except OverflowError as error:
         raise NotFiniteError(
             f"{owner!r} overflows on these inputs: {error}. Scale the data."
@@ -72,9 +74,11 @@ class FunctionKernel(Kernel):
             return _all_pairs(self, self.function, X, Z)
         if 0 in (X.shape[0], Z.shape[0]):
             return np.zeros((X.shape[0], Z.shape[0]))
-        if _is_scikit_learn(self.function):
-            return self.function(dense(X), dense(Z))
-        return self.function(X, Z)
+        return paced(self, self._of_tables, X, Z)
+
+    def _of_tables(self, X: Rows, Z: Rows) -> Array:
+        tables = (dense(X), dense(Z)) if _is_scikit_learn(self.function) else (X, Z)
+        return checked_values(self, self.function(*tables), (X.shape[0], Z.shape[0]))
 
     def diagonal(self, X: Rows) -> Array:
         if self.vectorized:

@@ -20,6 +20,7 @@ import numpy as np
 
 from kernelopt.base.arrays import EPS, Array, Index
 from kernelopt.base.errors import InputError
+from kernelopt.kernels.cubic import factor_in_place
 
 
 @dataclass(frozen=True)
@@ -334,12 +335,12 @@ def _breakdown(matrix: Array, scales: Array, tolerance: float) -> Array | None:
     positive. That pivot is the block's quadratic form at (-A^-1 b, 1).
     """
     from scipy.linalg import cho_solve
-    from scipy.linalg.lapack import dpotrf
 
     shifted = _scaled(matrix, 2 * np.minimum(scales, np.finfo(float).max / 2))
     shifted += shifted.T
     shifted[np.diag_indices_from(shifted)] += tolerance
-    factor, size = dpotrf(np.asfortranarray(shifted.T), overwrite_a=True, clean=False)
+    factor = np.asfortranarray(shifted.T)
+    size = factor_in_place(factor)
     # Some builds of LAPACK carry on past a pivot that is NaN.
     undefined = np.flatnonzero(np.isnan(np.diagonal(factor)[: size or None]))
     if len(undefined):

@@ -12,15 +12,18 @@ from kernelopt.base.parts import set_fields
 from kernelopt.base.validation import integer, number
 from kernelopt.kernels.anchored import Anchored
 from kernelopt.kernels.base import Kernel, Recipe, Traits, require_same_width, tiled_block, traits
+from kernelopt.kernels.cubic import EIGEN_PRODUCTS, product, stoppable
 from kernelopt.kernels.definite import negative_direction
 from kernelopt.kernels.distances import distances
 from kernelopt.kernels.nodes import laplacian_spectrum
 from kernelopt.kernels.rows import Bundle, joined
 from kernelopt.kernels.wrappers import ByValue, require_composable, shared_traits
-from kernelopt.runtime.memory import require_memory
+from kernelopt.runtime.budget import keep, require_room
+from kernelopt.runtime.clock import spans
 
 #: The deformed kernel is a difference, and may be this many times smaller than its two terms.
 _MOST_SHRINKAGE = 1e8
+_SORTED_ENTRIES = 1 << 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,7 +56,7 @@ class Deformed(ByValue, Recipe):
                 f"neighbors is {neighbors}, but there are only {size} points. "
                 "Give more points, or fewer neighbors."
             )
-        require_memory(f"The graph of {size:,} points", 64 * size**2, "Pass a sample of them.")
+        require_room(f"The graph of {size:,} points", 64 * size**2, "Pass a sample of them.")
         weight = number("weight", self.weight, at_least=0)
         set_fields(self, points=points, weight=weight, neighbors=neighbors)
 
@@ -63,6 +66,12 @@ class Deformed(ByValue, Recipe):
         return rows
 
     def fit(self, X: Rows) -> Kernel:
+        size, rows = self.points.shape[0], X.shape[0]
+        require_room(
+            f"Deforming a kernel on {rows:,} rows by {size:,} points",
+            max(64 * size**2, 8 * size * (size + 2 * rows)),
+            "Pass a sample of the points.",
+        )
         both = [X, self.points]
         both = both if X.ndim == self.points.ndim else [as_objects(rows) for rows in both]
         kernel = self.kernel.fit(joined(both, axis=0))
@@ -71,7 +80,8 @@ class Deformed(ByValue, Recipe):
         if not traits(kernel).psd:
             self._require_psd(gram)
         # With R R' = weight L, the kernel is k(x, z) - k_x' R (I + R' K R)^-1 R' k_z.
-        values, root = laplacian_spectrum(self._adjacency(gram))
+        work = EIGEN_PRODUCTS * size**3
+        values, root = stoppable(work, laplacian_spectrum, self._adjacency(gram))
         root *= np.sqrt(self.weight * values)
         stiffness = self.weight * values[-1] * np.diagonal(gram).max()
         if not stiffness <= _MOST_SHRINKAGE:
@@ -79,8 +89,10 @@ class Deformed(ByValue, Recipe):
                 f"weight={self.weight:g} with kernel values up to {gram.max():.2g} would lose most "
                 "digits to rounding. Lower the weight, scale the data, or normalise the kernel."
             )
-        values, vectors = linalg.eigh(root.T @ gram @ root)
-        return Corrected(kernel, self.points, root @ (vectors / np.sqrt(1 + np.maximum(values, 0))))
+        values, vectors = stoppable(work, linalg.eigh, product(product(root.T, gram), root))
+        basis = product(root, vectors / np.sqrt(1 + np.maximum(values, 0)))
+        keep(8 * size * (size + rows))
+        return Corrected(kernel, self.points, basis)
 
     def _require_psd(self, gram: Array) -> None:
         if (found := negative_direction(self.kernel, gram, np.arange(len(gram)))) is not None:
@@ -92,14 +104,15 @@ class Deformed(ByValue, Recipe):
             )
 
     def _adjacency(self, gram: Array) -> Array:
-        diagonal = np.diagonal(gram)
-        remoteness = (diagonal - diagonal.min()) - 2 * gram  # this keeps the digits of tiny values
-        np.fill_diagonal(remoteness, np.inf)
-        keys = [remoteness]
-        if self.points.ndim == 2:  # a narrow kernel is exactly zero for all but the nearest
-            keys.insert(0, distances(self.points, self.points, "sqeuclidean"))
-        adjacency = np.zeros_like(gram)
-        np.put_along_axis(adjacency, np.lexsort(keys)[:, : self.neighbors], 1.0, axis=1)
+        diagonal, adjacency = np.diagonal(gram), np.zeros_like(gram)
+        for span in spans(len(gram), _SORTED_ENTRIES // len(gram)):
+            # In this order, tiny values keep their digits.
+            remoteness = (diagonal - diagonal.min()) - 2 * gram[span]
+            np.fill_diagonal(remoteness[:, span], np.inf)
+            keys = [remoteness]
+            if self.points.ndim == 2:  # a narrow kernel is exactly zero for all but the nearest
+                keys.insert(0, distances(self.points[span], self.points, "sqeuclidean"))
+            np.put_along_axis(adjacency[span], np.lexsort(keys)[:, : self.neighbors], 1.0, axis=1)
         return np.maximum(adjacency, adjacency.T)
 
     def _traits(self) -> Traits:
@@ -117,7 +130,7 @@ class Corrected(Anchored):
 
     def encode(self, X: Rows) -> Rows:
         encoded = self.kernel.encode(X)
-        return Bundle(encoded, self._similarities(encoded) @ self.basis)
+        return Bundle(encoded, product(self._similarities(encoded), self.basis))
 
     def block(self, X: Rows, Z: Rows) -> Array:
         return super().block(X.parts[0], Z.parts[0]) - X.parts[1] @ Z.parts[1].T

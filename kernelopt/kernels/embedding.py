@@ -12,6 +12,7 @@ from kernelopt.kernels.base import Kernel, Traits, checked_block, traits
 from kernelopt.kernels.maps import as_inputs
 from kernelopt.kernels.rows import Ragged
 from kernelopt.kernels.wrappers import Wrapper, fit_to_derived
+from kernelopt.runtime.clock import paused, spans
 
 #: Elements on each side of one block of the inner kernel.
 _ELEMENTS = 512
@@ -60,15 +61,15 @@ class MeanEmbedding(Wrapper):
         if self._traits().explicit:
             return super().block(X, Z)
         out, pieces = np.zeros((X.shape[0], Z.shape[0])), list(_pieces(Z))
-        for rows, left, x in _pieces(X):
-            for columns, right, z in pieces:
+        for rows, left, x in paused(_pieces(X)):
+            for columns, right, z in paused(pieces):
                 out[rows, columns] += (right @ (left @ checked_block(self.kernel, x, z)).T).T
         return out
 
     def diagonal(self, X: Rows) -> Array:
         if self._traits().explicit:
             return super().diagonal(X)
-        return np.array([self.block(X[i : i + 1], X[i : i + 1])[0, 0] for i in range(X.shape[0])])
+        return np.array([self.block(X[one], X[one])[0, 0] for one in spans(X.shape[0], 1)])
 
     def _elements(self, bags: Rows) -> Rows:
         return self.kernel.prepare(as_inputs([element for bag in bags for element in bag]))

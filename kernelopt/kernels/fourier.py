@@ -1,7 +1,7 @@
 """Random Fourier features: a stationary kernel as an average over random waves."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,10 +12,13 @@ from kernelopt.kernels.base import FeatureMap, Kernel, known_profile
 from kernelopt.kernels.distances import inner_products
 from kernelopt.kernels.hints import Hints, Profile, Shape, compiled_as
 from kernelopt.kernels.vector import Stationary
-from kernelopt.runtime.memory import require_memory
+from kernelopt.runtime.budget import keep, require_room
+from kernelopt.runtime.clock import spans
 
 #: In turns. With this phase the waves of w and -w span the same as the cosine and sine of w.
 PHASE = -1 / 8
+#: What the vectors of a solve take for each feature, and the features that a block makes at once.
+_FEATURE_BYTES, _ENTRIES = 160, 1 << 20
 _MATERN_FREEDOM: dict[str, int] = {Shape.MATERN_1: 1, Shape.MATERN_3: 3, Shape.MATERN_5: 5}
 
 
@@ -50,11 +53,12 @@ class RandomFourier(Approximation):
     def fit(self, X: Rows) -> Kernel:
         kernel = self.kernel.fit(X)
         shape = -(-self.rank // 2), kernel.encode(X[:1]).shape[1]
-        require_memory(
+        require_room(
             f"{self.rank:,} random Fourier features of {shape[1]:,} columns",
-            48 * math.prod(shape),
+            48 * math.prod(shape) + _FEATURE_BYTES * self.rank,
             "Lower the rank, or use kernels.Nystroem.",
         )
+        keep(48 * math.prod(shape))
         drawn = _frequencies(self._profile(kernel), shape, np.random.default_rng(self.seed))
         return Waves(kernel, np.vstack([drawn, -drawn]) / (2 * math.pi))
 
@@ -91,6 +95,13 @@ class Waves(Approximated):
 
     def _make_map(self) -> FeatureMap:
         return FeatureMap(Wave(), self.frequencies, math.sqrt(2 / len(self.frequencies)))
+
+    def block(self, X: Rows, Z: Rows) -> Array:
+        out, whole = np.zeros((X.shape[0], Z.shape[0])), self._map
+        for span in spans(len(self.frequencies), _ENTRIES // max(1, sum(out.shape))):
+            some = replace(whole, anchors=self.frequencies[span])
+            out += some(X) @ some(Z).T
+        return out
 
     def diagonal(self, X: Rows) -> Array:
         return np.ones(X.shape[0])

@@ -12,9 +12,10 @@ from kernelopt.base.parts import set_fields
 from kernelopt.base.validation import integer
 from kernelopt.kernels.counts import Counting, Pieces, label_hashes, mix
 from kernelopt.kernels.wrappers import is_graph
+from kernelopt.runtime.clock import paused
 
-#: Shortest paths are found from this many nodes at a time.
-_SOURCES = 128
+#: Shortest paths are found from at most this many nodes at a time, to this many in all.
+_SOURCES, _PATHS = 128, 1 << 18
 
 
 def require_graph(name: str, value: Any) -> None:
@@ -45,7 +46,7 @@ def _union(graphs: Rows, node_label: str | None, edge_label: str | None = None) 
         index = {node: number for number, node in enumerate(graph, len(labels))}
         labels += [data.get(node_label) for _, data in graph.nodes(data=True)]
         multiple, adjacency = graph.is_multigraph(), dict(graph.adjacency())
-        for node in index:
+        for node in paused(index):
             arcs = adjacency[node].items()
             if multiple:
                 arcs = [(head, data) for head, parallel in arcs for data in parallel.values()]
@@ -60,6 +61,11 @@ def _union(graphs: Rows, node_label: str | None, edge_label: str | None = None) 
         np.array(heads, np.intp),
         np.zeros(1, np.uint64) if edge_label is None else label_hashes(arc_labels),
     )
+
+
+def _nodes_and_arcs(graphs: Rows) -> tuple[Array, Array]:
+    arcs = [sum(len(heads) for _, heads in graph.adjacency()) for graph in paused(graphs)]
+    return np.array([len(graph) for graph in graphs], float), np.array(arcs, float)
 
 
 class _OnGraphs(Counting):
@@ -107,6 +113,10 @@ class WeisfeilerLehman(_OnGraphs):
     def _attributes(self) -> dict[str, str | None]:
         return {"nodes": self.node_label, "edges": self.edge_label}
 
+    def _sizes(self, X: Rows) -> Array:
+        nodes, arcs = _nodes_and_arcs(X)
+        return nodes * min(self.iterations + 1, 2**62) + arcs
+
     def _pieces(self, X: Rows) -> Iterable[Pieces]:
         union = _union(X, self.node_label, self.edge_label)
         labels = union.labels
@@ -135,6 +145,10 @@ class ShortestPath(_OnGraphs):
     def _attributes(self) -> dict[str, str | None]:
         return {"nodes": self.node_label}
 
+    def _sizes(self, X: Rows) -> Array:
+        nodes, arcs = _nodes_and_arcs(X)
+        return nodes * nodes + arcs
+
     def _pieces(self, X: Rows) -> Iterable[Pieces]:
         from scipy.sparse import csr_array
         from scipy.sparse.csgraph import dijkstra
@@ -143,8 +157,9 @@ class ShortestPath(_OnGraphs):
         owners, size = union.owners, len(union.owners)
         ends = union.tails.astype(np.int32), union.heads.astype(np.int32)
         adjacency = csr_array((np.ones(len(union.heads)), ends), shape=(size, size))
-        for start in range(0, size, _SOURCES):
-            sources = np.arange(start, min(start + _SOURCES, size))
+        step = min(_SOURCES, 1 + _PATHS // (1 + max(map(len, X)) + len(union.heads) // 64))
+        for start in range(0, size, step):
+            sources = np.arange(start, min(start + step, size))
             first = np.searchsorted(owners, owners[start])
             span = slice(first, np.searchsorted(owners, owners[sources[-1]], side="right"))
             hops = dijkstra(adjacency[span, span], unweighted=True, indices=sources - first)

@@ -40,18 +40,21 @@ def common_subsequences(
     shortest: int,
     table: Array,
     out: Array,
+    resume: bool,
 ) -> None:
     """out[i, lane] = the subsequence kernel between string i and the string `panel[:, lane]`.
 
     As x is read, `table[n, j]` sums the common subsequences of n letters in x so far and z[:j],
     each weighted by its reach to the end of both. Long ones are updated first, so that they
-    extend only what was there before this letter.
+    extend only what was there before this letter. To `resume` is to read on in one string, from the
+    `table` and `out` that its earlier letters left.
     """
     longest = len(table)
     for i in range(len(starts)):
-        table[0], table[1:] = 1.0, 0.0
-        zero = filled(load(table[0], 0), 0)
-        total = zero
+        if not resume:
+            table[0], table[1:], out[i] = 1.0, 0.0, 0.0
+        total = load(out, i)
+        zero = filled(total, 0)
         for index in range(starts[i], starts[i] + lengths[i]):
             letter = float(codes[index])
             for n in range(longest, 0, -1):

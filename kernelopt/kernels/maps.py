@@ -15,6 +15,7 @@ from kernelopt.kernels.base import Kernel
 from kernelopt.kernels.custom import each_input, require_function
 from kernelopt.kernels.rows import is_objects, unpacked
 from kernelopt.kernels.wrappers import Wrapper, fit_to_derived
+from kernelopt.runtime.clock import paused
 
 
 class Transformed(Wrapper):
@@ -131,7 +132,7 @@ class Mapped(Transformed):
 
     def _transform(self, X: Rows) -> Any:
         if not self.vectorized:
-            return as_inputs([self.function(x) for x in each_input(X)])
+            return as_inputs([self.function(x) for x in paused(each_input(X))])
         results = self.function(X)
         count = results.shape[0] if is_sparse(results) else len(_listed(results))
         if count != X.shape[0]:

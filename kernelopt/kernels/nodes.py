@@ -13,10 +13,11 @@ from kernelopt.base.errors import InputError
 from kernelopt.base.parts import set_fields
 from kernelopt.base.validation import number
 from kernelopt.kernels.base import Kernel, Recipe, Traits
+from kernelopt.kernels.cubic import EIGEN_PRODUCTS, stoppable
 from kernelopt.kernels.graphs import require_graph
 from kernelopt.kernels.hints import threadsafe_only
 from kernelopt.kernels.wrappers import ByValue
-from kernelopt.runtime.memory import require_memory
+from kernelopt.runtime.budget import keep, require_room
 
 
 def laplacian_spectrum(adjacency: Array) -> tuple[Array, Array]:
@@ -26,6 +27,11 @@ def laplacian_spectrum(adjacency: Array) -> tuple[Array, Array]:
     values, vectors = np.linalg.eigh(np.diag(adjacency.sum(axis=1)) - adjacency)
     values[: connected_components(adjacency > 0)[0]] = 0  # a large factor would magnify rounding
     return np.maximum(values, 0), vectors
+
+
+def _square(factor: Array) -> Array:
+    """In one call, which makes it exactly symmetric."""
+    return factor @ factor.T
 
 
 def _as_nodes(X: Any, known: Mapping[Any, Any]) -> Rows:
@@ -89,14 +95,17 @@ class _OnNodes(ByValue, Recipe):
                 f"A Laplacian kernel needs an undirected graph with nodes, got a {self.graph}. "
                 "For a directed one, pass graph.to_undirected()."
             )
-        require_memory(
+        self._require_room()
+        for _, _, value in self.graph.edges(data=self.weight, default=1) if self.weight else ():
+            number("To stay PSD, an edge's weight", value, at_least=0)
+        set_fields(self, graph=self.graph.copy(), beta=number("beta", self.beta, above=0))
+
+    def _require_room(self) -> None:
+        require_room(
             f"A kernel on the {len(self.graph):,} nodes of a graph",
             48 * len(self.graph) ** 2,
             "Embed the nodes as vectors, and use a kernel on those.",
         )
-        for _, _, value in self.graph.edges(data=self.weight, default=1) if self.weight else ():
-            number("To stay PSD, an edge's weight", value, at_least=0)
-        set_fields(self, graph=self.graph.copy(), beta=number("beta", self.beta, above=0))
 
     def _response(self, eigenvalues: Array) -> Array:
         raise NotImplementedError
@@ -105,14 +114,18 @@ class _OnNodes(ByValue, Recipe):
         return _as_nodes(X, self.graph)
 
     def fit(self, X: Rows) -> Kernel:
+        if "_table" not in vars(self):
+            self._require_room()
+            keep(8 * len(self.graph) ** 2)
         return self._table
 
     @cached_property
     def _table(self) -> NodeTable:
         adjacency = sys.modules["networkx"].to_numpy_array(self.graph, weight=self.weight)
-        values, vectors = laplacian_spectrum(adjacency)
+        work = EIGEN_PRODUCTS * len(adjacency) ** 3
+        values, vectors = stoppable(work, laplacian_spectrum, adjacency)
         vectors *= np.sqrt(self._response(self.beta * values))
-        return NodeTable(tuple(self.graph), vectors @ vectors.T)
+        return NodeTable(tuple(self.graph), stoppable(len(vectors) ** 3 / 2, _square, vectors))
 
     def _traits(self) -> Traits:
         return Traits(psd=True)

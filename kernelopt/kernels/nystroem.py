@@ -10,9 +10,10 @@ from kernelopt.base.lazy import linalg
 from kernelopt.base.validation import choice
 from kernelopt.kernels.approximate import Approximated, Approximation
 from kernelopt.kernels.base import FeatureMap, Kernel, checked_diagonal, tiled_block, traits
+from kernelopt.kernels.cubic import stoppable
 from kernelopt.kernels.definite import looks_rounded, negative_direction
 from kernelopt.numerics.cholesky import low_rank_factor, pivoted_cholesky
-from kernelopt.runtime.memory import require_memory
+from kernelopt.runtime.budget import keep, require_room
 from kernelopt.runtime.resources import Resources, single_threaded_blas
 
 #: A landmark is dropped if the others explain all but this share of it. Its feature would
@@ -49,13 +50,15 @@ class Nystroem(Approximation):
 
     def fit(self, X: Rows) -> Kernel:
         size, rank = X.shape[0], min(self.rank, X.shape[0])
-        require_memory(f"Nystroem features of rank {rank:,}", 48 * rank**2, "Lower the rank.")
+        wanted = min(max(_CANDIDATES * rank, _LEAST_CANDIDATES), _FACTOR_ENTRIES // max(rank, 1))
+        count = min(size, max(wanted, 2 * rank) if self.landmarks == "pivoted" else rank)
+        # Whitening holds six squares. Choosing holds a factor, and a batch of its rows again.
+        needed = max(48 * rank**2, 8 * count * (rank + min(rank, 128)))
+        require_room(f"Nystroem features of rank {rank:,}", needed, "Lower the rank.")
         kernel, random = self.kernel.fit(X), np.random.default_rng(self.seed)
         if size == 0:
             return kernel
-        wanted = min(max(_CANDIDATES * rank, _LEAST_CANDIDATES), _FACTOR_ENTRIES // rank)
-        count = max(wanted, 2 * rank) if self.landmarks == "pivoted" else rank
-        indices = random.choice(size, min(size, count), replace=False)
+        indices = random.choice(size, count, replace=False)
         encoded = kernel.encode(X[indices])
         if not traits(kernel).psd:
             _require_psd(kernel, X, indices[:_CHECKED_ROWS], encoded[:_CHECKED_ROWS])
@@ -63,6 +66,7 @@ class Nystroem(Approximation):
             chosen = _pivots(kernel, encoded, rank, self.seed)
             indices, encoded = indices[chosen], encoded[chosen]
         kept, basis = _whitening(kernel, encoded)
+        keep(basis.nbytes)
         return Landmarks(kernel, X[indices[kept]], basis, indices[kept].astype(np.intp))
 
 
@@ -102,6 +106,10 @@ def _whitening(kernel: Kernel, encoded: Rows) -> tuple[Index, Array]:
             "approximate. Check the inputs, or raise the rank."
         )
     lengths[lengths == 0] = 1
+    return stoppable(len(matrix) ** 3, _inverse_factor, matrix, lengths)
+
+
+def _inverse_factor(matrix: Array, lengths: Array) -> tuple[Index, Array]:
     floor = 1e-4 if looks_rounded(matrix) else _LEAST_PIVOT
     factor, kept = pivoted_cholesky(matrix / lengths / lengths[:, None], floor)
     inverse = linalg.solve_triangular(factor[kept], np.diag(1 / lengths[kept]), lower=True)

@@ -11,11 +11,12 @@ from kernelopt.base.parts import require_part
 from kernelopt.base.validation import choice
 from kernelopt.kernels.anchored import Anchored
 from kernelopt.kernels.base import FeatureKernel, Kernel, Recipe, Traits, tiled_block, traits
+from kernelopt.kernels.cubic import EIGEN_PRODUCTS, product, stoppable
 from kernelopt.kernels.definite import looks_rounded, require_symmetric
 from kernelopt.kernels.distances import distances
 from kernelopt.kernels.rows import Bundle
-from kernelopt.kernels.wrappers import shared_traits
-from kernelopt.runtime.memory import require_memory
+from kernelopt.runtime.budget import keep, require_room
+from kernelopt.runtime.clock import spans
 
 _METHODS = ("clip", "flip", "shift")
 #: Two inputs are the same to a kernel if this many random sums of their values agree this closely.
@@ -49,7 +50,7 @@ class Repaired(Recipe):
 
     def fit(self, X: Rows) -> Kernel:
         size = X.shape[0]
-        require_memory(
+        require_room(
             f"Repairing a kernel on {size:,} rows",
             48 * size**2,
             "Use fewer rows, or penalties.L1() or penalties.ElasticNet(...), which need no repair.",
@@ -63,17 +64,22 @@ class Repaired(Recipe):
         anchors = X[:0] if traits(kernel).pairwise else X
         if self.method == "shift":
             return _shifted(kernel, anchors, gram)
-        values, vectors = np.linalg.eigh((gram + gram.T) / 2)
-        sizes = np.abs(values) if self.method == "flip" else values
-        kept = sizes > size * EPS * np.abs(values).max()
-        basis = vectors[:, kept] / np.sqrt(sizes[kept]) if kept.any() else np.zeros((size, 1))
-        return Projected(
-            kernel, anchors, np.ascontiguousarray(basis), self.method, float(values[0])
-        )
+        basis, lowest = stoppable(EIGEN_PRODUCTS * size**3, _projection, gram, self.method)
+        keep(2 * basis.nbytes)
+        return Projected(kernel, anchors, basis, self.method, lowest)
 
     def _traits(self) -> Traits:
-        pairwise = traits(self.kernel).pairwise
-        return dataclasses.replace(shared_traits(self.kernel), psd=True, pairwise=pairwise)
+        known = traits(self.kernel)
+        return Traits(psd=True, pairwise=known.pairwise, assumptions=known.assumptions)
+
+
+def _projection(gram: Array, method: str) -> tuple[Array, float]:
+    """The basis of a `Projected` kernel, and the lowest eigenvalue."""
+    values, vectors = np.linalg.eigh((gram + gram.T) / 2)
+    sizes = np.abs(values) if method == "flip" else values
+    kept = sizes > len(gram) * EPS * np.abs(values).max()
+    basis = vectors[:, kept] / np.sqrt(sizes[kept]) if kept.any() else np.zeros((len(gram), 1))
+    return np.ascontiguousarray(basis), float(values[0])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,7 +90,7 @@ class Projected(FeatureKernel, Anchored):
     eigenvalue: float
 
     def encode(self, X: Rows) -> Rows:
-        return self._similarities(self.kernel.encode(X)) @ self.basis
+        return product(self._similarities(self.kernel.encode(X)), self.basis)
 
     def _traits(self) -> Traits:
         note = (
@@ -100,11 +106,11 @@ class Projected(FeatureKernel, Anchored):
 def _first_alike(similarities: Array, probes: Array, marks: Array) -> Index:
     """For each row of kernel values, the first training row that has the same ones, or -1."""
     found = np.empty(len(similarities), np.intp)
-    for start in range(0, len(found), _ROWS_AT_ONCE):
-        rows = similarities[start : start + _ROWS_AT_ONCE]
+    for span in spans(len(found), _ROWS_AT_ONCE):
+        rows = similarities[span]
         reach = _ALIKE * _PROBES * len(marks) ** 0.5 * np.abs(rows).max(axis=1, keepdims=True)
         alike = distances(rows @ probes, marks, "cityblock") <= reach
-        found[start : start + len(rows)] = np.where(alike.any(axis=1), alike.argmax(axis=1), -1)
+        found[span] = np.where(alike.any(axis=1), alike.argmax(axis=1), -1)
     return found
 
 
@@ -113,7 +119,8 @@ def _shifted(kernel: Kernel, anchors: Rows, gram: Array) -> Kernel:
     marks = gram @ probes
     groups = _first_alike(gram, probes, marks)
     distinct = np.unique(groups)
-    values = np.linalg.eigvalsh((gram + gram.T)[np.ix_(distinct, distinct)] / 2)
+    symmetric = (gram + gram.T)[np.ix_(distinct, distinct)] / 2
+    values = stoppable(2 * len(distinct) ** 3, np.linalg.eigvalsh, symmetric)
     shift = max(0.0, 8 * EPS * np.abs(values).max() - values[0])
     return Shifted(kernel, anchors, probes, marks, groups, float(shift))
 

@@ -1,6 +1,7 @@
 """Kernels on strings that count matching substrings. A character is a Unicode code point."""
 
 import dataclasses
+import functools
 import itertools
 import math
 import unicodedata
@@ -18,6 +19,10 @@ from kernelopt.kernels.base import Kernel
 from kernelopt.kernels.counts import Counting, Pieces, label_hashes, mix
 from kernelopt.kernels.custom import require_function
 from kernelopt.kernels.rows import Ragged
+from kernelopt.runtime.clock import paused
+
+#: Longer words are too many for a table, even of two letters.
+_LONGEST_IN_TABLE = 30
 
 
 def as_strings(kernel: Kernel, X: Any) -> Rows:
@@ -33,14 +38,27 @@ def as_strings(kernel: Kernel, X: Any) -> Rows:
     return rows
 
 
+def _lengths(X: Rows) -> Array:
+    return np.fromiter(map(len, X), np.intp, len(X))
+
+
 def code_points(X: Rows) -> Ragged:
     codes = np.frombuffer("".join(X).encode("utf-32-le", "surrogatepass"), "<u4")
-    return Ragged(codes, np.fromiter(map(len, X), np.intp, len(X)))
+    return Ragged(codes, _lengths(X))
+
+
+def _substrings(X: Rows, longest: int | None) -> Array:
+    """At least the number in each string, of all lengths up to this one."""
+    lengths = _lengths(X).astype(float)
+    return lengths * (lengths if longest is None else np.minimum(lengths, min(longest, 2**62)))
 
 
 class _OnStrings(Counting):
     def prepare(self, X: Any) -> Rows:
         return as_strings(self, X)
+
+    def _sizes(self, X: Rows) -> Array:
+        return _lengths(X)
 
     def _windows(
         self, X: Rows, shortest: int, longest: int, *, anchored: bool = False
@@ -53,7 +71,7 @@ class _OnStrings(Counting):
         owners, positions = text.positions()
         starts, room = np.arange(len(owners)), text.lengths[owners] - positions
         hashes = mix((positions * anchored).astype(np.uint64))
-        for length in lengths:
+        for length in paused(lengths):
             fits = room[starts] >= length
             starts = starts[fits]
             hashes = mix(hashes[fits] + text.items[starts + (length - 1)])
@@ -88,6 +106,9 @@ class Substrings(_OnStrings):
         decay = number("decay", self.decay, above=0)
         set_fields(self, k=integer("k", self.k, at_least=1), decay=decay)
 
+    def _sizes(self, X: Rows) -> Array:
+        return _substrings(X, self.k)
+
     def _pieces(self, X: Rows) -> Iterable[Pieces]:
         for length, owners, hashes in self._windows(X, 1, self.k):
             with np.errstate(over="ignore"):
@@ -107,6 +128,9 @@ class WeightedDegree(_OnStrings):
 
     def __post_init__(self) -> None:
         set_fields(self, degree=integer("degree", self.degree, at_least=1))
+
+    def _sizes(self, X: Rows) -> Array:
+        return _substrings(X, self.degree)
 
     def _pieces(self, X: Rows) -> Iterable[Pieces]:
         degree = self.degree
@@ -152,12 +176,15 @@ class Matching(_OnStrings):
         if self.k is not None:
             set_fields(self, k=integer("k", self.k, at_least=1))
 
+    def _sizes(self, X: Rows) -> Array:
+        return _substrings(X, self.k)
+
     def _pieces(self, X: Rows) -> Iterable[Pieces]:
         for length, owners, hashes in self._windows(X, 1, self.k or max(map(len, X))):
             _, first, kinds = np.unique(hashes, return_index=True, return_inverse=True)
             positions = first - np.searchsorted(owners, owners[first])
             texts = (X[i][p : p + length] for i, p in zip(owners[first], positions, strict=True))
-            values = np.array([math.sqrt(self._weight_of(text)) for text in texts])[kinds]
+            values = np.array([math.sqrt(self._weight_of(text)) for text in paused(texts)])[kinds]
             yield owners[values > 0], hashes[values > 0], values[values > 0]
 
     def _weight_of(self, text: str) -> float:
@@ -167,6 +194,12 @@ class Matching(_OnStrings):
 
     def __repr__(self) -> str:
         return f"Matching(weight={function_name(self.weight)}, k={self.k})"
+
+
+@functools.lru_cache
+def _near(k: int, mismatches: int, letters: int) -> int:
+    """The words within so many mismatches of one, or a number too large for any memory."""
+    return sum(math.comb(k, n) * max(letters - 1, 1) ** n for n in range(min(mismatches, 64) + 1))
 
 
 @dataclass(frozen=True)
@@ -196,20 +229,69 @@ class Mismatch(_OnStrings):
             raise InputError(f"alphabet must be a string such as 'ACGT', got {self.alphabet!r}.")
 
     def fit(self, X: Rows) -> Kernel:
-        if self.alphabet is None:
-            return dataclasses.replace(self, alphabet="".join(sorted(set().union(*X)))).fit(X)
-        return super().fit(X)
+        return self._spelt_as(X).fit(X) if self.alphabet is None else super().fit(X)
+
+    def encode(self, X: Rows) -> Rows:
+        return self._spelt_as(X).encode(X) if self.alphabet is None else super().encode(X)
+
+    def _spelt_as(self, X: Rows) -> "Mismatch":
+        letters: set[str] = set()
+        for text in paused(X):
+            letters.update(text)
+        return dataclasses.replace(self, alphabet="".join(sorted(letters)))
+
+    def _costs(self, length: int) -> tuple[int, float]:
+        """The pieces that a string takes: by a list of its neighbours, and by a table of words."""
+        size = len(set(self.alphabet or ""))
+        table = size**self.k + length if size > 1 and self.k <= _LONGEST_IN_TABLE else math.inf
+        return max(length - self.k + 1, 0) * (_near(self.k, self.mismatches, size) + self.k), table
+
+    def _sizes(self, X: Rows) -> Array:
+        lengths, kinds = np.unique(_lengths(X), return_inverse=True)
+        return np.array([min(*self._costs(int(n)), 1e30) for n in lengths], float)[kinds]
 
     def _pieces(self, X: Rows) -> Iterable[Pieces]:
-        text = code_points(X)
-        letters = np.unique(code_points(X if self.alphabet is None else [self.alphabet]).items)
+        text, letters = code_points(X), np.unique(code_points([self.alphabet]).items)
         owners, positions = text.positions()
         starts = np.flatnonzero(text.lengths[owners] - positions >= self.k)
-        if len(starts) == 0:
-            return
+        foreign = np.concatenate([[0], np.cumsum(~np.isin(text.items, letters))])
+        strangers = foreign[starts + min(self.k, len(owners))] - foreign[starts]
+        by_list = strangers <= self.mismatches
+        for row, length in enumerate(text.lengths.tolist()):
+            listed, tabled = self._costs(length)
+            if tabled < listed:
+                own = np.flatnonzero((owners[starts] == row) & (strangers == 0))
+                by_list[own] = False
+                hashes, counts = self._by_table(text.items, starts[own], letters)
+                yield np.full(len(counts), row), hashes, counts
+        if by_list.any():
+            yield from self._by_list(text, owners, starts[by_list], letters)
+
+    def _by_table(self, codes: Array, starts: Array, letters: Array) -> tuple[Array, Array]:
+        """The hashes and counts of the words near these substrings, from a table of every word.
+
+        After position i, `near[n]` counts the substrings that differ from each word in n of the
+        positions up to i, and in none after.
+        """
+        size, words = len(letters), np.zeros(len(starts), np.int64)
+        self._require_room(size**self.k * (self.mismatches + 2) // 2 + len(starts))
+        for position in range(self.k):
+            words = words * size + np.searchsorted(letters, codes[starts + position])
+        near, sums = [np.bincount(words, minlength=size**self.k)], np.zeros(1, np.uint64)
+        for salt in paused(mix(np.arange(self.k, dtype=np.uint64))):
+            tables = [table.reshape(len(sums), size, -1) for table in near]
+            changed = [t.sum(axis=1, keepdims=True) - t for t in tables[: self.mismatches]]
+            pairs = itertools.zip_longest(tables[1:], changed, fillvalue=np.zeros(1, np.intp))
+            near = [tables[0], *(kept + new for kept, new in pairs)]
+            sums = (sums[:, None] + mix(letters + salt)).ravel()
+        counts = np.sum(near, axis=0).ravel()
+        return mix(sums[counts > 0]), counts[counts > 0].astype(float)
+
+    def _by_list(
+        self, text: Ragged, owners: Array, starts: Array, letters: Array
+    ) -> Iterable[Pieces]:
         sizes = range(self.mismatches + 1)
-        neighbours = sum(math.comb(self.k, n) * len(letters) ** n for n in sizes)
-        self._require_room(len(starts) * (neighbours + self.k))
+        self._require_room(len(starts) * self._costs(self.k)[0])
         # A word's hash is a sum over its positions, so that a substitution is one addition.
         salts = mix(np.arange(self.k, dtype=np.uint64))
         words = text.items[starts[:, None] + np.arange(self.k)]

@@ -12,10 +12,13 @@ from kernelopt.kernels.base import Kernel, Traits
 from kernelopt.kernels.hints import threadsafe_only
 from kernelopt.kernels.rows import Ragged
 from kernelopt.kernels.strings import as_strings, code_points
-from kernelopt.runtime.memory import require_memory
+from kernelopt.runtime.budget import require_room
+from kernelopt.runtime.clock import paused, spans
 
-#: Table cells that one compiled call updates, so that Ctrl-C is noticed between calls.
-_CELLS = 1 << 25
+#: Table cells that one compiled call updates, so that the clock is read between calls.
+_CELLS = 1 << 24
+#: On this few rows a solver and the certificate would each compute most of the matrix.
+_STORED_ROWS = 500
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,10 @@ class Subsequences(Kernel):
     def prepare(self, X: Any) -> Rows:
         return as_strings(self, X)
 
+    def fit(self, X: Rows) -> Kernel:
+        self._require_table(max(map(len, X), default=0))
+        return self
+
     def encode(self, X: Rows) -> Rows:
         return code_points(X)
 
@@ -50,34 +57,50 @@ class Subsequences(Kernel):
 
         out = np.zeros((X.shape[0], Z.shape[0]))
         order = np.argsort(Z.lengths)  # strings of like length waste the least of a panel
-        for start in range(0, len(order), LANES):
-            columns = order[start : start + LANES]
-            out[:, columns] = self._against_panel(X, Z[columns])
+        for span in spans(len(order), LANES):
+            columns = order[span]
+            if X is Z:  # each pair once
+                rows = order[span.start :]
+                out[np.ix_(rows, columns)] = values = self._against_panel(X[rows], Z[columns])
+                out[np.ix_(columns, order[span.stop :])] = values[len(columns) :].T
+            else:
+                out[:, columns] = self._against_panel(X, Z[columns])
         return out
 
     def diagonal(self, X: Ragged) -> Array:
-        singles = (X[i : i + 1] for i in range(X.shape[0]))
-        return np.array([self._against_panel(x, x)[0, 0] for x in singles])
+        return np.array([self._against_panel(X[one], X[one])[0, 0] for one in spans(X.shape[0], 1)])
+
+    def _require_table(self, width: int) -> None:
+        from kernelopt.kernels.loops import LANES
+
+        what = f"The tables of {self!r} for strings of {width:,} letters"
+        size = 8 * (min(self.k, width) + 1) * width * LANES
+        require_room(what, size, "Use a smaller k, or Spectrum.", each_thread=True)
 
     def _against_panel(self, X: Ragged, Z: Ragged) -> Array:
+        """A call takes several short strings of X, or a part of a long one."""
         from kernelopt.kernels.loops import LANES, common_subsequences
 
         out, width = np.zeros((X.shape[0], LANES)), int(Z.lengths.max())
         longest, shortest = min(self.k, width), 1 if self.shorter else self.k
-        if longest >= shortest:
-            size = 8 * longest * width * LANES
-            require_memory(f"The table of {self!r}", size, "Use a smaller k, or Spectrum.")
-            panel, (lanes, positions) = np.full((width, LANES), -1.0), Z.positions()
-            panel[positions, lanes] = Z.items[Z.starts[lanes] + positions]
-            table = np.empty((longest, width + 1, LANES))
-            step = max(1, _CELLS // (longest * width * int(X.lengths.max(initial=1))))
-            for start in range(0, len(out), step):
-                part = slice(start, start + step)
-                strings = X.items, np.array(X.starts[part]), np.array(X.lengths[part])
-                common_subsequences(*strings, panel, self.decay, shortest, table, out[part])
+        if longest < shortest:
+            return out[:, : Z.shape[0]]
+        self._require_table(width)
+        panel = np.full((width, LANES), -1.0)
+        for lane, (start, length) in enumerate(zip(Z.starts, Z.lengths, strict=True)):
+            panel[:length, lane] = Z.items[start : start + length]
+        table = np.empty((longest, width + 1, LANES))
+        letters = max(1, _CELLS // (longest * width))
+        for part in spans(len(out), letters // int(X.lengths.max(initial=1))):
+            for read in paused(range(0, int(X.lengths[part].max()), letters)):
+                starts, lengths = X.starts[part] + read, np.minimum(X.lengths[part] - read, letters)
+                common_subsequences(
+                    X.items, starts, lengths, panel, self.decay, shortest, table, out[part],
+                    read > 0,
+                )  # fmt: skip
         return out[:, : Z.shape[0]]
 
     __hints__ = threadsafe_only
 
     def _traits(self) -> Traits:
-        return Traits(psd=True)
+        return Traits(psd=True, stored_rows=_STORED_ROWS)

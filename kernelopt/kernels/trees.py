@@ -6,19 +6,43 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.base.arrays import Rows, as_objects
+from kernelopt.base.arrays import Array, Rows, as_objects
 from kernelopt.base.errors import InputError
 from kernelopt.base.parts import set_fields
 from kernelopt.base.validation import number
 from kernelopt.kernels.counts import Counting, Pieces, digest, label_hashes
+from kernelopt.runtime.budget import require_room
+from kernelopt.runtime.clock import paused
+
+#: What a node takes in Python's own objects: in bytes, and in counted pieces.
+_NODE_BYTES, _NODE_PIECES = 300, 6
+#: A tree is measured once it has turned out to have this many.
+_MANY_NODES = 1 << 15
+
+
+def _require_room_for(tree: Any) -> None:
+    """A tree that names one subtree twice at every level is far larger than it looks."""
+    sizes: dict[int, int] = {}
+    waiting = [(tree, False)]
+    while waiting:
+        node, finished = waiting.pop()
+        if finished:
+            sizes[id(node)] = 1 + sum(sizes.get(id(child), 1) for child in node[1:])
+        elif isinstance(node, tuple | list) and id(node) not in sizes:
+            sizes[id(node)] = 1
+            waiting += [(node, True), *((child, False) for child in node[1:])]
+    size = sizes.get(id(tree), 1)
+    require_room(f"A tree of {size:,} nodes", _NODE_BYTES * size, "Use smaller trees.")
 
 
 def _flattened(tree: Any) -> list[tuple[Any, int]]:
     """Each node's label and number of children, parents first. It needs no recursion."""
-    nodes, path = [], set[int]()
+    nodes, path = list[tuple[Any, int]](), set[int]()
     waiting = [(tree, False)]
     while waiting:
         node, finished = waiting.pop()
+        if len(nodes) == _MANY_NODES and not finished:
+            _require_room_for(tree)
         if finished:
             path.remove(id(node))
         elif not isinstance(node, tuple | list | np.ndarray):
@@ -59,13 +83,16 @@ class Subtree(Counting):
         label_hashes([label for tree in rows for label, _ in _flattened(tree)])
         return rows
 
+    def _sizes(self, X: Rows) -> Array:
+        return np.array([_NODE_PIECES * len(_flattened(tree)) for tree in paused(X)])
+
     def _pieces(self, X: Rows) -> Iterable[Pieces]:
         trees = [_flattened(tree)[::-1] for tree in X]
         nodes = [node for tree in trees for node in tree]
         labels = label_hashes([label for label, _ in nodes]).tolist()
         found: list[tuple[int, int]] = []  # the hash and size of every subtree
         orphans: list[tuple[int, int]] = []
-        for label, (_, count) in zip(labels, nodes, strict=True):
+        for label, (_, count) in paused(zip(labels, nodes, strict=True)):
             children = [orphans.pop() for _ in range(count)]
             hashes = [child for child, _ in (children if self.ordered else sorted(children))]
             key = digest(np.array([label, *hashes], "<u8").tobytes())

@@ -9,7 +9,7 @@ import numpy as np
 
 from kernelopt.base.arrays import Array, Rows, is_sparse
 from kernelopt.base.errors import InputError
-from kernelopt.base.parts import require_part
+from kernelopt.base.parts import require_modest, require_part
 from kernelopt.kernels.base import (
     Kernel,
     Traits,
@@ -33,10 +33,14 @@ def require_composable(part: Any) -> None:
 
 def shared_traits(*parts: Kernel) -> Traits:
     """What holds for any PSD-preserving combination of these kernels."""
-    known = [traits(part) for part in parts]
+    return traits_in_common([traits(part) for part in parts])
+
+
+def traits_in_common(known: list[Traits]) -> Traits:
     return Traits(
         psd=all(each.psd for each in known),
         assumptions=tuple(dict.fromkeys(text for each in known for text in each.assumptions)),
+        stored_rows=max(each.stored_rows for each in known),
     )
 
 
@@ -47,6 +51,7 @@ class Wrapper(Kernel):
     kernel: Kernel
 
     def __post_init__(self) -> None:
+        require_modest(self)
         require_composable(self.kernel)
 
     def prepare(self, X: Any) -> Rows:

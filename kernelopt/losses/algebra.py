@@ -20,6 +20,7 @@ class Sum(WeightedSum[Loss], Loss):
     """A weighted sum of losses, plus a constant."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         for _, loss in self.terms:
             if isinstance(loss, OffsetModel) or is_plain(loss, HardMargin):
                 raise InputError(

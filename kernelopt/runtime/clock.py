@@ -3,10 +3,20 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import TypeVar
+
+T = TypeVar("T")
+
+#: Seconds past the limit that a kernel's preparation may take, so that a small one always ends.
+_PREPARATION_GRACE = 0.25
+
+
+class Unready(Exception):
+    """The time was up before the kernel had been fitted, applied to the rows and checked."""
 
 
 def go_on() -> None:
@@ -23,6 +33,21 @@ def current_check() -> Callable[[], None]:
 
 def pause() -> None:
     current_check()()
+
+
+def paused(pieces: Iterable[T]) -> Iterator[T]:
+    """The pieces of some work, with a `pause` before each but the first."""
+    check = current_check()
+    for number, piece in enumerate(pieces):
+        if number:
+            check()
+        yield piece
+
+
+def spans(count: int, step: int) -> Iterator[slice]:
+    """`paused` slices that cover `count` items, `step` at a time but at least one."""
+    step = max(1, step)
+    return paused(slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
 @contextmanager
@@ -58,6 +83,11 @@ class Clock:
     @property
     def time_left(self) -> float:
         return math.inf if self.time_limit is None else self.time_limit - self.spent - self.elapsed
+
+    def check_preparation(self) -> None:
+        """The check under which a kernel is made ready."""
+        if self.time_left < -_PREPARATION_GRACE:
+            raise Unready
 
     def run_out(self) -> "Clock":
         """The same clock, with its limit at this moment."""

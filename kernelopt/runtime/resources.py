@@ -10,11 +10,12 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from contextvars import copy_context
 from typing import Any, Self, TypeVar
 
 from kernelopt.base.errors import InputError
 from kernelopt.base.validation import byte_count
-from kernelopt.runtime.clock import current_check
+from kernelopt.runtime.clock import checking, current_check
 
 DEFAULT_MEMORY = "2GB"
 #: Work, in multiply-adds, below which waking another thread costs more than it saves.
@@ -53,11 +54,18 @@ def _checked_client(client: Any) -> Any:
     return client
 
 
+class _Unwanted(BaseException):
+    """Ends a task whose result will not be used. Its argument is the event that says so."""
+
+
 class Resources:
     """A memory budget, a pool of threads and perhaps a Dask client, until the `with` block ends.
 
     Each computation has a pool of its own, so none is shared between threads or inherited by a
     forked process.
+
+    Attributes:
+        kernel_memory: What fitting a kernel may take. On a worker it is the whole job's `memory`.
     """
 
     def __init__(
@@ -65,7 +73,7 @@ class Resources:
     ) -> None:
         self.client: Any = None if client is None else _checked_client(client)
         self._releases: list[Callable[[], None]] = []
-        self.memory = byte_count("memory", memory)
+        self.memory = self.kernel_memory = byte_count("memory", memory)
         self.threads = thread_count(n_jobs)
         self._pool: ThreadPoolExecutor | None = None
 
@@ -103,7 +111,8 @@ class Resources:
 
         An error or Ctrl-C is raised once the tasks that had begun have ended. It sets `failed`,
         which long tasks can watch. Items that take under `brief` seconds are left to this thread.
-        The `current_check` comes before each item, so a time limit can end any pass.
+        The `current_check` comes before each item, so a time limit can end any pass. A task on
+        another thread also ends at its next `pause` after an error or Ctrl-C.
         """
         helpers, check = min(self.threads, len(items)) - 1, current_check()
 
@@ -114,7 +123,7 @@ class Resources:
         if helpers < 1 or not threaded:
             return [checked(item) for item in items]
         results: list[Any] = [None] * len(items)
-        waiting = list(reversed(range(len(items))))
+        waiting, stopped = list(reversed(range(len(items)))), threading.Event()
 
         def work(brief: float) -> None:
             began = time.thread_time()
@@ -131,15 +140,29 @@ class Resources:
                 stop()
                 raise
 
+        def check_wanted() -> None:
+            if stopped.is_set():
+                raise _Unwanted(stopped)
+            check()
+
+        def assist() -> None:
+            try:
+                with checking(check_wanted):
+                    work(brief)
+            except _Unwanted as error:
+                if error.args[0] is not stopped:  # it is an outer map that has stopped
+                    raise
+
         def stop() -> None:
             waiting.clear()
+            stopped.set()
             if failed is not None:
                 failed.set()
 
         self._pool = self._pool or ThreadPoolExecutor(self.threads - 1, "kernelopt")
         futures: list[Future[None]] = []
         try:
-            futures.extend(self._pool.submit(work, brief) for _ in range(helpers))
+            futures.extend(self._pool.submit(copy_context().run, assist) for _ in range(helpers))
             work(0.0)
             started = _wait_for(futures)
         except BaseException:

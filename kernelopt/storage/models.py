@@ -9,6 +9,7 @@ from typing import IO, Any
 import numpy as np
 
 from kernelopt.base.errors import InputError, TooLargeError
+from kernelopt.base.parts import MOST_SIZE
 from kernelopt.base.validation import integer
 from kernelopt.base.version import __version__
 from kernelopt.result import Result, Status
@@ -22,6 +23,9 @@ FORMAT, VERSION = "kernelopt model", 1
 _MANIFEST = "model.json"
 #: Bytes of memory for each byte of JSON, once it is parsed.
 _JSON_EXPANSION = 30
+#: The sizes of the parts that a file may name: enough for a solution's four and an estimator's
+#: three, and more for each byte, as each of many solutions names them again.
+_ALLOWANCE, _ALLOWANCE_A_BYTE = 7 * MOST_SIZE, 10
 #: What decoding raises on JSON that has the wrong structure.
 _MALFORMED = (*files.DAMAGE, ArithmeticError, AttributeError, LookupError, TypeError)
 
@@ -115,6 +119,7 @@ def read(
                     manifest["parts"],
                     lambda number: files.read_array(archive, f"arrays/{number}.npy"),
                     functions,
+                    _ALLOWANCE + _ALLOWANCE_A_BYTE * os.fstat(stream.fileno()).st_size,
                 )
                 return decode.model(manifest["model"]), manifest["layout"]
         except (Unavailable, TooLargeError):

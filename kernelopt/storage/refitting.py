@@ -13,6 +13,7 @@ from kernelopt.base.arrays import Array, Rows, is_sparse
 from kernelopt.kernels.anchored import Anchored
 from kernelopt.kernels.approximate import Approximated
 from kernelopt.kernels.base import Kernel, tiled_block
+from kernelopt.kernels.counts import Indexed, Recounted
 from kernelopt.kernels.deformed import Corrected
 from kernelopt.kernels.nodes import NodeTable
 from kernelopt.kernels.nystroem import Landmarks
@@ -40,10 +41,17 @@ def unproved_part(kernel: Kernel) -> Kernel | None:
     return next((part for part in parts_within(kernel) if isinstance(part, kinds)), None)
 
 
+def has_keys(kernel: Kernel) -> bool:
+    """Whether it lists the pieces of its training rows, which a smaller `memory` would not."""
+    return any(isinstance(part, Indexed) for part in parts_within(kernel))
+
+
 def agree(saved: Any, fresh: Any) -> bool:
     """Whether two kernels, or two of their fields, are the same up to rounding."""
     if saved is fresh:
         return True
+    if isinstance(saved, Recounted) and isinstance(fresh, Indexed):  # it had less memory
+        return agree(saved.kernel, fresh.kernel)
     if part_name(type(fresh)):
         return type(saved) is type(fresh) and _same_fields(saved, fresh)
     if isinstance(fresh, tuple):

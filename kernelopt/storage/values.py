@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from kernelopt.base.arrays import Array, is_sparse
-from kernelopt.base.errors import InputError
-from kernelopt.base.parts import function_name, require_part
+from kernelopt.base.errors import InputError, TooLargeError
+from kernelopt.base.parts import MOST_SIZE, extent, function_name, require_part
 from kernelopt.losses import Loss
+from kernelopt.runtime.memory import require_memory
 from kernelopt.storage import registry
 from kernelopt.storage.absent import Absent, ask_for, stand_in
 from kernelopt.storage.files import checked_csr
@@ -104,17 +105,26 @@ class Encoder:
 
 
 class Decoder:
-    """Rebuilds values. Malformed JSON raises Python's own errors, which the caller explains."""
+    """Rebuilds values. Malformed JSON raises Python's own errors, which the caller explains.
+
+    A reference is a few bytes, but whatever reads it pays for all that it names. So both the
+    parts' sizes and the arrays' bytes are added up each time that they are named.
+
+    Args:
+        allowance: The most that the sizes of the parts may add up to, outside other parts.
+    """
 
     def __init__(
         self,
         parts: list[dict[str, Any]],
         read_array: Callable[[int], Array],
         functions: Mapping[str, Any],
+        allowance: int = MOST_SIZE,
     ) -> None:
         self._entries, self._read_array, self._functions = parts, read_array, functions
         self._parts: dict[int, Any] = {}
         self._arrays: dict[int, Array] = {}
+        self._allowance, self._named, self._bytes = allowance, 0, 0
 
     def __call__(self, node: Any) -> Any:
         match node:
@@ -129,9 +139,7 @@ class Decoder:
             case {"dict": list(pairs)}:
                 return dict(self(pairs))
             case {"array": int(number)}:
-                if number not in self._arrays:
-                    self._arrays[number] = self._read_array(number)
-                return self._arrays[number]
+                return self._named_array(number)
             case {"objects": list(items), "shape": list(shape)}:
                 return np.fromiter(self(items), dtype=object, count=len(items)).reshape(shape)
             case {"csr": [data, indices, indptr], "shape": shape}:
@@ -139,9 +147,7 @@ class Decoder:
             case {"graph": str(kind)} if kind in _GRAPHS:
                 return self._graph(node)
             case {"part": int(number)}:
-                if number not in self._parts:
-                    self._parts[number] = self._part(self._entries[number])
-                return self._parts[number]
+                return self._named_part(number)
         ((tag, items),) = node.items()
         return _COLLECTIONS[tag](self(items))
 
@@ -170,6 +176,28 @@ class Decoder:
     def require_code(self, node: Any) -> None:
         if absent := self.absent(node):
             raise Unavailable(ask_for(absent, "predict"))
+
+    def _named_array(self, number: int) -> Array:
+        if number not in self._arrays:
+            self._arrays[number] = self._read_array(number)
+        self._bytes += self._arrays[number].nbytes
+        what = "This model's arrays, each as often as it is named,"
+        require_memory(what, self._bytes, "Open it on a larger machine.")
+        return self._arrays[number]
+
+    def _named_part(self, number: int) -> Any:
+        if number not in self._parts:
+            outer, self._allowance, self._named = (self._allowance, self._named), MOST_SIZE, 0
+            self._parts[number] = self._part(self._entries[number])
+            self._allowance, self._named = outer
+        self._named += extent(self._parts[number]).size
+        if self._named > self._allowance:
+            raise TooLargeError(
+                "Written out in full, the kernels, losses and penalties that this model names have "
+                f"a size of {self._named:,} or more. The limit is {self._allowance:,}. Fit it "
+                "again with each repeated term written once, as in 2 * k."
+            )
+        return self._parts[number]
 
     def _graph(self, node: dict[str, Any]) -> Any:
         try:

@@ -13,7 +13,7 @@ from kernelopt.base.parts import require_part
 from kernelopt.base.validation import number
 from kernelopt.batch import Pool, SharedGram
 from kernelopt.modelling.problem import Problem, source_of, uses_lam
-from kernelopt.runtime.resources import DEFAULT_MEMORY
+from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources
 from kernelopt.solution import Solution, Status
 from kernelopt.solving import Goal
 from kernelopt.tuning.grids import default_lams
@@ -93,6 +93,7 @@ def path(
             f"The model of {problem.loss!r} with {problem.penalty!r} does not depend on lam, so "
             "it has no path. Vary its own parameter with tune, as in {'loss__nu': [0.1, 0.3]}."
         )
+    source_of(problem).fit_within(Resources(memory, n_jobs))
     lams = default_lams(problem) if lams is None else as_floats(lams, "lams").copy()
     if lams.ndim != 1 or len(lams) == 0:
         raise InputError(f"lams must be a list of one or more numbers, got the shape {lams.shape}.")

@@ -67,6 +67,8 @@ def tune(
     tol = number("tol", tol, above=0, below=1)
     pool = Pool(backend=backend, memory=memory, n_jobs=n_jobs, progress=progress)
     scorer, folds = Scorer(problem, scoring), folds_of(problem, cv, groups)
+    if grid is None:
+        source_of(problem).fit_within(pool.resources)
     axes = default_grid(problem) if grid is None else checked_grid(problem, grid)
     points = [dict(zip(axes, each, strict=True)) for each in itertools.product(*axes.values())]
     with pool:
