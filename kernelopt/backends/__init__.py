@@ -2,6 +2,7 @@
 
 from kernelopt.backends import conic, first_order, newton, smo
 from kernelopt.backends.newton.features import factors_hessian
+from kernelopt.backends.newton.subspace import suits_subspace
 from kernelopt.backends.run import Backend, Run
 from kernelopt.gram.features import FeatureGram
 
@@ -34,7 +35,7 @@ def preference(run: Run) -> list[str]:
     largest, ridge = gram.diagonal.max(), form.cost.ridge
     stiff = ridge is not None and largest >= _STIFF * 2 * ridge * len(form.rows)
     few = _SOME_TERMS if stiff or gram.diagonal.min() < largest else _FEW_TERMS
-    newton_first = form.loss.smooth and len(form.rows) <= few
+    newton_first = (form.loss.smooth and len(form.rows) <= few) or suits_subspace(run)
     if run.prefers_features and isinstance(gram, FeatureGram):
         newton_first = not smo.has_cheap_steps(run) or (form.loss.smooth and factors_hessian(gram))
     order = ["newton", "smo"] if newton_first else ["smo", "newton"]

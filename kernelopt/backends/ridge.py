@@ -67,6 +67,10 @@ class RidgeSolver(ABC):
         """The current point, without any costly touches that `candidate` gives it."""
         return self.candidate()
 
+    def interim(self) -> Candidate:
+        """The most useful answer, if the solve is cut short now."""
+        return self.candidate()
+
     def report(self, relative_gap: float, primal: float, dual: float) -> None:
         """Passes on estimates for the present rho, whose objectives may not be the problem's."""
         if math.isfinite(primal) and (self.lowest is None or primal < self.lowest[0]):
@@ -84,7 +88,7 @@ def solve_by_ridge(run: Run, make: type[RidgeSolver]) -> str:
     search = _WeightSearch(cost, cost.ridge or _first_weight(run, cost, start))
     fixed = cost.ridge is not None or not run.form.has_losses  # then f ignores the penalty
     solver = make(run, search.rho, start)
-    run.latest = solver.candidate
+    run.latest = solver.interim
     target = _AIM * run.tol if fixed else max(_ROUGH, run.tol)
     stall = StallCounter(_PATIENCE if fixed else 3 * _PATIENCE, factor=0.9)
     for _ in range(_ROUNDS):

@@ -1,6 +1,7 @@
 """Factors L with L L' equal to, or close to, a positive semi-definite matrix."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +9,8 @@ from kernelopt.base.arrays import EPS, Array, Index
 from kernelopt.runtime.resources import Resources
 
 _BATCH = 128
+#: A pivot must exceed this many roundings of the diagonal, in the factor's own precision.
+_LEAST_PIVOT = 64
 
 
 def pivoted_cholesky(matrix: Array, floor: float = -1.0) -> tuple[Array, Index]:
@@ -31,7 +34,7 @@ def weighted_square(
 
     def square(part: slice) -> Array:
         columns = part if len(used) == len(weights) else used[part]
-        scaled = matrix[:, columns] * np.sqrt(weights[columns])
+        scaled = matrix[:, columns] * np.sqrt(weights[columns]).astype(matrix.dtype)
         return scaled @ scaled.T
 
     parts = resources.split(len(used), total.size * len(used) / 2, most=4096)
@@ -39,6 +42,83 @@ def weighted_square(
         total += sum(resources.map(square, parts[first : first + resources.threads]))
         pause()
     return total
+
+
+class LowRankFactor:
+    """Randomly pivoted Cholesky, which can be continued. K - L L' stays PSD, up to rounding.
+
+    `square(indices)` is K[indices, indices], and `fill(indices, out)` writes K[indices] to `out`.
+    Memory for the `most` pivots is taken only as they are found.
+
+    Attributes:
+        left: The diagonal of K - L L'.
+    """
+
+    def __init__(
+        self,
+        diagonal: Array,
+        square: Callable[[Index], Array],
+        fill: Callable[[Index, Array], None],
+        most: int,
+        resources: Resources,
+        *,
+        dtype: Any = np.float64,
+        seed: int = 0,
+    ) -> None:
+        self.square, self.fill, self.resources = square, fill, resources
+        self.left, self.pivots = diagonal.copy(), np.zeros(0, np.intp)
+        self.most = min(most, len(diagonal))
+        self._rows = np.empty((self.most, len(diagonal)), dtype)
+        self._noise = max(64 * most * EPS, _LEAST_PIVOT * float(np.finfo(dtype).eps)) * diagonal
+        self._random = np.random.default_rng(seed)
+
+    @property
+    def matrix(self) -> Array:
+        """L', with a row for each pivot."""
+        return self._rows[: len(self.pivots)]
+
+    def grow(
+        self,
+        rank: int,
+        weights: Array | float = 1.0,
+        enough: float = 0.0,
+        pause: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Draws batches of pivots in proportion to `weights * left`, while its sum is not `enough`.
+
+        `pause` is called between batches, and may raise.
+        """
+        while (room := min(rank, self.most) - len(self.pivots)) > 0:
+            chance = np.where(self.left > self._noise, self.left, 0) * weights
+            if not chance.sum() > enough:
+                return
+            pause()
+            count = min(_BATCH, 16 + len(self.pivots), room)
+            self._add(np.unique(self._random.choice(len(chance), count, p=chance / chance.sum())))
+
+    def _add(self, batch: Index) -> None:
+        from scipy.linalg import solve_triangular
+
+        earlier, left = self.matrix, self.left
+        known = earlier[:, batch].astype(float)
+        core = self.square(batch) - known.T @ known
+        floor = max(self._noise[batch].min(), 1e-6 * left[batch].max())
+        triangle, kept = pivoted_cholesky(core, floor)
+        left[batch] = np.diagonal(core) if len(kept) else 0
+        if len(kept) == 0:
+            return
+        new = self._rows[len(earlier) : len(earlier) + len(kept)]
+        self.fill(batch[kept], new)
+        inverse = solve_triangular(triangle[kept], np.eye(len(kept)), lower=True).astype(new.dtype)
+        overlap = np.ascontiguousarray(known[:, kept].T, new.dtype)
+
+        def eliminate(part: slice) -> None:
+            new[:, part] = inverse @ (new[:, part] - overlap @ earlier[:, part])
+            left[part] -= np.einsum("ij,ij->j", new[:, part], new[:, part])
+
+        work = new.size * (len(earlier) + len(kept))
+        self.resources.map(eliminate, self.resources.split(len(left), work, most=8192))
+        self.pivots = np.concatenate([self.pivots, batch[kept]])
 
 
 def low_rank_factor(
@@ -53,46 +133,7 @@ def low_rank_factor(
     seed: int = 0,
     pause: Callable[[], None] = lambda: None,
 ) -> tuple[Array, Index]:
-    """L' (at most `rank` rows) and its pivots, with K - L L' still PSD.
-
-    `square(places)` is K[places, places], and `fill(places, out)` writes K[places] to `out`.
-    This is randomly pivoted Cholesky: pivots are drawn in batches, in proportion to the weighted
-    diagonal that is still unexplained, until the sum of that is at most `enough`. `pause` is called
-    between batches, and may raise.
-    """
-    from scipy.linalg import solve_triangular
-
-    random, size = np.random.default_rng(seed), len(diagonal)
-    left, noise = diagonal.copy(), 64 * rank * EPS * diagonal
-    factor = np.empty((min(rank, size), size))
-    pivots: list[int] = []
-    while len(pivots) < len(factor):
-        chance = np.where(left > noise, left, 0) * (1 if weights is None else weights)
-        if not chance.sum() > enough:
-            break
-        pause()
-        done = len(pivots)
-        count = min(_BATCH, 16 + done, len(factor) - done)
-        batch = np.unique(random.choice(size, count, p=chance / chance.sum()))
-        known = factor[:done, batch]
-        core = square(batch) - known.T @ known
-        triangle, kept = pivoted_cholesky(core, max(noise[batch].min(), 1e-6 * left[batch].max()))
-        left[batch] = np.diagonal(core)
-        if len(kept) == 0:
-            left[batch] = 0
-            continue
-        new = factor[done : done + len(kept)]
-        fill(batch[kept], new)
-        inverse = solve_triangular(triangle[kept], np.eye(len(kept)), lower=True)
-        earlier = np.ascontiguousarray(known[:, kept].T)
-
-        def eliminate(
-            part: slice, new: Array = new, inverse: Array = inverse, earlier: Array = earlier
-        ) -> None:
-            new[:, part] = inverse @ (new[:, part] - earlier @ factor[: earlier.shape[1], part])
-
-        work = new.size * (done + len(kept))
-        resources.map(eliminate, resources.split(size, work, most=8192))
-        left -= np.einsum("ij,ij->j", new, new)
-        pivots.extend(batch[kept])
-    return factor[: len(pivots)], np.array(pivots, np.intp)
+    """L' and the pivots of a `LowRankFactor`."""
+    factor = LowRankFactor(diagonal, square, fill, rank, resources, seed=seed)
+    factor.grow(rank, 1.0 if weights is None else weights, enough, pause)
+    return factor.matrix, factor.pivots

@@ -64,7 +64,6 @@ def assert_true_bounds(problem, solution):
         (losses.NuHinge(0.6), {}),
         (losses.OneClass(0.6), {"lam": None}),
         (losses.EnclosingBall(0.6), {"lam": None}),
-        (losses.Logistic(), {}),
         (losses.Squared(), {"penalty": penalties.Norm()}),
         (losses.Logistic(), {"penalty": penalties.L1()}),
     ],
@@ -79,7 +78,9 @@ def test_a_limit_shorter_than_the_first_pass_ends_that_pass(limited, loss, optio
 
 @pytest.mark.parametrize("passes", [0.7, 1.1])
 @pytest.mark.parametrize(
-    "loss", [losses.NuHinge(0.6), losses.NuInsensitive(0.8), losses.Absolute()], ids=str
+    "loss",
+    [losses.NuHinge(0.6), losses.NuInsensitive(0.8), losses.Absolute(), losses.Logistic()],
+    ids=str,
 )
 def test_one_pass_follows_the_limit(limited, loss, passes):
     problem = make(loss, rows=ROWS, lam=1e-4)

@@ -9,6 +9,7 @@ from kernelopt.backends.newton.features import FeatureNewton
 from kernelopt.backends.newton.interior import fits_interior, solve_by_interior
 from kernelopt.backends.newton.solver import Newton
 from kernelopt.backends.newton.sparse import solve_sparse
+from kernelopt.backends.newton.subspace import SubspaceNewton, suits_subspace
 from kernelopt.backends.ridge import solve_by_ridge
 from kernelopt.backends.run import Backend, Run
 from kernelopt.penalties.bound import CoefficientCost
@@ -37,6 +38,10 @@ def _solve(run: Run) -> str:
     if run.prefers_features:
         reason = solve_by_ridge(run, FeatureNewton)
         if run.certified or len(run.form.rows) > _KERNEL_ROWS:
+            return reason
+    if suits_subspace(run):
+        reason = solve_by_ridge(run, SubspaceNewton)
+        if run.certified or run.at_rounding_floor:
             return reason
     reason = solve_by_ridge(run, Newton)
     if run.certified or not fits_interior(run):

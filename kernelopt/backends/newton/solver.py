@@ -23,8 +23,6 @@ from kernelopt.base.arrays import EPS, Array
 from kernelopt.form import Candidate
 from kernelopt.gram.storing import stored_if_cheaper
 
-#: Newton steps that may pass without halving the gap.
-_PATIENCE = 80
 #: The envelope moves when its own problem's gap is this share of the pulls' travel.
 _SOLVED = 0.3
 #: A linear solve ends when its squared residual is this share of the squared step.
@@ -49,6 +47,9 @@ class Direction(NamedTuple):
 
 
 class Newton(RidgeSolver):
+    #: Steps that may pass without halving the gap.
+    patience = 80
+
     def __init__(self, run: Run, rho: float, start: Candidate | None) -> None:
         form = run.form
         self.run, self.form, self.rho = run, form, rho
@@ -68,7 +69,7 @@ class Newton(RidgeSolver):
             coef = form.per_row(self.alpha)
         self.fitted = form.map.apply(run.judge.times(coef))
         self.theta = form.offsets.in_basis(start.offsets)
-        self.steps_here = 0
+        self.steps_here, self.gap = 0, math.inf
         if not np.isfinite(self._respond()).all():  # a start so far out that the loss overflows
             self.alpha, self.fitted, self.theta = 0 * self.alpha, 0 * self.fitted, 0 * self.theta
 
@@ -109,7 +110,7 @@ class Newton(RidgeSolver):
     def advance(self, tol: float) -> bool:
         loss, C, smoothed = self.form.loss, self.C, self.envelope
         totals = self.form.offsets.totals / (2 * self.rho)
-        stall, first_size = StallCounter(_PATIENCE), float(np.abs(self.alpha).sum())
+        stall, first_size = StallCounter(self.patience), float(np.abs(self.alpha).sum())
         self._respond()
         for count in itertools.count():
             wanted, W = C * smoothed.v - self.alpha, C * smoothed.curvature()
@@ -126,8 +127,9 @@ class Newton(RidgeSolver):
             self.report(relative, primal, primal - 2 * self.rho * gap)
             if gap <= tol * scale and count:
                 return True
+            self.gap = gap
             stall.see(gap)
-            if stall.stalled or not math.isfinite(gap):
+            if stall.stalled or self.spent or not math.isfinite(gap):
                 return False
             if self.steps_here and inner <= max(
                 _SOLVED * (C @ smoothed.travel()), 0.1 * mismatch * tol
@@ -138,19 +140,18 @@ class Newton(RidgeSolver):
                     return True  # the classes may not be separable, which is for the judge to see
                 wanted, W = C * self._respond() - self.alpha, C * smoothed.curvature()
             if not self._step(wanted, W, totals, scale, tol):
-                stall.waited += _PATIENCE // 8
+                stall.waited += self.patience // 8
             self.steps_here += 1
         return False
 
     def _step(self, wanted: Array, W: Array, totals: Array, scale: float, tol: float) -> bool:
         """One damped step; False if it changed nothing beyond rounding."""
-        C, basis, smoothed, unit = self.C, self.basis, self.envelope, self.form.loss.unit
+        C, basis, smoothed = self.C, self.basis, self.envelope
         # Curvatures that are negligible, even all together, are left out of the system.
         curved = (W * self.diagonal > 0.01 / len(W)) | (1e-6 * W.max() < W)
         pull = C * smoothed.v
         imbalance = totals - basis @ pull
-        # Damping that fades with the imbalance bounds the offsets' step where nothing is curved.
-        damping = np.abs(imbalance) / (10 * unit) + EPS * C.sum() / unit * 1e-3
+        damping = self._damping(imbalance)
         direction = self._direction(wanted, W, curved, damping, totals, 0.1 * tol * scale)
         p, move = self.fitted + self.theta @ basis, direction.shift + direction.step @ basis
         last = math.nan
@@ -163,15 +164,19 @@ class Newton(RidgeSolver):
         t = step_length(
             slope, direction.slope(0, pull) + float(imbalance @ direction.step), size=scale
         )
-        self.alpha, self.fitted = (
-            self.alpha + t * direction.change,
-            self.fitted + t * direction.shift,
-        )
-        self.theta = self.theta + t * direction.step
+        self._move(t * direction.change, t * direction.shift, t * direction.step)
         direction.accept(t)
         if last != t:
             self._respond()
         return bool(t * np.abs(move).max() > 4 * EPS * np.abs(p).max())
+
+    def _move(self, change: Array, shift: Array, step: Array) -> None:
+        self.alpha, self.fitted = self.alpha + change, self.fitted + shift
+        self.theta = self.theta + step
+
+    def _damping(self, imbalance: Array) -> Array:
+        """It bounds the offsets' step where nothing is curved, and fades with the imbalance."""
+        return (np.abs(imbalance) / 10 + 1e-3 * EPS * self.C.sum()) / self.form.loss.unit
 
     def _direction(
         self, wanted: Array, W: Array, curved: Array, damping: Array, totals: Array, floor: float
