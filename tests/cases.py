@@ -73,7 +73,7 @@ def reference(problem, loss, penalty):
         try:
             return program.solve("CLARABEL", tol_gap_abs=1e-10, tol_gap_rel=1e-10, tol_feas=1e-10)
         except cp.SolverError:
-            return program.solve("ECOS", abstol=1e-10, reltol=1e-10, feastol=1e-10)
+            return program.solve("SCS", eps_abs=1e-10, eps_rel=1e-10)
 
 
 def hinge(p, y):

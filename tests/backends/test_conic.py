@@ -6,10 +6,13 @@ from cases import GAUSSIAN, data, hinge, make, objective, reference
 from kernelopt import KerneloptError, Problem, kernels, losses, penalties, solve, to_cvxpy
 
 FORMS = ["primal", "dual"]
+ECOS = pytest.param(
+    "ECOS", marks=pytest.mark.skipif("ECOS" not in cp.installed_solvers(), reason="no wheel here")
+)
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("solver", ["CLARABEL", "osqp", "ECOS", "SCS"])
+@pytest.mark.parametrize("solver", ["CLARABEL", "osqp", ECOS, "SCS"])
 @pytest.mark.parametrize(
     "loss", [losses.Hinge(), losses.Squared(), losses.EpsilonInsensitive(0.1)], ids=str
 )
@@ -21,8 +24,19 @@ def test_each_solver_reaches_the_optimum(form, solver, loss):
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("solver", [ECOS, "SCS"])
+def test_a_solver_with_the_exponential_cone_takes_the_logistic_loss(form, solver):
+    assert solve(make(losses.Logistic()), backend=form, solver=solver).status == "optimal"
+
+
+def test_asking_for_ecos_where_it_is_absent_gives_the_remedy(monkeypatch):
+    monkeypatch.setattr(cp, "installed_solvers", lambda: ["CLARABEL", "SCS"])
+    with pytest.raises(ValueError, match=r"ECOS is not installed.*CLARABEL.*pip install ecos"):
+        solve(make(losses.Hinge()), solver="ecos")
+
+
+@pytest.mark.parametrize("form", FORMS)
 def test_a_solver_without_the_cone_says_so(form):
-    assert solve(make(losses.Logistic()), backend=form, solver="ECOS").status == "optimal"
     with pytest.raises(ValueError, match=r"OSQP cannot take.*CLARABEL"):
         solve(make(losses.Logistic()), backend=form, solver="OSQP")
 

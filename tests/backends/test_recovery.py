@@ -40,7 +40,8 @@ def test_another_installed_solver_takes_over(form, error, monkeypatch):
     problem = make(losses.Logistic(), rows=20)
     called = break_solvers(monkeypatch, {"CLARABEL", "ECOS"}, error)
     assert objective(solve(problem, backend=form)) == pytest.approx(objective(solve(problem)), 2e-6)
-    assert list(dict.fromkeys(called)) == ["CLARABEL", "ECOS", "SCS"]
+    order = [name for name in ("CLARABEL", "ECOS", "SCS") if name in cp.installed_solvers()]
+    assert list(dict.fromkeys(called)) == order
 
 
 def test_a_named_solver_has_no_substitute(monkeypatch):

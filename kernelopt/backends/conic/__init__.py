@@ -32,6 +32,11 @@ _NOT_TRIED = ("ECOS_BB", "GLPK_MI", "CBC", "SCIPY")
 
 def checked_solver(name: Any) -> str:
     installed = cp.installed_solvers()
+    if isinstance(name, str) and name.upper() == "ECOS" and "ECOS" not in installed:
+        raise InputError(
+            "The solver ECOS is not installed, as it has no wheel for many platforms. Use "
+            "solver='CLARABEL', which takes the same problems, or build it: pip install ecos."
+        )
     if not isinstance(name, str) or name.upper() not in installed:
         raise InputError(f"solver must be one of {', '.join(installed)}, got {name!r}.")
     return name.upper()

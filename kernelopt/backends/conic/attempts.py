@@ -60,6 +60,7 @@ def _solve(program: Any, solver: str, settings: dict[str, Any], deadline: float)
     """cvxpy's `Solution`, or why there is none."""
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")  # cvxpy's opinion of the accuracy decides nothing
+        chain = None
         try:
             data, chain, inverse = program.get_problem_data(solver, solver_opts=dict(settings))
             options = dict(settings)
@@ -68,8 +69,8 @@ def _solve(program: Any, solver: str, settings: dict[str, Any], deadline: float)
             answer = chain.invert(chain.solve_via_data(program, data, solver_opts=options), inverse)
         except (KeyboardInterrupt, SystemExit):
             raise
-        except cp.SolverError as error:
-            return UNSUITED if "cannot solve" in str(error) else "failed"
+        except cp.SolverError:  # before there is a chain, it refuses this solver for these cones
+            return UNSUITED if chain is None else "failed"
         except BaseException as error:  # a panic in a solver's Rust code is no Exception
             return f"failed ({type(error).__name__}: {error})"
     if answer.status not in cp.settings.SOLUTION_PRESENT + cp.settings.INF_OR_UNB:
