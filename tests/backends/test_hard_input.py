@@ -1,6 +1,7 @@
 """Valid input on which solvers are known to fail."""
 
 import warnings
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -76,7 +77,8 @@ def test_unscaled_breast_cancer_with_a_linear_kernel(C):
     problem = hinge_problem(X, y, kernels.Linear(), C)
     solution = solve(problem)
     assert solution.backend == "newton"
-    w = (solution.coef.astype(np.longdouble) @ X).astype(float)
+    exact = np.vectorize(Fraction)
+    w = (exact(solution.coef) @ exact(X)).astype(float)
     by_hand = (
         np.maximum(0, 1 - (2 * y - 1) * (X @ w + solution.intercept)).mean() + problem.lam * w @ w
     )
