@@ -34,11 +34,13 @@ def thread_count(n_jobs: int | None) -> int:
         raise InputError(f"n_jobs must be None or a whole number other than 0, got {n_jobs!r}.")
     if n_jobs is not None and n_jobs > 0:
         return int(n_jobs)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    from joblib import cpu_count
+
+    cores = cpu_count()  # within the process's affinity and its container's quota
     share = os.environ.get("OMP_NUM_THREADS", "")  # joblib and Dask give each worker its share
     if share.isdigit() and int(share) > 0:
-        cores = min(cores or 1, int(share))
-    return max(1, (cores or 1) + 1 + (n_jobs or -1))
+        cores = min(cores, int(share))
+    return max(1, cores + 1 + (n_jobs or -1))
 
 
 def _checked_client(client: Any) -> Any:
@@ -159,7 +161,9 @@ class Resources:
             if failed is not None:
                 failed.set()
 
-        self._pool = self._pool or ThreadPoolExecutor(self.threads - 1, "kernelopt")
+        self._pool = self._pool or ThreadPoolExecutor(
+            self.threads - 1, "kernelopt", initializer=single_threaded_blas.limit_this_thread
+        )
         futures: list[Future[None]] = []
         try:
             futures.extend(self._pool.submit(copy_context().run, assist) for _ in range(helpers))
@@ -180,7 +184,11 @@ def _wait_for(futures: list[Future[None]]) -> set[Future[None]]:
 
 
 class _BlasLimit:
-    """Holds BLAS to one thread while any caller needs that; its idle threads spin."""
+    """Holds BLAS to one thread while any caller needs that; its idle threads spin.
+
+    A limit on OpenBLAS with its own threads covers the process, so the first caller sets it and
+    the last lifts it. One on MKL, or on OpenBLAS with OpenMP, covers only the thread that sets it.
+    """
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -190,12 +198,19 @@ class _BlasLimit:
     def after_fork(self) -> None:
         self.lock = threading.Lock()
 
+    def limit_this_thread(self) -> list[int]:
+        """Holds the libraries whose limit is per thread, and returns the limits that they had."""
+        with self.lock:
+            _, per_thread = _blas_libraries()
+        return _limit_to_one(per_thread)
+
     @contextmanager
     def __call__(self) -> Iterator[None]:
+        before_here = self.limit_this_thread()
+        per_process, per_thread = _blas_libraries()
         with self.lock:
             if self.users == 0:
-                self.before = [each.num_threads for each in _blas_libraries().lib_controllers]
-                _set_blas_threads([1] * len(self.before))
+                self.before = _limit_to_one(per_process)
             self.users += 1
         try:
             yield
@@ -203,11 +218,19 @@ class _BlasLimit:
             with self.lock:
                 self.users -= 1
                 if self.users == 0:
-                    _set_blas_threads(self.before)
+                    _set_limits(per_process, self.before)
+            _set_limits(per_thread, before_here)
 
 
-def _set_blas_threads(counts: list[int]) -> None:
-    libraries = _blas_libraries()
+def _limit_to_one(libraries: Any) -> list[int]:
+    before = [each.num_threads for each in libraries.lib_controllers]
+    _set_limits(libraries, [1] * len(before))
+    return before
+
+
+def _set_limits(libraries: Any, counts: list[int]) -> None:
+    if not counts:
+        return
     for library, count in zip(libraries.lib_controllers, counts, strict=True):
         library.set_num_threads(count)
     # threadpoolctl ignores other threads until this one leaves a `with` block, and the last solve
@@ -217,11 +240,19 @@ def _set_blas_threads(counts: list[int]) -> None:
 
 
 @functools.cache
-def _blas_libraries() -> Any:
+def _blas_libraries() -> tuple[Any, Any]:
+    """Those whose limit covers the process, and those whose limit covers one thread."""
     import scipy.linalg  # noqa: F401  (SciPy's own BLAS must be loaded to be found)
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas")
+    blas = ThreadpoolController().select(user_api="blas")
+    per_process, per_thread = [], []
+    for library in blas.info(debugging_info=True):
+        if library["thread_limit_scope"] == "current_thread":
+            per_thread.append(library["filepath"])
+        else:
+            per_process.append(library["filepath"])
+    return blas.select(filepath=per_process), blas.select(filepath=per_thread)
 
 
 single_threaded_blas = _BlasLimit()

@@ -20,6 +20,7 @@ from kernelopt import (
 )
 from kernelopt.batch import Pool
 from kernelopt.estimators import KernelClassifier, KernelRegressor
+from kernelopt.runtime.parcel import LARGE
 from kernelopt.tuning import TuningWarning, tune
 
 distributed = pytest.importorskip("distributed")
@@ -73,11 +74,12 @@ def traffic(monkeypatch):
 
 def test_tuning_runs_on_the_workers_and_sends_the_data_once(client, solves_here, traffic):
     problem = PROBLEM.replace(X=WIDE)
+    here = tune(problem, GRID, scoring="neg_loss", tol=1e-8)  # first, so that it alone compiles
+    solves_here.clear()
     with on(client):
         there = tune(problem, GRID, scoring="neg_loss", tol=1e-8)
     assert len(solves_here) == 1  # the refit
     assert WIDE.nbytes < sum(size for _, size in traffic) < 1.2 * WIDE.nbytes
-    here = tune(problem, GRID, scoring="neg_loss", tol=1e-8)
     np.testing.assert_allclose(there.scores, here.scores, rtol=1e-4)
     assert there.best_params == here.best_params
     assert set(there.table["status"]) == {"optimal"}
@@ -184,3 +186,43 @@ def test_a_pool_of_processes(solves_here):
     assert processes.min() > 0
     assert os.getpid() not in processes
     assert all(each.certified for each in there.verify(WIDE, Y))
+
+
+def fit_everything():
+    """A preset's, an estimator's and a search's answers."""
+    preset = svm.SVC(gamma=0.03).fit(X[:60], Y[:60] % 3)
+    estimator = KernelRegressor(kernel=KERNEL).fit(X[:60], X[:60, :2])
+    scores = tune(PROBLEM, {"C": [1, 10]}, cv=2).scores
+    return np.r_[preset.decision_function(X).ravel(), estimator.predict(X).ravel(), scores.ravel()]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"prefer": "processes"},
+        {"prefer": "processes", "n_jobs": 2},
+        {"require": "sharedmem", "n_jobs": -1},
+        {"backend": "loky", "n_jobs": 2, "require": "sharedmem"},
+        {"backend": "loky", "n_jobs": 2, "prefer": "threads"},
+        {"backend": "loky", "n_jobs": 1},
+        {"backend": "multiprocessing", "n_jobs": 2},
+        {"backend": "threading", "n_jobs": 2, "prefer": "processes"},
+        {"backend": "sequential"},
+    ],
+    ids=lambda config: " ".join(map(str, config.values())),
+)
+def test_any_joblib_configuration_gives_the_same_answers(config):
+    expected = fit_everything()
+    with joblib.parallel_config(**config):
+        np.testing.assert_allclose(fit_everything(), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("backend", ["loky", "threading"])
+def test_fits_inside_joblib_s_workers(backend):
+    """With the same `max_nbytes`, loky reuses the processes of the tests above."""
+    with joblib.parallel_config(backend=backend, n_jobs=2):
+        found = joblib.Parallel(max_nbytes=LARGE)(
+            joblib.delayed(fit_everything)() for _ in range(2)
+        )
+    np.testing.assert_allclose(found, [fit_everything()] * 2, atol=1e-3)

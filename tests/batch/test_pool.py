@@ -2,7 +2,7 @@ import contextlib
 import threading
 
 import pytest
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from kernelopt.batch import Pool
 
@@ -15,7 +15,7 @@ def test_workers_divide_the_cores_and_the_memory():
         blas = {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
         return resources.threads, resources.memory, blas
 
-    with Pool(n_jobs=4, memory=1200) as pool:
+    with threadpool_limits(2), Pool(n_jobs=4, memory=1200) as pool:
         assert pool.map(task, "ab", held=200) == dict.fromkeys((0, 1), (2, 500, {1}))
 
 
