@@ -25,6 +25,8 @@ from kernelopt.solving import Goal
 FOLDS = 5
 #: No more folds are fitted once this many distinct rows have been held out.
 _ENOUGH = 2000
+#: A row is common if it has this many copies, and they are this share of all the rows.
+_COPIES, _SHARE = 5, 0.01
 #: The gap for these fits, and the slope's range as a multiple of 1 / the typical score.
 _TOL, _RANGE = 1e-3, 1e4
 _STEP = (-1e-3, 1e-3)
@@ -64,11 +66,17 @@ class Calibration(Refits):
         pairwise = traits(self.source.kernel).pairwise
         keys = np.arange(len(labels)) if pairwise else _content_keys(self.source.rows)
         folds, distinct = _folds(keys, labels, self.scheme.present)
+        common, disputed = _recurring(keys, labels)
+        # The copies of a common row are so many observations, which smooth the targets less.
+        extra = common.copy()
+        extra[np.unique(keys, return_index=True)[1]] = False
+        distinct += np.bincount(labels[extra], minlength=labels.max() + 1)[self.scheme.present]
         held, scores = [], []
         for fold in np.unique(folds[folds >= 0]):
             rows = np.flatnonzero(folds == fold)
+            weights = np.where((folds == fold) & ~common & ~disputed, 0, self.weights)
             try:
-                scores.append(self._scores(pool, np.where(folds == fold, 0, self.weights), rows))
+                scores.append(self._scores(pool, weights, rows))
             except InputError:  # such as a nu that is infeasible without these rows
                 continue
             held.append(rows)
@@ -116,6 +124,23 @@ def _folds(keys: Array, labels: Array, present: Array) -> tuple[Array, Array]:
         if len(distinct) > 1:
             folds[rows], turn = (turn + ranks) % FOLDS, turn + len(distinct)
     return folds, np.array(counts)
+
+
+def _recurring(keys: Array, labels: Array) -> tuple[Array, Array]:
+    """Whether each row is common, and whether it has a copy in another class.
+
+    Either shows that inputs recur, so a new row may be one that the model has seen. Such rows are
+    scored in their folds but stay in the fits. Without them a model of categories would know
+    nothing of theirs, or only the other class's side, and its slope would come out near zero.
+    """
+    used = np.flatnonzero(labels >= 0)
+    _, first, group, copies = np.unique(
+        keys[used], return_index=True, return_inverse=True, return_counts=True
+    )
+    common, disputed = np.zeros((2, len(keys)), bool)
+    common[used] = copies[group] >= max(_COPIES, _SHARE * len(used))
+    disputed[used] = np.bincount(group, labels[used] != labels[used[first]][group])[group] > 0
+    return common, disputed
 
 
 def _content_keys(X: Rows) -> Array:

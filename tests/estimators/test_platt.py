@@ -174,3 +174,21 @@ def test_sigmoids_are_saved_and_only_they_make_a_file_too_new_for_the_first_rele
     np.testing.assert_allclose(again, expected["slope"])
     with pytest.raises(KerneloptError, match="calibration"):
         KernelClassifier(calibration="isotonic").fit(X, y)
+
+
+@pytest.mark.parametrize("flipped", [0, 0.1])
+def test_the_slope_is_not_misled_by_rows_that_recur(flipped):
+    random = np.random.default_rng(0)
+    X = random.integers(0, 2, (600, 3))
+    y = X[:, 0] ^ X[:, 1] ^ (random.random(600) < flipped)
+    model = KernelClassifier().fit(X, y)
+    assert model.predict_proba(X).max(axis=1).mean() == pytest.approx(model.score(X, y), abs=0.02)
+
+
+def test_the_slope_hardly_depends_on_which_folds_the_values_choose():
+    X, y, new, truth = THREE
+    found = [
+        log_loss(truth, KernelClassifier().fit(X + shift, y).predict_proba(new + shift))
+        for shift in (0, 1, 100)
+    ]
+    assert max(found) < 1.01 * min(found)
