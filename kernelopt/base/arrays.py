@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Mapping, Set
+from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -118,13 +119,23 @@ def as_matrix(X: Any, name: str = "X") -> Rows:
     return matrix
 
 
+def canonical_csr(X: Any) -> Rows:
+    """A CSR copy with sorted indices and no repeated entries.
+
+    They are summed in their own type, as `toarray` does. SciPy's `astype` would sum them too, but
+    in the user's matrix.
+    """
+    matrix = X.tocsr(copy=True)
+    matrix.sum_duplicates()
+    return matrix
+
+
 def _as_csr(X: Any, name: str) -> Rows:
     from scipy.sparse import csr_array
 
     if X.dtype.kind == "c":
         raise InputError(f"{name} must hold real numbers, but its type is {X.dtype}.")
-    matrix = csr_array(X, dtype=np.float64, copy=True)
-    matrix.sum_duplicates()
+    matrix = csr_array(canonical_csr(X), dtype=np.float64)
     if not (finite := np.isfinite(matrix.data)).all():
         entry = np.argmin(finite)
         row = int(np.searchsorted(matrix.indptr, entry, side="right")) - 1
@@ -154,7 +165,14 @@ def as_rows(X: Any, name: str = "X") -> Rows:
         array = np.asarray(X)
     except ValueError:  # ragged
         return as_objects(X, name)
-    return as_matrix(X, name) if array.ndim == 2 and array.dtype.kind in "biuf" else as_objects(X)
+    return as_matrix(X, name) if array.ndim == 2 and _holds_numbers(array) else as_objects(X)
+
+
+def _holds_numbers(array: Array) -> bool:
+    """A frame with nullable columns, or with booleans beside numbers, gives an array of objects."""
+    if array.dtype == object:
+        return all(issubclass(kind, Real | np.bool_) for kind in set(map(type, array.flat)))
+    return array.dtype.kind in "biuf"
 
 
 #: Bytes above which a memory map is used in place even if it can be written to.

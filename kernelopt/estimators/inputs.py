@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d, validate_data
 
-from kernelopt.base.arrays import Array, Rows, is_sparse
+from kernelopt.base.arrays import Array, Rows, canonical_csr, is_sparse
 from kernelopt.base.errors import InputError, KerneloptError
 from kernelopt.kernels.base import Kernel, VectorKernel, traits
 from kernelopt.modelling.targets import as_labels, checked_weights
@@ -32,6 +32,8 @@ def checked_inputs(estimator: Any, kernel: Kernel | None, X: Any, *, reset: bool
     table = getattr(X, "ndim", 0) == 2
     numeric |= table and getattr(getattr(X, "dtype", None), "kind", "O") in "biufc"
     with own_errors():
+        if is_sparse(X) and not (X.format == "csr" and X.has_canonical_format):
+            X = canonical_csr(X)
         if numeric:
             return validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype=np.float64)
         if table:
