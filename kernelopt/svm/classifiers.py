@@ -174,9 +174,45 @@ class _Classifier(Preset):
 class SVC(_Classifier, svm.SVC):
     """`sklearn.svm.SVC`: the hinge loss, one-vs-one.
 
+    Args:
+        C: The cost of the losses against the norm of f; larger fits the rows more closely. Infinity
+            is the hard margin.
+        kernel: "rbf", "linear", "poly", "sigmoid", "precomputed" (X is the Gram matrix), or a
+            function from two sets of inputs to their matrix. An indefinite kernel is fitted with a
+            warning, and not certified.
+        degree: The power of "poly", which is (gamma x'z + coef0)^degree.
+        gamma: The factor in "rbf", "poly" and "sigmoid": a number, "scale" for 1 / (columns *
+            weighted variance of X), or "auto" for 1 / columns.
+        coef0: The constant in "poly" and "sigmoid".
+        shrinking: Accepted for compatibility; it has no effect.
+        probability: Whether to fit Platt's scaling for `predict_proba`, which takes five more fits.
+        tol: LIBSVM's stopping rule: the largest violation of the optimality conditions.
+        cache_size: Megabytes. It can raise the memory budget of 2 GB, but not lower it.
+        class_weight: A dict of factors for the classes' sample weights, or "balanced".
+        verbose: Whether to show a progress line.
+        max_iter: The most SMO steps for one problem, or -1 for no limit.
+        decision_function_shape: "ovr" for a column for each class, or "ovo" for each pair.
+        break_ties: Whether `predict` settles tied votes by the decision values.
+        random_state: Accepted for compatibility; fits and probabilities are deterministic.
+
     Attributes:
         certificate_: The gap that `tol` reached; for several classes, over all the pairs.
         certificates_: One for each pair of classes.
+        support_: The support rows' indices in X.
+        support_vectors_: Those rows; empty for a precomputed or callable kernel.
+        n_support_: Their number in each class.
+        dual_coef_: Their coefficients against each other class, in LIBSVM's layout.
+        intercept_: Each pair's constant term.
+        coef_: Each pair's weights of the columns, for the linear kernel only.
+        n_iter_: The SMO steps taken for each pair.
+        fit_status_: 0 if `tol` was met, and 1 if not.
+        shape_fit_: The shape of X.
+        n_features_in_: The number of columns of X.
+        feature_names_in_: Their names, if X was a data frame.
+        classes_: The labels in sorted order.
+        class_weight_: Each class's factor.
+        probA_: Each pair's slope in Platt's scaling; empty without `probability`.
+        probB_: Each pair's offset in it.
     """
 
     def __init__(
@@ -209,9 +245,44 @@ class SVC(_Classifier, svm.SVC):
 class NuSVC(_Classifier, svm.NuSVC):
     """`sklearn.svm.NuSVC`, which here respects `class_weight`.
 
+    Args:
+        nu: In (0, 1]: at least the share of margin errors, and at most that of support rows.
+        kernel: "rbf", "linear", "poly", "sigmoid", "precomputed" (X is the Gram matrix), or a
+            function from two sets of inputs to their matrix. An indefinite kernel is fitted with a
+            warning, and not certified.
+        degree: The power of "poly", which is (gamma x'z + coef0)^degree.
+        gamma: The factor in "rbf", "poly" and "sigmoid": a number, "scale" for 1 / (columns *
+            weighted variance of X), or "auto" for 1 / columns.
+        coef0: The constant in "poly" and "sigmoid".
+        shrinking: Accepted for compatibility; it has no effect.
+        probability: Whether to fit Platt's scaling for `predict_proba`, which takes five more fits.
+        tol: LIBSVM's stopping rule: the largest violation of the optimality conditions.
+        cache_size: Megabytes. It can raise the memory budget of 2 GB, but not lower it.
+        class_weight: A dict of factors for the classes' sample weights, or "balanced".
+        verbose: Whether to show a progress line.
+        max_iter: The most SMO steps for one problem, or -1 for no limit.
+        decision_function_shape: "ovr" for a column for each class, or "ovo" for each pair.
+        break_ties: Whether `predict` settles tied votes by the decision values.
+        random_state: Accepted for compatibility; fits and probabilities are deterministic.
+
     Attributes:
         certificate_: The gap that `tol` reached; for several classes, over all the pairs.
         certificates_: One for each pair of classes.
+        support_: The support rows' indices in X.
+        support_vectors_: Those rows; empty for a precomputed or callable kernel.
+        n_support_: Their number in each class.
+        dual_coef_: Their coefficients against each other class, in LIBSVM's layout.
+        intercept_: Each pair's constant term.
+        coef_: Each pair's weights of the columns, for the linear kernel only.
+        n_iter_: The SMO steps taken for each pair.
+        fit_status_: 0 if `tol` was met, and 1 if not.
+        shape_fit_: The shape of X.
+        n_features_in_: The number of columns of X.
+        feature_names_in_: Their names, if X was a data frame.
+        classes_: The labels in sorted order.
+        class_weight_: Each class's factor.
+        probA_: Each pair's slope in Platt's scaling; empty without `probability`.
+        probB_: Each pair's offset in it.
     """
 
     def __init__(

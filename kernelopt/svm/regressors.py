@@ -65,8 +65,36 @@ class _Regressor(_Single):
 class SVR(_Regressor, svm.SVR):
     """`sklearn.svm.SVR`: the epsilon-insensitive loss.
 
+    Args:
+        kernel: "rbf", "linear", "poly", "sigmoid", "precomputed" (X is the Gram matrix), or a
+            function from two sets of inputs to their matrix. An indefinite kernel is fitted with a
+            warning, and not certified.
+        degree: The power of "poly", which is (gamma x'z + coef0)^degree.
+        gamma: The factor in "rbf", "poly" and "sigmoid": a number, "scale" for 1 / (columns *
+            weighted variance of X), or "auto" for 1 / columns.
+        coef0: The constant in "poly" and "sigmoid".
+        tol: LIBSVM's stopping rule: the largest violation of the optimality conditions.
+        C: The cost of the losses against the norm of f; larger fits the rows more closely.
+        epsilon: The half-width of the tube in which errors cost nothing, in the units of y.
+        shrinking: Accepted for compatibility; it has no effect.
+        cache_size: Megabytes. It can raise the memory budget of 2 GB, but not lower it.
+        verbose: Whether to show a progress line.
+        max_iter: The most SMO steps for one problem, or -1 for no limit.
+
     Attributes:
         certificate_: The gap that `tol` reached.
+        certificates_: That certificate, in a tuple.
+        support_: The support rows' indices in X.
+        support_vectors_: Those rows; empty for a precomputed or callable kernel.
+        n_support_: Their number, in an array.
+        dual_coef_: Their coefficients, in one row.
+        intercept_: The constant term.
+        coef_: The weight of each column, for the linear kernel only.
+        n_iter_: The SMO steps taken.
+        fit_status_: 0 if `tol` was met, and 1 if not.
+        shape_fit_: The shape of X.
+        n_features_in_: The number of columns of X.
+        feature_names_in_: Their names, if X was a data frame.
     """
 
     def _loss(self) -> losses.Loss:
@@ -76,8 +104,37 @@ class SVR(_Regressor, svm.SVR):
 class NuSVR(_Regressor, svm.NuSVR):
     """`sklearn.svm.NuSVR`: regression with a tube whose width follows from nu.
 
+    Args:
+        nu: In (0, 1]: at least the share of rows outside the tube, and at most that of support
+            rows.
+        C: The cost of the losses against the norm of f; larger fits the rows more closely.
+        kernel: "rbf", "linear", "poly", "sigmoid", "precomputed" (X is the Gram matrix), or a
+            function from two sets of inputs to their matrix. An indefinite kernel is fitted with a
+            warning, and not certified.
+        degree: The power of "poly", which is (gamma x'z + coef0)^degree.
+        gamma: The factor in "rbf", "poly" and "sigmoid": a number, "scale" for 1 / (columns *
+            weighted variance of X), or "auto" for 1 / columns.
+        coef0: The constant in "poly" and "sigmoid".
+        shrinking: Accepted for compatibility; it has no effect.
+        tol: LIBSVM's stopping rule: the largest violation of the optimality conditions.
+        cache_size: Megabytes. It can raise the memory budget of 2 GB, but not lower it.
+        verbose: Whether to show a progress line.
+        max_iter: The most SMO steps for one problem, or -1 for no limit.
+
     Attributes:
         certificate_: The gap that `tol` reached.
+        certificates_: That certificate, in a tuple.
+        support_: The support rows' indices in X.
+        support_vectors_: Those rows; empty for a precomputed or callable kernel.
+        n_support_: Their number, in an array.
+        dual_coef_: Their coefficients, in one row.
+        intercept_: The constant term.
+        coef_: The weight of each column, for the linear kernel only.
+        n_iter_: The SMO steps taken.
+        fit_status_: 0 if `tol` was met, and 1 if not.
+        shape_fit_: The shape of X.
+        n_features_in_: The number of columns of X.
+        feature_names_in_: Their names, if X was a data frame.
     """
 
     def _loss(self) -> losses.Loss:
@@ -87,8 +144,36 @@ class NuSVR(_Regressor, svm.NuSVR):
 class OneClassSVM(_Single, svm.OneClassSVM):
     """`sklearn.svm.OneClassSVM`: novelty detection.
 
+    Args:
+        kernel: "rbf", "linear", "poly", "sigmoid", "precomputed" (X is the Gram matrix), or a
+            function from two sets of inputs to their matrix. An indefinite kernel is fitted with a
+            warning, and not certified.
+        degree: The power of "poly", which is (gamma x'z + coef0)^degree.
+        gamma: The factor in "rbf", "poly" and "sigmoid": a number, "scale" for 1 / (columns *
+            weighted variance of X), or "auto" for 1 / columns.
+        coef0: The constant in "poly" and "sigmoid".
+        tol: LIBSVM's stopping rule: the largest violation of the optimality conditions.
+        nu: In (0, 1]: at least the share of outliers, and at most that of support rows.
+        shrinking: Accepted for compatibility; it has no effect.
+        cache_size: Megabytes. It can raise the memory budget of 2 GB, but not lower it.
+        verbose: Whether to show a progress line.
+        max_iter: The most SMO steps for one problem, or -1 for no limit.
+
     Attributes:
         certificate_: The gap that `tol` reached.
+        certificates_: That certificate, in a tuple.
+        support_: The support rows' indices in X.
+        support_vectors_: Those rows; empty for a precomputed or callable kernel.
+        n_support_: Their number, in an array.
+        dual_coef_: Their coefficients, in one row.
+        intercept_: The constant term.
+        coef_: The weight of each column, for the linear kernel only.
+        n_iter_: The SMO steps taken.
+        fit_status_: 0 if `tol` was met, and 1 if not.
+        shape_fit_: The shape of X.
+        n_features_in_: The number of columns of X.
+        feature_names_in_: Their names, if X was a data frame.
+        offset_: What `decision_function` subtracts from `score_samples`.
     """
 
     def _arguments(self, y: Any, size: int) -> dict[str, Any]:

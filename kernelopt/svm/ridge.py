@@ -31,10 +31,25 @@ _GOAL = Goal(1e-6, aim=1e-14)
 class KernelRidge(Renamed, kernel_ridge.KernelRidge):
     """`sklearn.kernel_ridge.KernelRidge`, with no need to hold the Gram matrix.
 
+    Args:
+        alpha: The weight of |f|^2 against the sum of squared errors: a number, or one for each
+            output.
+        kernel: A name that `sklearn.metrics.pairwise_kernels` knows, "precomputed" (X is the Gram
+            matrix), or a function of two rows.
+        gamma: The factor of the kernels that have one; None is the kernel's default, usually 1 /
+            columns.
+        degree: The power of the polynomial kernel.
+        coef0: The constant in the polynomial and sigmoid kernels.
+        kernel_params: Keyword arguments for a kernel that is a function.
+
     Attributes:
         certificate_: The certificate over all outputs. It is None if alpha is 0 or the kernel is
             indefinite, when scikit-learn solves the linear system and a warning says so.
         certificates_: One for each output.
+        dual_coef_: Each training row's coefficient, in the shape of y.
+        X_fit_: The training inputs.
+        n_features_in_: The number of columns of X.
+        feature_names_in_: Their names, if X was a data frame.
     """
 
     def _jobs(self, X: Any, y: Any, sample_weight: Any) -> list[Job]:
