@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.base.arrays import EPS, Array, Index, Rows, column_names, frozen
+from kernelopt.base.arrays import EPS, Array, Index, Rows, column_names, frozen, is_sparse
 from kernelopt.base.errors import InputError
 from kernelopt.certificate import Verdict
 from kernelopt.gram import Gram, make_gram
@@ -15,6 +15,7 @@ from kernelopt.gram.features import FeatureGram
 from kernelopt.gram.source import working_diagonal
 from kernelopt.kernels.base import (
     Kernel,
+    checked_block,
     checked_diagonal,
     require_finite,
     require_same_width,
@@ -27,6 +28,8 @@ from kernelopt.runtime.resources import Resources
 
 #: New rows are encoded this many at a time, since encodings may be far larger than inputs.
 _ROWS_AT_ONCE = 1 << 16
+#: Up to this many, compiled tiles would be mostly padding.
+_FEW_ROWS = 4
 #: On a cluster, whose workers share them.
 _ROWS_AT_ONCE_REMOTE = 1 << 20
 #: In units of the machine epsilon, for kernels whose distances are expanded into inner products.
@@ -86,6 +89,20 @@ class Expansion:
             values = np.concatenate([strip.product(columns, self.coef) for strip in strips])
         require_finite(self.kernel, values)
         return values
+
+    def few_rows_block(self, rows: Rows) -> Array | None:
+        """K[support, rows] by the kernel's own `block`, if that is quicker than making a `Gram`."""
+        if not (0 < rows.shape[0] <= _FEW_ROWS and self._has_plain_blocks and not is_sparse(rows)):
+            return None
+        with np.errstate(over="ignore", invalid="ignore"):
+            return checked_block(self.kernel, self.kernel.encode(rows), self._encoded[0]).T
+
+    @cached_property
+    def _has_plain_blocks(self) -> bool:
+        """Features far from zero need the careful sums of a `FeatureGram`."""
+        known = traits(self.kernel)
+        by_entries = not (known.pairwise or known.explicit or known.feature_map)
+        return by_entries and len(self.support) > 0 and not is_sparse(self.rows)
 
     def weight_vector(self) -> Array:
         """w with f(x) = w'x, in the kernel's explicit features."""

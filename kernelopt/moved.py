@@ -24,7 +24,7 @@ NAMES = {
     "sharing.jobs:_Dormant": "batch.jobs:released_problem",
 }
 #: The attributes of estimators that have another name now.
-ATTRIBUTES = {"_bank": "_expansions", "team_options": "options"}
+ATTRIBUTES = {"_bank": "_expansions", "team_options": "options", "solutions_": "_solutions"}
 
 
 class Renamed:

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,16 +19,22 @@ from kernelopt.base.errors import InputError, NotCertifiedWarning
 from kernelopt.base.parts import require_part
 from kernelopt.base.validation import choice, number
 from kernelopt.certificate import Judge
+from kernelopt.certificate.products import FastProducts
 from kernelopt.form import Candidate
+from kernelopt.form.stack import Stack
 from kernelopt.gram import Gram
 from kernelopt.gram.psd import Evidence
 from kernelopt.kernels.pacing import pacing
+from kernelopt.losses import Hinge, Loss
 from kernelopt.modelling.problem import Problem, form_of, is_given_by_C, source_of
 from kernelopt.result import term_dual
 from kernelopt.runtime.clock import Clock, Unready, checking
 from kernelopt.runtime.progress import Progress
 from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
 from kernelopt.solution import Solution, Status, assemble
+
+if TYPE_CHECKING:
+    from kernelopt.backends.smo.stack import Solved
 
 BACKEND_NAMES = ("auto", *BACKENDS)
 
@@ -223,6 +229,28 @@ def minimise(
     except KeyboardInterrupt:
         raise Interrupted(problem, run) from None
     return Fit(solution, run)
+
+
+def minimise_stack(
+    stack: Stack, products: FastProducts, gram: Gram, goal: Goal, clock: Clock, *, stored: bool
+) -> "Solved":
+    """A first try at many small problems together. Those that are not `done` are for `minimise`.
+
+    Args:
+        products: Of the whole Gram matrix, whose kernel must be known to be PSD.
+        stored: Whether to hold the matrix among their rows. If not, they must `suit_sweeps`.
+    """
+    from kernelopt.backends.smo.stack import solve_stack
+    from kernelopt.certificate.stack import StackJudge
+
+    return solve_stack(StackJudge(stack, products, gram, goal.tol, stored=stored), goal, clock)
+
+
+def suit_sweeps(gram: Gram, loss: Loss, rows: int, memory: float) -> bool:
+    """Whether stacked problems of up to so many rows can do without a stored matrix."""
+    from kernelopt.backends.smo.hinge import has_sweeps
+
+    return type(loss) is Hinge and has_sweeps(gram, rows, memory)
 
 
 def direct_optima(problems: Iterator[Problem], outputs: float, gram: Gram) -> list[Candidate]:

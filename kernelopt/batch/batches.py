@@ -1,103 +1,212 @@
 """Solves a batch of jobs side by side: on threads, or on the workers of a cluster."""
 
-import dataclasses
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from kernelopt.base.arrays import Index
+from kernelopt.base.arrays import Index, is_sparse
+from kernelopt.base.errors import TooLargeError
+from kernelopt.base.validation import size_text
 from kernelopt.batch.grams import SharedGram
-from kernelopt.batch.jobs import Job
+from kernelopt.batch.jobs import ClassJobs, Job, Jobs, ListedJobs
 from kernelopt.batch.pool import Pool, runs_on_threads
+from kernelopt.batch.stacks import Stacks, can_be_stacked
+from kernelopt.fits import Fits, Table
+from kernelopt.fits.sequence import TrainingRows
+from kernelopt.fits.table import Note
+from kernelopt.form import Candidate
 from kernelopt.gram import GramSource
 from kernelopt.gram.psd import Evidence
-from kernelopt.kernels.base import Kernel
-from kernelopt.model import support_rows
-from kernelopt.modelling.problem import drop_derived
-from kernelopt.result import with_expansion
+from kernelopt.kernels.base import Kernel, traits
+from kernelopt.modelling.problem import Problem, drop_derived, form_of
 from kernelopt.runtime.cluster import Cluster
 from kernelopt.runtime.resources import Resources
-from kernelopt.solution import Solution
+from kernelopt.solution import Solution, Status
 from kernelopt.solving import Goal, direct_optima
 
 #: Batches for each worker of a cluster when the jobs are pairs of classes, whose times differ.
 _ROUNDS = 3
+#: Up to this many problems are each judged even after the clock has run out.
+_ALWAYS_JUDGED = 32
+#: The most problems between two looks at the clock, or in one factorisation.
+_WAVE = 512
+#: Bytes: of results that any budget may hold; of an expansion's entry for a member; of a problem
+#: with its form, for each row; and of a solution object, for itself and for each member.
+_FREE, _ENTRY_BYTES, _FORM_BYTES, _OBJECT_BYTES, _MEMBER_BYTES = 1 << 26, 12, 200, 8000, 64
 
 
 def solve_jobs(
     jobs: Sequence[Job], pool: Pool, goal: Goal, evidence: Evidence | None = None
-) -> list[Solution]:
-    """A solution for each job, even if the pool is interrupted. They share one source and loss."""
-    first, shares = jobs[0].problem(), [job.share for job in jobs]
+) -> Fits:
+    """A solution for each job, even if the pool is interrupted or runs out of time."""
+    jobs = jobs if isinstance(jobs, Jobs) else ListedJobs(jobs)
+    batch = _Batch(jobs, pool, goal, evidence)
     pool.expected += len(jobs)
     if len(jobs) > 1 and pool.cluster is not None:
-        return _solve_on_cluster(jobs, pool, pool.cluster, (goal, evidence))
-    shared = SharedGram(jobs[0].source, pool.resources, sum(shares))
-    known = evidence or shared.evidence(first, _used_rows(jobs))
-    optima = []
-    if pool.backend == "auto":
-        problems = (job.problem() if index else first for index, job in enumerate(jobs))
-        outputs = len(jobs) / len({job.arguments.get("lam") for job in jobs})
-        optima = direct_optima(problems, outputs, shared.whole)
-
-    def solve(index: int, resources: Resources) -> Solution:
-        job, optimum = jobs[index], optima[index] if optima else None
-        problem, gram = job.problem() if index else first, shared.gram(resources, job.rows)
-        batched = job.rows is not None
-        fit = pool.solve(problem, gram, goal, evidence=known, optimum=optimum, batched=batched)
-        return dataclasses.replace(fit.solution, problem=drop_derived(problem))
-
-    # The largest go first, so that the workers finish together.
-    order = sorted(range(len(jobs)), key=lambda index: -shares[index])
-    threaded = shared.threadsafe and runs_on_threads(first.loss)
-    done = pool.map(solve, order, threaded=threaded, held=shared.held)
-    found = {order[turn]: solution for turn, solution in done.items()}
-    return [found.get(index) or solve(index, pool.resources) for index in range(len(jobs))]
+        _solve_on_cluster(batch, pool.cluster)
+    else:
+        batch.solve(np.arange(len(jobs)), keep=batch.can_keep_objects)
+    source, status = jobs.source, Status.INTERRUPTED if pool.interrupted else Status.TIME_LIMIT
+    if not batch.table.records["note"].all():
+        message = f"This problem was not reached, so its model is zero. {pool.advice(status)}"
+        psd = "unchecked" if batch.evidence is None else batch.evidence.psd
+        batch.table.leave_blanks(Note(status, message, "none", goal.tol, psd, ()))
+    training = TrainingRows(source.fitted, source.rows, None, jobs.columns)
+    fits = Fits(batch.table, training, jobs.problem, Solution)
+    fits.kept = batch.kept
+    return fits
 
 
-def _used_rows(jobs: Sequence[Job]) -> Index:
-    """The source's rows that have weight in any of the jobs."""
-    used = np.zeros(jobs[0].source.rows.shape[0], bool)
-    for job in jobs:
-        weights = job.arguments.get("sample_weight")
-        used[slice(None) if job.rows is None else job.rows] |= weights is None or weights > 0
-    return np.flatnonzero(used)
+class _Batch:
+    """Small problems go in stacks. The rest, and any that a stack leaves undone, go one by one."""
+
+    def __init__(self, jobs: Jobs, pool: Pool, goal: Goal, evidence: Evidence | None) -> None:
+        self.jobs, self.pool, self.goal, self.evidence = jobs, pool, goal, evidence
+        self.stackable = can_be_stacked(jobs, pool, goal)
+        self.held = Table.bytes_for(jobs.subsets, duals=not self.stackable)
+        self._require_room()
+        self.table = Table.blank(jobs.subsets)
+        self.kept: dict[int, Solution] = {}
+
+    def _require_room(self) -> None:
+        subsets, memory = self.jobs.subsets, self.pool.resources.memory
+        needed = self.held + _ENTRY_BYTES * subsets.total
+        if len(subsets) > 1 and needed > max(memory, _FREE):
+            fewer = (
+                "fewer outputs at a time" if isinstance(self.jobs, ListedJobs) else "fewer classes"
+            )
+            if subsets.labels is not None and len(subsets) > subsets.size:
+                fewer += " (most of these have only a row or two: is y a number to regress on?)"
+            raise TooLargeError(
+                f"The solutions to {len(subsets):,} problems, with {subsets.total:,} coefficients "
+                f"in all, need {size_text(needed)}, but the memory allowed is {size_text(memory)}. "
+                f"Raise it, or fit {fewer}."
+            )
+
+    @property
+    def can_keep_objects(self) -> bool:
+        """Whether a `Solution` for each, with its own support rows, is small beside the budget."""
+        rows, subsets = self.jobs.source.rows, self.jobs.subsets
+        row = (2 * rows.data.nbytes if is_sparse(rows) else rows.nbytes) / rows.shape[0]
+        if traits(self.jobs.source.kernel).pairwise:
+            row = 0
+        members = subsets.size * len(subsets) if subsets.whole else subsets.total
+        needed = _OBJECT_BYTES * len(subsets) + (_MEMBER_BYTES + row) * members
+        return len(subsets) == 1 or needed <= self.pool.resources.memory / 16
+
+    @cached_property
+    def first(self) -> Problem:
+        return self.jobs[0].problem()
+
+    def solve(self, indices: Index, *, keep: bool) -> None:
+        jobs, pool, subsets = self.jobs, self.pool, self.jobs.subsets
+        needs_psd = self.stackable or form_of(self.first).cost.radial
+        share = np.ones(1) if subsets.whole else subsets.sizes[indices] / subsets.size
+        passes = len(indices) if subsets.whole else float(share @ share)
+        self.shared = shared = SharedGram(jobs.source, pool.resources, passes)
+        used = np.flatnonzero(jobs.weights)
+        self.evidence = self.evidence or shared.evidence_for(used, needs_psd=needs_psd)
+        if len(subsets) > 1:  # the budget is for the results too, but half of it is for solving
+            shared.held += min(self.held, max(pool.resources.memory - shared.held, 0) // 2)
+        if self.stackable:
+            assert isinstance(jobs, ClassJobs)
+            stacks = Stacks(jobs, self.table, shared, pool, self.goal)
+            stacks.solve(indices, self.evidence)
+            indices = indices[~stacks.done[indices]]
+        # The largest go first, so that the workers finish together.
+        indices = indices[np.argsort(-subsets.sizes[indices], kind="stable")]
+        length = min(_WAVE, max(_ALWAYS_JUDGED, pool.resources.memory // 4 // self._form_bytes))
+        for start in range(0, len(indices), length):
+            if not self._leaves_the_rest:
+                self._solve_wave(indices[start : start + length].tolist(), keep)
+        self._mark_cut_short()
+
+    @property
+    def _form_bytes(self) -> int:
+        return _FORM_BYTES * self.jobs.subsets.size
+
+    @property
+    def _leaves_the_rest(self) -> bool:
+        return len(self.jobs) > _ALWAYS_JUDGED and self.pool.clock.has_run_out
+
+    def _solve_wave(self, indices: list[int], keep: bool) -> None:
+        pool, shared, waiting = self.pool, self.shared, set(indices)
+        optima: dict[int, Candidate] = {}
+        if pool.backend == "auto" and isinstance(self.jobs, ListedJobs):
+            problems, outputs = map(self._problem, indices), len(indices) / self.jobs.lams
+            with pool.until_interrupted():
+                if not pool.clock.has_run_out:
+                    found = direct_optima(problems, max(outputs, 1), shared.whole)
+                    optima = dict(zip(indices, found, strict=False))
+
+        def solve(index: int, resources: Resources) -> None:
+            if not self._leaves_the_rest:
+                self._solve_one(index, resources, optima.get(index), keep)
+                waiting.remove(index)
+
+        threaded = shared.threadsafe and runs_on_threads(self.jobs.arguments["loss"])
+        pool.map(solve, indices, threaded=threaded, held=shared.held)
+        for index in sorted(waiting):  # after Ctrl-C
+            solve(index, pool.resources)
+
+    def _problem(self, index: int) -> Problem:
+        return self.jobs[index].problem() if index else self.first
+
+    def _solve_one(
+        self, index: int, resources: Resources, optimum: Candidate | None, keep: bool
+    ) -> None:
+        table, problem, rows = self.table, self._problem(index), self.jobs.subsets[index]
+        options: dict[str, Any] = {"evidence": self.evidence, "optimum": optimum}
+        steps = table.records["steps"][index]
+        if table.records["note"][index] and np.isfinite(table.records["gap"][index]):
+            coef = table.subsets.at_rows(index, table.coef[table.span(index)])
+            options["start"] = _starting_at(problem, coef, table.records["shift"][index])
+        fit = self.pool.solve(problem, self.shared.gram(resources, rows), self.goal, **options)
+        table.enter(index, fit.solution, with_dual=not keep, earlier_steps=int(steps))
+        drop_derived(problem)
+        if keep:
+            self.kept[index] = fit.solution
+
+    def _mark_cut_short(self) -> None:
+        """A stack's point that is not certified has no message, unless the backends took it up."""
+        status = Status.INTERRUPTED if self.pool.interrupted else Status.TIME_LIMIT
+        numbers = self.table.records["note"]
+        for note, number in list(self.table.notes.items()):
+            if note.status == Status.TIME_LIMIT and not note.message and (numbers == number).any():
+                stopped = note._replace(status=status, message=self.pool.advice(status))
+                numbers[numbers == number] = self.table.number(stopped)
 
 
-def _solve_on_cluster(
-    jobs: Sequence[Job], pool: Pool, cluster: Cluster, settings: tuple[Any, ...]
-) -> list[Solution]:
+def _starting_at(problem: Problem, coef: Any, intercept: float) -> Candidate:
+    return Candidate(coef, np.array([intercept]), form_of(problem).per_term(2 * problem.lam * coef))
+
+
+def _solve_on_cluster(batch: _Batch, cluster: Cluster) -> None:
     """Jobs on all rows get one batch a worker, since a batch shares its Gram matrix and factors."""
-    source, arguments = jobs[0].source, jobs[0].arguments
+    jobs, pool = batch.jobs, batch.pool
+    source, subsets = batch.jobs.source, jobs.subsets
+    _ = batch.first  # its arguments are checked here, where an error is plain to see
     # A batch that waited for a worker would not know how much of a time limit had gone.
-    rounds = 1 if jobs[0].rows is None or pool.clock.time_limit is not None else _ROUNDS
+    rounds = 1 if subsets[0] is None or pool.clock.time_limit is not None else _ROUNDS
     count = min(len(jobs), rounds * cluster.size)
-    order = sorted(range(len(jobs)), key=lambda index: -jobs[index].share)
-    batches = [order[start::count] for start in range(count)]
-    shared = source, source.fitted, source.kernel, arguments["loss"]
-    items = [([jobs[index] for index in each], pool.worker_options(), settings) for each in batches]
-    found: dict[int, Solution] = {}
-    for turn, solutions in cluster.map(_solve_batch, shared, items):
-        for index, solution in zip(batches[turn], solutions, strict=True):
-            job, support = jobs[index], solution.support
-            rows = support if job.rows is None else job.rows[support]
-            rows = support_rows(source.fitted, source.rows, rows)
-            found[index] = with_expansion(solution, rows=rows)
-        pool.show(finished=len(solutions))
-    return [found[index] for index in range(len(jobs))]
+    order = np.argsort(-subsets.sizes, kind="stable")
+    shared = source, source.fitted, source.kernel, jobs.arguments["loss"]
+    settings = pool.worker_options(), batch.goal, batch.evidence
+    items = [(jobs, np.sort(order[start::count]), *settings) for start in range(count)]
+    for turn, taken in cluster.map(_solve_batch, shared, items):
+        batch.table.put(taken)
+        pool.show(finished=len(items[turn][1]))
 
 
 def _solve_batch(
-    source: GramSource,
-    fitted: Kernel,
-    _kernel: Kernel,
-    _loss: Any,
-    item: tuple[list[Job], dict[str, Any], tuple[Any, ...]],
-) -> list[Solution]:
-    """On a worker. The solutions go back without their rows, which the sender has."""
-    jobs, options, settings = item
+    source: GramSource, fitted: Kernel, _kernel: Kernel, _loss: Any, item: tuple[Any, ...]
+) -> tuple[Any, ...]:
+    """On a worker. Only numbers go back."""
+    jobs, indices, options, goal, evidence = item
     source.fitted = fitted  # a second fit might differ, and this is the kernel that will predict
     with Pool(**options) as pool:
-        solutions = solve_jobs(jobs, pool, *settings)
-    return [with_expansion(each, rows=None) for each in solutions]
+        batch = _Batch(jobs, pool, goal, evidence)
+        batch.solve(indices, keep=False)
+    return batch.table.take(indices)

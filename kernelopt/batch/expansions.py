@@ -1,31 +1,32 @@
 """Many fitted functions that share their support rows."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from kernelopt.base.arrays import Array, Index, Rows, is_sparse
-from kernelopt.gram.expansions import evaluator
+from kernelopt.base.arrays import Array, Rows, is_sparse
+from kernelopt.fits import Fits, Table
+from kernelopt.fits.table import CHUNK
+from kernelopt.gram.expansions import evaluator, weight_vectors
 from kernelopt.gram.features import FeatureGram
-from kernelopt.kernels.base import hints, require_finite, traits
+from kernelopt.kernels.base import hints, require_finite
 from kernelopt.model import Expansion
 from kernelopt.runtime.resources import Resources, single_threaded_blas
-from kernelopt.solution import Solution, model_of
 
 #: New rows in one block, which then stays in cache.
 _ROWS = 960
-#: The most decision values that one thread holds.
-_VALUES = 1 << 21
+#: The most decision values that one thread holds, and the copies that are made of them.
+_VALUES, _COPIES = 1 << 21, 4
 
 
 class Expansions:
     """Evaluates the kernel once for each distinct support row, however many functions use it.
 
     Args:
-        subsets: For each solution, the training rows that it saw, or None for all.
         groups: A label for each training row. Rows with one label should serve the same few
             functions, as a class does in one-vs-one.
 
@@ -39,48 +40,48 @@ class Expansions:
 
     scales: Any = 1.0  # the pickles of release 0.1.0 have them in `coef`
 
-    def __init__(
-        self,
-        solutions: Sequence[Solution],
-        subsets: Sequence[Index | None],
-        groups: Array | None = None,
-        scales: Any = 1.0,
-    ) -> None:
-        parts = [model_of(solution).expansion for solution in solutions]
-        scales = np.broadcast_to(scales, len(parts))
-        indices = [
-            part.support if rows is None else rows[part.support]
-            for part, rows in zip(parts, subsets, strict=True)
-        ]
-        ends = np.cumsum([0, *map(len, indices)])
-        distinct, first, inverse = np.unique(
-            np.concatenate(indices), return_index=True, return_inverse=True
-        )
+    def __init__(self, fits: Fits, groups: Array | None = None, scales: Any = 1.0) -> None:
+        table, training = fits.table, fits.training
+        values, rows, ends = _non_zeros(table)
+        places = np.zeros(table.subsets.size, rows.dtype)
+        for start in range(0, len(rows), CHUNK):  # as indexing makes a wider copy of the indices
+            places[rows[start : start + CHUNK]] = 1
+        distinct = np.flatnonzero(places)
         labels = np.zeros(len(distinct), np.intp) if groups is None else groups[distinct]
         order = np.argsort(labels, kind="stable")
         self.support, self._labels = distinct[order], labels[order]
-        values = np.concatenate([part.coef for part in parts])
-        shape = len(parts), len(distinct)
-        self.coef = sparse.csr_array((values, np.argsort(order)[inverse], ends), shape=shape)
-        self.scales = scales[:, None].copy()
-        self.shifts = scales * np.array([model_of(solution).shift for solution in solutions])
-        kernel, rows = parts[0].kernel, parts[0].rows
-        if not traits(kernel).pairwise:
-            rows = _gather([part.rows for part in parts], ends, first[order])
-        leading = self.coef[[0]].toarray()[0]
-        self.expansion = Expansion(kernel, rows, self.support, leading, parts[0].columns)
+        places[self.support] = np.arange(len(distinct))
+        for start in range(0, len(rows), CHUNK):
+            rows[start : start + CHUNK] = places[rows[start : start + CHUNK]]
+        self.coef = sparse.csr_array((values, rows, ends), shape=(len(fits), len(distinct)))
+        self.scales = np.full(len(fits), scales)[:, None]
+        self.shifts = scales * table.records["shift"]
+        leading = np.bincount(rows[: ends[1]], values[: ends[1]], len(distinct))
+        kept = training.at(self.support)
+        self.expansion = Expansion(training.kernel, kept, self.support, leading, training.columns)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_evaluate"}
 
     def __call__(
-        self, rows: Rows, n_jobs: int | None, finish: Callable[[Array], Array] = np.transpose
+        self,
+        rows: Rows,
+        n_jobs: int | None,
+        finish: Callable[[Array], Array] = np.transpose,
+        memory: int | str = "2GB",
     ) -> Array:
         """`finish` of the values at prepared rows, which it gets a few columns at a time.
 
         A column is one row's values, and `finish` returns its results with the rows first.
         """
-        with Resources(n_jobs=n_jobs) as resources, single_threaded_blas():
-            if len(self.shifts) == 1:
-                return finish(self.scales * self.expansion(rows, resources)[None] + self.shifts)
-            kernel, evaluate = self.expansion.kernel, self._evaluator()
+        kernel, count = self.expansion.kernel, len(self.shifts)
+        most = _VALUES // count
+        if rows.shape[0] <= most and (block := self.expansion.few_rows_block(rows)) is not None:
+            return finish(self._shifted(self.coef @ block))
+        with Resources(memory, n_jobs) as resources, single_threaded_blas():
+            if count == 1:
+                return finish(self._shifted(self.expansion(rows, resources)[None]))
+            evaluate = self._evaluate
             encoding = threading.Lock()  # only `block` is declared to be safe on several threads
 
             def task(part: slice) -> Array:
@@ -88,15 +89,18 @@ class Expansions:
                     with encoding:
                         encoded = kernel.encode(rows[part])
                     values = evaluate(encoded)
-                require_finite(kernel, values)
-                values *= self.scales
-                values += self.shifts[:, None]
-                return finish(values)
+                return finish(self._shifted(values))
 
-            most = max(16, min(_ROWS, _VALUES // len(self.shifts)))
-            parts = resources.split(rows.shape[0], 0, most=most)
+            affordable = resources.memory // (16 * _COPIES * resources.threads * count)
+            parts = resources.split(rows.shape[0], 0, most=max(1, min(_ROWS, most, affordable)))
             results = resources.map(task, parts, threaded=hints(kernel).threadsafe)
-        return np.concatenate(results or [finish(np.zeros((len(self.shifts), 0)))])
+        return np.concatenate(results or [finish(np.zeros((count, 0)))])
+
+    def _shifted(self, values: Array) -> Array:
+        require_finite(self.expansion.kernel, values)
+        values *= self.scales
+        values += self.shifts[:, None]
+        return values
 
     def weight_vectors(self) -> Rows:
         """Under the linear kernel, a row for each function. They are sparse if the inputs are."""
@@ -105,25 +109,31 @@ class Expansions:
             return self.coef @ rows
         gram, columns = self.expansion.gram(Resources(n_jobs=1))
         assert isinstance(gram, FeatureGram)
-        lines = (self.coef[[index]] for index in range(len(self.shifts)))
-        vectors = (
-            scale * gram.weight_vector(columns[line.indices], line.data)[None]
-            for scale, line in zip(self.scales * np.ones((len(self.shifts), 1)), lines, strict=True)
-        )
+        scales, found = np.broadcast_to(self.scales, (len(self.shifts), 1)), self.coef
+        vectors = map(np.multiply, scales[:, None], weight_vectors(gram, columns, found))
         if is_sparse(rows):
             return sparse.vstack([sparse.csr_array(each) for each in vectors], format="csr")
         return np.concatenate(list(vectors))
 
-    def _evaluator(self) -> Callable[[Rows], Array]:
+    @cached_property
+    def _evaluate(self) -> Callable[[Rows], Array]:
         if len(self.support) == 0:
             return lambda encoded: np.zeros((len(self.shifts), encoded.shape[0]))
         return evaluator(*self.expansion.gram(Resources(n_jobs=1)), self.coef, self._labels)
 
 
-def _gather(pieces: list[Rows], ends: Array, wanted: Index) -> Rows:
-    """The `wanted` rows of the pieces as if they were stacked, without stacking them all."""
-    order = np.argsort(wanted)
-    groups = np.split(wanted[order], np.searchsorted(wanted[order], ends[1:-1]))
-    taken = [piece[each - end] for piece, each, end in zip(pieces, groups, ends, strict=False)]
-    stacked = sparse.vstack(taken, format="csr") if is_sparse(taken[0]) else np.concatenate(taken)
-    return stacked[np.argsort(order)]
+def _non_zeros(table: Table) -> tuple[Array, Array, Array]:
+    """The coefficients that are not zero, their training rows, and where each function's end."""
+    subsets, count = table.subsets, int(np.count_nonzero(table.coef))
+    kind = np.int32 if max(count, subsets.size) < 2**31 else np.int64
+    values, rows, ends = np.empty(count), np.empty(count, kind), np.zeros(len(subsets) + 1, kind)
+    for indices in subsets.chunks(CHUNK):
+        first, start = table.starts[indices[0]], ends[indices[0]]
+        coef = table.coef[first : table.span(indices[-1]).stop]
+        used = np.flatnonzero(coef)
+        lasts = table.starts[indices] + subsets.sizes[indices] - first
+        ends[indices + 1] = start + np.searchsorted(used, lasts)
+        if len(used):
+            span = slice(start, start + len(used))
+            values[span], rows[span] = coef[used], subsets.members(indices)[used]
+    return values, rows, ends

@@ -37,8 +37,12 @@ class SharedGram:
         A check of more rows serves, with its own tolerance: no principal submatrix has a lower
         eigenvalue than the whole.
         """
-        needs_psd = form_of(problem).cost.radial
-        used = form_of(problem).used_rows if used is None else used
+        form = form_of(problem)
+        return self.evidence_for(
+            form.used_rows if used is None else used, needs_psd=form.cost.radial
+        )
+
+    def evidence_for(self, used: Index, *, needs_psd: bool) -> Evidence:
         for for_psd, mask, found in self._evidence:
             if for_psd == needs_psd and mask[used].all():
                 return found

@@ -1,21 +1,15 @@
 """Several problems on one data set, or on some of its rows: pairs of classes, or outputs."""
 
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from kernelopt.base.arrays import Index
+from kernelopt.base.arrays import Array, Index
 from kernelopt.base.errors import InputError
-from kernelopt.certificate import Certificate
-from kernelopt.certificate.report import KKT
+from kernelopt.fits.subsets import Lazy, Subsets
 from kernelopt.gram import GramSource
 from kernelopt.modelling.inputs import Inputs
 from kernelopt.modelling.problem import Problem, drop_derived
-from kernelopt.numerics.ball import Ball
-from kernelopt.numerics.doubled import dot
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,11 +28,6 @@ class Job:
     columns: tuple[str, ...] | None = None
     name: str = ""
 
-    @property
-    def share(self) -> float:
-        """Its part of the source's Gram matrix."""
-        return 1.0 if self.rows is None else (len(self.rows) / self.source.rows.shape[0]) ** 2
-
     def problem(self) -> Problem:
         inputs = Inputs(self.source, self.rows, self.columns)
         try:
@@ -54,33 +43,52 @@ def released_problem(job: Job, _summary: dict[str, Any]) -> Problem:
     return drop_derived(job.problem())
 
 
-def joint_certificate(
-    certificates: Sequence[Certificate], subsets: Sequence[Index | None], size: int
-) -> Certificate:
-    """The certificate of independent problems taken as one. Its relative gap is their worst."""
-    if len(certificates) == 1 and subsets[0] is None:
-        return certificates[0]
-    row_gaps = np.zeros(size)
-    for certificate, rows in zip(certificates, subsets, strict=True):
-        row_gaps[slice(None) if rows is None else rows] += certificate.row_gaps
-    names = ("primal_objective", "dual_objective", "gap", "rounding")
-    sums: dict[str, Any] = {n: sum(getattr(each, n) for each in certificates) for n in names}
-    residuals = np.array([list(vars(each.kkt).values()) for each in certificates])
-    kkt = KKT(*residuals.sum(axis=0).tolist())
-    bounds = [each.distance_bound for each in certificates if each.distance_bound is not None]
-    return dataclasses.replace(
-        certificates[0],
-        **sums,
-        lower_bound=float(_total([each.lower_bound for each in certificates]).lower),
-        upper_bound=float(_total([each.upper_bound for each in certificates]).upper),
-        relative_gap=max(each.relative_gap for each in certificates),
-        certified=all(each.certified for each in certificates),
-        kkt=dataclasses.replace(kkt, primal_feasibility=float(residuals[:, 1].max())),
-        assumptions=tuple(dict.fromkeys(a for each in certificates for a in each.assumptions)),
-        distance_bound=max(bounds, default=None),
-        row_gaps=row_gaps,
-    )
+class Jobs(Lazy[Job]):
+    """Jobs that share a source, a loss, and the weights of the rows that they use.
+
+    Attributes:
+        arguments: Those of the first job, or those that all have in common.
+        weights: For every row of the source.
+    """
+
+    source: GramSource
+    subsets: Subsets
+    arguments: dict[str, Any]
+    weights: Array
+    columns: tuple[str, ...] | None
+
+    def __len__(self) -> int:
+        return len(self.subsets)
+
+    def problem(self, index: int) -> Problem:
+        return drop_derived(self[index].problem())
+
+    @property
+    def lams(self) -> int:
+        """How many values of lam were given."""
+        return 1
 
 
-def _total(numbers: list[float]) -> Ball:
-    return dot(np.array(numbers), np.ones(len(numbers)))
+class ClassJobs(Jobs):
+    """Binary problems, which can be laid end to end without making a job of each."""
+
+    def signs(self, indices: Index, members: Index) -> Array:
+        """The targets, -1 or +1, at the `Subsets.members` of these problems."""
+        raise NotImplementedError
+
+
+class ListedJobs(Jobs):
+    """Jobs on all the rows."""
+
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        self._jobs, first = jobs, jobs[0]
+        self.source, self.arguments, self.columns = first.source, first.arguments, first.columns
+        self.weights = first.arguments["sample_weight"]
+        self.subsets = Subsets(len(self.weights), len(jobs))
+
+    def _item(self, index: int) -> Job:
+        return self._jobs[index]
+
+    @property
+    def lams(self) -> int:
+        return len({job.arguments.get("lam") for job in self._jobs})

@@ -2,7 +2,8 @@
 
 import dataclasses
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
@@ -114,12 +115,23 @@ class Pool:
                     results[index] = task(items[index], resources)
 
         indices, failed = range(len(items)), self.clock.interrupted
-        with single_threaded_blas():
-            try:
-                self.resources.map(work, indices, threaded=threaded, brief=_BRIEF, failed=failed)
-            except KeyboardInterrupt:
-                failed.set()
+        with single_threaded_blas(), self.until_interrupted():
+            self.resources.map(work, indices, threaded=threaded, brief=_BRIEF, failed=failed)
         return results
+
+    @contextmanager
+    def until_interrupted(self) -> Iterator[None]:
+        """Ctrl-C ends the block, and sets `interrupted`."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.clock.interrupted.set()
+
+    def advice(self, status: Status) -> str:
+        """The message for a fit that the clock has stopped."""
+        if status == Status.INTERRUPTED:
+            return "The fit was interrupted. Fit again to finish it."
+        return f"The time limit of {self.clock.time_limit:g} s was reached. Raise it, or tol."
 
     def raise_if_interrupted(self) -> None:
         if self.interrupted:
@@ -133,13 +145,9 @@ class Pool:
             self.clock.interrupted.set()
             fit = interrupt.fit
         self.show(finished=1)
-        if fit.solution.status == Status.TIME_LIMIT:
-            limit = self.clock.time_limit
-            message = f"The time limit of {limit:g} s was reached. Raise it, or tol."
-        elif fit.solution.status == Status.INTERRUPTED:
-            message = "The fit was interrupted. Fit again to finish it."
-        else:
+        if fit.solution.status not in (Status.TIME_LIMIT, Status.INTERRUPTED):
             return fit
+        message = self.advice(fit.solution.status)
         return dataclasses.replace(fit, solution=dataclasses.replace(fit.solution, message=message))
 
 

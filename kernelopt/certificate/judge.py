@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -53,6 +54,12 @@ class Verdict:
         """Whether it is not certified, but might be in exact arithmetic."""
         within = self.primal.undecided or self.certificate.gap - self.doubt <= self.allowed
         return within and not self.certificate.certified and self.certificate.psd != "unchecked"
+
+
+def proves(lower: Any, upper: Any, scale: Ball, tol: float) -> Any:
+    """The decision: upper >= P(model) >= optimum >= lower, and scale.lower is at most the scale."""
+    width = abs(upper - lower)
+    return (SAFE * width <= tol * scale.lower) & (width < math.inf)
 
 
 class Judge:
@@ -182,9 +189,7 @@ class Judge:
             assumptions += (
                 f"the kernel's rounding, left out, may move the optimum by a relative {share:g}",
             )
-        # The proof: upper >= P(model) >= optimum >= lower, and scale.lower is at most the scale.
-        width = abs(upper - lower)
-        certified = SAFE * width <= self.tol * scale.lower and width < math.inf
+        width, certified = abs(upper - lower), proves(lower, upper, scale, self.tol)
         relative = gap / scale.value if 0 < scale.value < math.inf else math.inf if gap else 0.0
         if (
             not certified

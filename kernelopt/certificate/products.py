@@ -134,7 +134,7 @@ class FastProducts(Products):
             values, spread = followed
         elif coef.any():
             values = self.gram.times(coef)
-            self._check(coef, values, spread)
+            self.check(coef, values, spread)
         fitted = Doubled(np.zeros(len(coef)) if values is None else values)
         error = SAFE * spread * self.lengths
         return make_product(weights, fitted, error, self._square(weights, fitted, error))
@@ -175,7 +175,8 @@ class FastProducts(Products):
             return None
         return factor * earlier.values.high + (self.gram.times(rest) if rest.any() else 0), spread
 
-    def _check(self, coef: Array, values: Array, spread: float) -> None:
+    def check(self, coef: Array, values: Array, spread: float) -> None:
+        """Compares K @ coef with the kernel's own `block`, on a few rows of the support."""
         kernel, encoded = self.source.fitted, self.source.encoded
         profiles = hints(kernel).profiles
         if not (profiles and traits(kernel).psd):  # the Gram has called `block` itself

@@ -7,8 +7,6 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from kernelopt.base.errors import NotCertifiedWarning
 from kernelopt.cli import destination, inputs, output
 from kernelopt.cli.plan import Plan, make_plan
@@ -66,9 +64,7 @@ def support_size(model: Any) -> int:
     """How many training rows the model uses. Each pair of classes numbers its rows apart."""
     if isinstance(model, Solution):
         return len(model.support)
-    pairs = zip(model._subsets()[0], model.solutions_, strict=True)
-    used = [each.support if rows is None else rows[each.support] for rows, each in pairs]
-    return len(np.unique(np.concatenate(used)))
+    return len(model._expansions.support)
 
 
 def weakest(solutions: Sequence[Solution]) -> Solution:

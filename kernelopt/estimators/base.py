@@ -3,20 +3,22 @@
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from kernelopt.base import nested
-from kernelopt.base.arrays import Array, Index, Rows, column_names, frozen
+from kernelopt.base.arrays import Array, Rows, column_names, frozen
 from kernelopt.base.errors import InputError
 from kernelopt.base.parts import require_part
 from kernelopt.base.validation import number
 from kernelopt.batch import Pool
 from kernelopt.batch.batches import solve_jobs
-from kernelopt.batch.jobs import Job, joint_certificate
+from kernelopt.batch.jobs import Job
 from kernelopt.certificate import Certificate
 from kernelopt.estimators.inputs import checked_inputs, own_errors, scale_gamma, weights_of
 from kernelopt.estimators.saveable import Saveable
+from kernelopt.fits import Fits, Subsets
 from kernelopt.gram import GramSource
 from kernelopt.kernels import Gaussian, Kernel
 from kernelopt.kernels.base import traits
@@ -39,7 +41,8 @@ class KernelEstimator(Renamed, Saveable, BaseEstimator):
     loss: Loss | None
     tol: float
     n_jobs: int | None
-    solutions_: tuple[Solution, ...]
+    memory: int | str
+    _solutions: Sequence[Solution]
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters; with `deep`, those of the parts too, such as `kernel__gamma`."""
@@ -61,23 +64,38 @@ class KernelEstimator(Renamed, Saveable, BaseEstimator):
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "solutions_")
+        return hasattr(self, "_solutions")
 
     @property
-    def certificates_(self) -> tuple[Certificate, ...]:
-        """The certificate of each of `solutions_`."""
-        return tuple(solution.certificate for solution in self.solutions_)
+    def solutions_(self) -> Sequence[Solution]:
+        """A tuple. Beyond 1,000 problems it is a sequence that makes each when it is asked for."""
+        found = self._solutions
+        return found.published() if isinstance(found, Fits) else found
+
+    @solutions_.setter
+    def solutions_(self, solutions: Sequence[Solution]) -> None:
+        self._solutions = solutions
+
+    @property
+    def _fits(self) -> Fits:
+        found = self._solutions
+        return found if isinstance(found, Fits) else Fits.of(found, self._subsets())
+
+    @property
+    def certificates_(self) -> Sequence[Certificate]:
+        """The certificate of each of `solutions_`, in a sequence of the same kind."""
+        return self._fits.certificates.published()
 
     @property
     def certificate_(self) -> Certificate:
         """One certificate for all of `solutions_`, with the worst of their relative gaps."""
-        return joint_certificate(self.certificates_, *self._subsets())
+        return self._fits.certificates.joint()
 
-    def _subsets(self) -> tuple[Sequence[Index | None], int]:
-        """The training rows of each solution, and how many there are in all."""
-        return [None] * len(self.solutions_), len(self.solutions_[0].coef)
+    def _subsets(self) -> Subsets:
+        """The training rows of each solution."""
+        return Subsets(len(self._solutions[0].coef), len(self._solutions))
 
-    def _jobs(self, X: Any, y: Any, sample_weight: Any, *, reset: bool) -> list[Job]:
+    def _jobs(self, X: Any, y: Any, sample_weight: Any, *, reset: bool) -> Sequence[Job]:
         """What `fit` solves. With `reset`, it records what it learns of X and y."""
         raise NotImplementedError
 
@@ -127,30 +145,26 @@ class KernelEstimator(Renamed, Saveable, BaseEstimator):
         with Pool(**self._pool_options()) as pool:
             try:
                 jobs = self._jobs(X, y, sample_weight, reset=True)
-                self.solutions_ = tuple(solve_jobs(jobs, pool, Goal(tol, polish=True)))
+                self._solutions = fits = solve_jobs(jobs, pool, Goal(tol, polish=True))
             except BaseException:
                 self.__dict__ = before
                 raise
         self.__dict__.pop("_expansions", None)
         finish()
         pool.raise_if_interrupted()
-        warn_unless_certified(jobs, self.solutions_, stacklevel=4)
+        warn_unless_certified(jobs, fits, stacklevel=4)
         return self
 
     def _new_rows(self, X: Any) -> Rows:
         check_is_fitted(self)
-        first = self.solutions_[0]
+        first = self._solutions[0]
         checked = checked_inputs(self, first.problem.kernel, X, reset=False)
         return model_of(first).expansion.prepare(checked)
 
 
-def warn_unless_certified(
-    jobs: Sequence[Job], solutions: Sequence[Solution], *, stacklevel: int
-) -> None:
-    failed = [
-        each for each in zip(jobs, solutions, strict=True) if each[1].status != Status.OPTIMAL
-    ]
-    if failed:
-        job, worst = max(failed, key=lambda each: each[1].certificate.relative_gap)
-        count = f"{len(failed)} of {len(jobs)} problems, the worst being {job.name}; "
-        warn_unless_optimal(worst, count if len(jobs) > 1 else "", stacklevel + 1)
+def warn_unless_certified(jobs: Sequence[Job], fits: Fits, *, stacklevel: int) -> None:
+    failed = np.flatnonzero(~fits.table.has_status(Status.OPTIMAL))
+    if len(failed):
+        worst = failed[np.argmax(fits.table.records["relative_gap"][failed])]
+        count = f"{len(failed):,} of {len(jobs):,} problems, the worst being {jobs[worst].name}; "
+        warn_unless_optimal(fits[worst], count if len(jobs) > 1 else "", stacklevel + 1)

@@ -6,16 +6,17 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from kernelopt.base.arrays import Array, Index, as_floats
+from kernelopt.base.arrays import Array, as_floats
 from kernelopt.base.errors import InputError
 from kernelopt.base.validation import choice
 from kernelopt.batch.expansions import Expansions
-from kernelopt.batch.jobs import Job
+from kernelopt.batch.jobs import Jobs
 from kernelopt.estimators import platt
 from kernelopt.estimators.base import KernelEstimator
 from kernelopt.estimators.calibration import Calibration, Refits
 from kernelopt.estimators.inputs import encode_labels
 from kernelopt.estimators.multiclass import Scheme
+from kernelopt.fits import Subsets
 from kernelopt.kernels import Kernel
 from kernelopt.kernels.base import traits
 from kernelopt.losses import Hinge, Logistic, Loss
@@ -91,7 +92,7 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
         """The class with the highest score."""
         rows, scheme = self._new_rows(X), self._scheme
         best = self._expansions(
-            rows, self.n_jobs, lambda values: scheme.scores(values).argmax(axis=1)
+            rows, self.n_jobs, lambda values: scheme.scores(values).argmax(axis=1), self.memory
         )
         return self.classes_[scheme.present[best]]
 
@@ -114,21 +115,21 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
         """
         if (sigmoids := self._sigmoids) is not None:
             finish = partial(platt.probabilities, self._scheme, sigmoids)
-            return self._expansions(self._new_rows(X), self.n_jobs, finish)
+            return self._expansions(self._new_rows(X), self.n_jobs, finish, self.memory)
         scores, slope = self._scores(X), self._slope
         if slope is None:
             raise InputError(
                 f"This classifier was saved without calibration, so its loss "
-                f"{self.solutions_[0].problem.loss!r} gives no probabilities. Fit it again in "
+                f"{self._solutions[0].problem.loss!r} gives no probabilities. Fit it again in "
                 "Python, where `save` calibrates, or fit with the logistic loss."
             )
         return self._scheme.probabilities(scores, slope)
 
     def _scores(self, X: Any) -> Array:
         rows = self._new_rows(X)
-        return self._expansions(rows, self.n_jobs, self._scheme.scores)
+        return self._expansions(rows, self.n_jobs, self._scheme.scores, self.memory)
 
-    def _jobs(self, X: Any, y: Any, sample_weight: Any, *, reset: bool) -> list[Job]:
+    def _jobs(self, X: Any, y: Any, sample_weight: Any, *, reset: bool) -> Jobs:
         pairs = choice("multiclass", self.multiclass, ("ovo", "ovr")) == "ovo"
         calibration = choice("calibration", self.calibration, ("slope", "platt"))
         arguments = self._arguments()
@@ -138,6 +139,7 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
         scheme = Scheme.of(classes, codes, weights, pairs, traits(source.kernel).pairwise)
         if reset:
             self.classes_, self._labels, self._pairs = classes, scheme.labels, pairs
+            self._scheme = scheme
             refits = source, scheme, weights, arguments, self._pool_options()
             if calibration == "platt":
                 self._calibration = platt.Platt(*refits, sample_weights=given)
@@ -150,22 +152,22 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
         return scheme.jobs(source, weights, arguments, columns, named=True)
 
     def _finish(self) -> Expansions:
-        cut_short = any(each.status == Status.INTERRUPTED for each in self.solutions_)
-        native = type(self.solutions_[0].problem.loss) is Logistic
+        cut_short = self._fits.table.has_status(Status.INTERRUPTED).any()
+        native = type(self.loss) is Logistic
         self.__dict__["_slope"] = 1.0 if native or cut_short else None
         self.__dict__.pop("_sigmoids", None)
         if cut_short:
             self._calibration = None
         return self._expansions
 
-    @property
+    @cached_property
     def _scheme(self) -> Scheme:
-        whole = traits(self.solutions_[0].problem.kernel).pairwise
+        whole = traits(self._solutions[0].problem.kernel).pairwise
         return Scheme(self.classes_, self._labels, self._pairs, whole)
 
     @cached_property
     def _expansions(self) -> Expansions:
-        return self._scheme.expansions(self.solutions_)
+        return self._scheme.expansions(self._fits)
 
     @property
     def _slope(self) -> float | None:
@@ -179,8 +181,8 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
         sigmoids, calibration = map(vars(self).get, ("_sigmoids", "_calibration"))
         return calibration.sigmoids if isinstance(calibration, platt.Platt) else sigmoids
 
-    def _subsets(self) -> tuple[list[Index | None], int]:
-        return self._scheme.subsets(), len(self._labels)
+    def _subsets(self) -> Subsets:
+        return self._scheme.subsets()
 
 
 def class_factors(class_weight: Any, classes: Array, codes: Array, weights: Array | None) -> Array:

@@ -1,7 +1,5 @@
 """From many classes to binary problems, and from their decision values back to classes."""
 
-import itertools
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,10 +10,9 @@ from kernelopt.base.arrays import Array, Index, frozen
 from kernelopt.base.errors import InputError
 from kernelopt.base.lazy import special
 from kernelopt.batch.expansions import Expansions
-from kernelopt.batch.jobs import Job
+from kernelopt.batch.jobs import ClassJobs, Job
+from kernelopt.fits import Fits, Subsets
 from kernelopt.gram import GramSource
-from kernelopt.result import margin_edge
-from kernelopt.solution import Solution
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,13 +55,11 @@ class Scheme:
     def _paired(self) -> bool:
         return self.pairs or len(self.present) == 2
 
-    def subsets(self) -> list[Index | None]:
-        """The rows of each problem; None is all."""
-        count = len(self.present)
-        if self.whole or count == 2 or not self.pairs:
-            return [None] * (count * (count - 1) // 2 if self._paired else count)
-        members = [np.flatnonzero(self.labels == label) for label in self.present]
-        return [np.sort(np.concatenate(pair)) for pair in itertools.combinations(members, 2)]
+    def subsets(self) -> Subsets:
+        """The rows of each problem."""
+        if self._paired:
+            return Subsets.of_pairs(self.labels, whole=self.whole)
+        return Subsets(len(self.labels), len(self.present))
 
     def jobs(
         self,
@@ -74,64 +69,41 @@ class Scheme:
         columns: tuple[str, ...] | None = None,
         *,
         named: bool = False,
-    ) -> list[Job]:
+    ) -> "SchemeJobs":
         """With `named`, the problems' labels are the classes themselves."""
-        names, jobs = self.classes.tolist(), []
-        weights = frozen(weights, weights)  # so that problems on all rows share one copy
-        labels = self.classes[self.labels] if named else self.labels
-        sides = itertools.combinations(self.present, 2 if self._paired else 1)
-        for side, rows in zip(sides, self.subsets(), strict=True):
-            if len(side) == 1:
-                y, shares = self.labels == side[0], weights
-            elif rows is None:
-                y, shares = labels, weights * np.isin(self.labels, side)
-            else:
-                y, shares = labels[rows], weights[rows]
-            second = f"class {names[side[1]]!r}" if self._paired else "the rest"
-            name = f"class {names[side[0]]!r} against {second}" if len(self.present) > 2 else ""
-            own = arguments | {"y": y, "sample_weight": shares}
-            jobs.append(Job(source, rows, own, columns, name))
-        return jobs
+        return SchemeJobs(self, source, weights, arguments, columns, named)
 
-    def expansions(self, solutions: Sequence[Solution]) -> Expansions:
+    def expansions(self, fits: Fits) -> Expansions:
         """The functions, each scaled to have its margin at 1, which matters for nu-SVC."""
-        edges = np.array([margin_edge(solution) for solution in solutions])
-        groups = self.labels if self._paired else None
-        return Expansions(solutions, self.subsets(), groups, 1 / np.where(edges > 0, edges, 1))
+        rho = fits.table.records["offset"]
+        return Expansions(
+            fits, self.labels if self._paired else None, 1 / np.where(rho > 0, rho, 1)
+        )
 
-    def _duels(self, values: Array) -> Iterator[tuple[int, Array]]:
-        """Each class, with the values of the later classes against it."""
-        count = len(self.present)
-        return enumerate(np.split(values, np.cumsum(np.arange(count - 1, 1, -1))))
+    def _tally(self, values: Array) -> Array:
+        """For each class present and each input: its worst duel, its wins, and its duels' sum."""
+        from kernelopt.estimators.duels import tally
+
+        totals = np.zeros((3, len(self.present), values.shape[1]))
+        totals[0] = np.inf
+        tally(np.ascontiguousarray(values), *totals)
+        return totals
 
     def scores(self, values: Array) -> Array:
         """A row for each input and a column for each class present; the highest is predicted.
 
         In one-vs-one a class scores its worst duel, which is positive only if it wins them all.
         """
-        if not self._paired:
-            return values.T
-        worst = np.full((len(self.present), values.shape[1]), np.inf)
-        for i, duels in self._duels(values):
-            np.minimum(worst[i], -duels.max(axis=0), out=worst[i])
-            np.minimum(worst[i + 1 :], duels, out=worst[i + 1 :])
-        return worst.T
+        return self._tally(values)[0].T if self._paired else values.T
 
     def votes(self, values: Array) -> Array:
         """The duels that each class present wins; a draw goes to the later class, as in LIBSVM."""
-        votes = np.zeros((len(self.present), values.shape[1]), np.int32)
-        for i, duels in self._duels(values >= 0):
-            votes[i] += len(duels) - duels.sum(axis=0, dtype=np.int32)
-            votes[i + 1 :] += duels
-        return votes.T
+        return self._tally(values)[1].T
 
     def votes_and_confidence(self, values: Array) -> Array:
         """The votes, plus less than a third of one by the sum of each class's decision values."""
-        sums = np.zeros((len(self.present), values.shape[1]))
-        for i, duels in self._duels(values):
-            sums[i] -= duels.sum(axis=0)
-            sums[i + 1 :] += duels
-        return self.votes(values) + (sums / (3 * (np.abs(sums) + 1))).T
+        _, votes, sums = self._tally(values)
+        return (votes + sums / (3 * (np.abs(sums) + 1))).T
 
     def log_probabilities(self, scores: Array, slope: float) -> Array:
         """For the classes present, if `slope` times a decision value is its log-odds.
@@ -157,3 +129,47 @@ class Scheme:
         wide[:] = fill
         wide[:, self.present] = columns
         return wide
+
+
+class SchemeJobs(ClassJobs):
+    """The binary problems of a scheme."""
+
+    def __init__(
+        self,
+        scheme: Scheme,
+        source: GramSource,
+        weights: Array,
+        arguments: dict[str, Any],
+        columns: tuple[str, ...] | None,
+        named: bool,
+    ) -> None:
+        self.scheme, self.subsets, self.source = scheme, scheme.subsets(), source
+        self.weights = frozen(weights, weights)  # so that problems on all rows share one copy
+        self.arguments, self.columns, self._named = arguments, columns, named
+
+    def _sides(self, indices: Any) -> Array:
+        """The classes of these problems along the last axis, which ends with the positive one."""
+        present = self.scheme.present
+        if self.subsets.labels is not None:
+            return present[self.subsets.pairs[indices]]
+        return present.reshape(len(self), -1)[indices]
+
+    def _item(self, index: int) -> Job:
+        scheme, side, rows = self.scheme, self._sides(index), self.subsets[index]
+        labels, shares = scheme.labels, self.weights
+        if rows is not None:
+            labels, shares = labels[rows], shares[rows]
+        elif self.subsets.whole:
+            shares = shares * np.isin(labels, side)
+        if len(side) == 1:
+            y = labels == side[0]
+        else:
+            y = scheme.classes[labels] if self._named else labels
+        names = [f"class {name!r}" for name in scheme.classes[side].tolist()]
+        name = "{} against {}".format(*names, "the rest") if len(scheme.present) > 2 else ""
+        own = self.arguments | {"y": y, "sample_weight": shares}
+        return Job(self.source, rows, own, self.columns, name)
+
+    def signs(self, indices: Index, members: Index) -> Array:
+        positive = self._sides(indices)[:, -1].repeat(self.subsets.sizes[indices])
+        return np.where(self.scheme.labels[members] == positive, 1.0, -1.0)

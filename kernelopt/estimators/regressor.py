@@ -72,10 +72,8 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, KernelEstimator):
     def predict(self, X: Any) -> Array:
         """Predictions on the scale of y, and in its shape."""
         rows = self._new_rows(X)
-        values = self._expansions(rows, self.n_jobs)
-        columns = [
-            model_of(each).predict(p) for each, p in zip(self.solutions_, values.T, strict=True)
-        ]
+        values = self._expansions(rows, self.n_jobs, memory=self.memory)
+        columns = list(map(model_of(self._solutions[0]).predict, values.T))
         return columns[0] if self._flat else np.column_stack(columns)
 
     def __sklearn_tags__(self) -> Any:
@@ -93,7 +91,7 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, KernelEstimator):
 
     @cached_property
     def _expansions(self) -> Expansions:
-        return Expansions(self.solutions_, self._subsets()[0])
+        return Expansions(self._fits)
 
 
 def real_targets(estimator: Any, y: Any, size: int) -> Array:

@@ -68,5 +68,5 @@ class Saveable:
         }
 
     def _require_fitted(self) -> None:
-        if not hasattr(self, "solutions_"):
+        if not hasattr(self, "_solutions"):
             raise InputError(f"This {type(self).__name__} is not fitted. Call fit first.")

@@ -1,6 +1,7 @@
 """Many kernel expansions on the same rows, evaluated together at new ones."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -11,6 +12,11 @@ from kernelopt.gram.features import FeatureGram
 #: Columns in one block, which then stays in cache. No power of two, as rows that far apart in
 #: memory evict each other.
 _COLUMNS = 384
+#: Dense blocks of coefficients repay their Python if a group has this many columns. They are a
+#: copy, so beyond this many coefficients there are none.
+_LEAST_COLUMNS, _MOST_ENTRIES = 32, 1 << 20
+#: Entries of the kernel in one block, where there are no such blocks.
+_BLOCK_ENTRIES = 1 << 19
 #: Rounding is negligible below this share of a function's range on this many of the rows.
 _NEGLIGIBLE, _SAMPLE_ROWS = 1e-8, 32
 
@@ -29,8 +35,11 @@ def evaluator(gram: Gram, columns: Index, coef: Rows, groups: Array) -> Callable
             return lambda encoded: np.array(dense(weights @ encoded.T), order="C")
     if isinstance(gram, FeatureGram):
         return _through_anchors(gram, columns, coef)
+    starts = 1 + np.flatnonzero(np.diff(groups))
+    if len(columns) < _LEAST_COLUMNS * (1 + len(starts)) or coef.nnz > _MOST_ENTRIES:
+        return lambda encoded: _in_parts(gram, columns, coef, encoded)
     by_column, blocks = coef.tocsc(), []
-    for group in np.split(np.arange(len(columns)), 1 + np.flatnonzero(np.diff(groups))):
+    for group in np.split(np.arange(len(columns)), starts):
         for some in np.array_split(group, -(-len(group) // _COLUMNS)):
             part = by_column[:, some[0] : some[-1] + 1]
             users = np.unique(part.indices)
@@ -45,11 +54,22 @@ def evaluator(gram: Gram, columns: Index, coef: Rows, groups: Array) -> Callable
     return evaluate
 
 
+def _in_parts(gram: Gram, columns: Index, coef: Rows, encoded: Rows) -> Array:
+    """By the sparse matrix itself, for a few of the new rows at a time."""
+    parts = gram.resources.split(encoded.shape[0], 0, most=max(1, _BLOCK_ENTRIES // len(columns)))
+    values = [coef @ gram.strip_of(encoded[part]).block(columns) for part in parts]
+    return values[0] if len(values) == 1 else np.hstack(values)
+
+
+def weight_vectors(gram: FeatureGram, columns: Index, coef: Rows) -> Iterator[Array]:
+    """Each expansion's w, by a careful sum."""
+    for start, stop in itertools.pairwise(coef.indptr):
+        yield gram.weight_vector(columns[coef.indices[start:stop]], coef.data[start:stop])
+
+
 def _through_anchors(gram: FeatureGram, columns: Index, coef: Rows) -> Callable[[Rows], Array]:
     """A new row is compared with the kernel's anchors, and not with every column."""
-    lines = (coef[[index]] for index in range(coef.shape[0]))
-    vectors = [gram.weight_vector(columns[line.indices], line.data) for line in lines]
-    weights = np.array([gram.space.raw(w) for w in vectors])
+    weights = np.array([gram.space.raw(w) for w in weight_vectors(gram, columns, coef)])
 
     def evaluate(encoded: Rows) -> Array:
         table = gram.space.table.like(encoded, gram.resources)

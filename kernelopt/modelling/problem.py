@@ -107,7 +107,7 @@ class Problem:
         set_fields(self, y=y, classes=classes, sample_weight=sample_weight, covariates=covariates)
         set_fields(self, kernel=kernel, loss=loss, penalty=penalty)
         set_fields(self, fit_intercept=bool(fit_intercept), _given={"lam": lam, "C": C})
-        lam = _penalty_weight(loss, penalty, lam, C, total)
+        lam = penalty_weight(loss, penalty, lam, C, total)
         if C is None or lam != 0.5 / C / total:
             C = 0.5 / lam / total
         set_fields(self, lam=lam, C=float(C))
@@ -237,7 +237,8 @@ def uses_lam(loss: Loss, penalty: Penalty) -> bool:
     return not all(is_plain(part, NormBall) for _, part in summands(penalty).terms)
 
 
-def _penalty_weight(loss: Loss, penalty: Penalty, lam: Any, C: Any, total: float) -> float:
+def penalty_weight(loss: Loss, penalty: Penalty, lam: Any, C: Any, total: float) -> float:
+    """lam, for sample weights that add up to `total`."""
     if lam is not None and C is not None:
         raise InputError(f"Give lam or C, not both: got lam={lam!r} and C={C!r}.")
     if C is not None:

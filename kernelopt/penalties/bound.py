@@ -26,7 +26,7 @@ _ONE_ROW = np.zeros(1, np.intp)
 #: Relative half-width of the difference quotient for a custom penalty's slope.
 _STEP = 2.0**-24
 #: The relative error of lam times a weight that may itself be rounded.
-_WEIGHT_ERROR = 10 * U
+WEIGHT_ERROR = 10 * U
 #: An edge of the domain may bind if it is within this share of the norm.
 _NEAR_EDGE = 1e-2
 
@@ -63,7 +63,7 @@ class CoefficientCost:
 
     @property
     def _least_l1(self) -> float:
-        return self.l1 * (1 - _WEIGHT_ERROR - 2 * U)
+        return self.l1 * (1 - WEIGHT_ERROR - 2 * U)
 
     def value(self, coef: Array) -> float:
         return self.l1 * float(np.abs(coef).sum()) + self.l2 * float(coef @ coef)
@@ -77,7 +77,7 @@ class CoefficientCost:
         """Each term (l1 + l2 |a|) |a| takes three roundings, and their sum one."""
         sizes = np.abs(coef[coef != 0])
         value = _total((self.l1 + self.l2 * sizes) * sizes)
-        return known(value, (_WEIGHT_ERROR + 4 * U) * value + TINY * len(sizes))
+        return known(value, (WEIGHT_ERROR + 4 * U) * value + TINY * len(sizes))
 
     def enclose_conjugate(self, slopes: Ball) -> Ball:
         """Its upper end is at least h*, which rises with the slopes and falls with l1 and l2."""
@@ -87,7 +87,7 @@ class CoefficientCost:
         greatest = _total(excess / (4 * self.l2) * excess)  # five roundings in all
         value = np.fmin(self.conjugate(slopes.value), greatest)
         underflow = TINY * np.count_nonzero(excess)
-        return known(value, greatest - value + (_WEIGHT_ERROR + 5 * U) * greatest + underflow)
+        return known(value, greatest - value + (WEIGHT_ERROR + 5 * U) * greatest + underflow)
 
     def caveats(self, r: float) -> tuple[str, ...]:
         return ()
@@ -114,7 +114,7 @@ class RadialCost:
         self.assumptions: tuple[str, ...] = ()
         self._terms: list[tuple[float, Convex]] = []
         #: The relative error of `linear`, of `ridge` and of each part's weight.
-        self._doubt = _WEIGHT_ERROR + (len(total.terms) - 1) * U
+        self._doubt = WEIGHT_ERROR + (len(total.terms) - 1) * U
         constant = Ball(total.constant)
         for weight, part in total.terms:
             if is_plain(part, NormBall):
@@ -132,7 +132,7 @@ class RadialCost:
                 self.assumptions += custom.assumptions(f"the penalty {part!r}")
                 constant += custom.constant * weight
         if constant.value or constant.error:
-            constant *= Ball(lam, _WEIGHT_ERROR * lam)
+            constant *= Ball(lam, WEIGHT_ERROR * lam)
         self.base = Ball(float(constant.value), float(constant.error))
         self.constant: float = self.base.value
         self._powers = [(weight, exponent(part)) for weight, part in self.curved]

@@ -93,6 +93,11 @@ class Clock:
         """The same clock, with its limit at this moment."""
         return Clock(self.show, self.spent + self.elapsed, self.spent, started=self.started)
 
+    @property
+    def has_run_out(self) -> bool:
+        """Whether the time is up, or the work was interrupted."""
+        return self.interrupted.is_set() or self.time_left <= 0
+
     def lap(self) -> "Clock":
         """A clock that starts now, and runs out when this one does."""
         return Clock(self.show, self.time_limit, self.spent + self.elapsed, self.interrupted)

@@ -77,6 +77,7 @@ class _ModelDecoder(Decoder):
         if {type(solution) for solution in state["solutions_"]} != {self._solution_class}:
             raise ValueError("`solutions_` must be a list of solutions")
         estimator = kind(**self.each(node["parameters"]))
+        estimator.solutions_ = state.pop("solutions_")
         vars(estimator).update(state)
         return estimator
 

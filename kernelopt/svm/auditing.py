@@ -9,9 +9,11 @@ from sklearn import kernel_ridge, svm
 
 from kernelopt.base.arrays import Array, Index, dense
 from kernelopt.base.errors import InputError
-from kernelopt.batch.jobs import Job, joint_certificate
+from kernelopt.batch.jobs import Job, Jobs
 from kernelopt.certificate import Certificate
 from kernelopt.certifying import certify
+from kernelopt.fits import Subsets
+from kernelopt.fits.table import joint_certificate
 from kernelopt.solving import libsvm_scale
 from kernelopt.svm.classifiers import SVC, NuSVC, pair_indices
 from kernelopt.svm.regressors import SVR, NuSVR, OneClassSVM
@@ -67,7 +69,8 @@ def audit(
         _ridges(fitted, preset, jobs) if kind is KernelRidge else _machines(fitted, preset, jobs)
     )
     certificates = [_judge(job, *model, tol) for job, model in zip(jobs, models, strict=True)]
-    return joint_certificate(certificates, [job.rows for job in jobs], size)
+    subsets = jobs.subsets if isinstance(jobs, Jobs) else Subsets(size, len(jobs))
+    return joint_certificate(certificates, subsets)
 
 
 def _judge(job: Job, coef: Array, intercept: float, tol: float) -> Certificate:

@@ -18,15 +18,16 @@ from kernelopt.base.validation import byte_count
 from kernelopt.batch import Pool
 from kernelopt.batch.batches import solve_jobs
 from kernelopt.batch.expansions import Expansions
-from kernelopt.batch.jobs import Job, joint_certificate
+from kernelopt.batch.jobs import Job
 from kernelopt.estimators.inputs import checked_inputs, own_errors, scale_gamma, weights_of
+from kernelopt.fits import Fits
 from kernelopt.gram import GramSource
 from kernelopt.gram.psd import Evidence
 from kernelopt.moved import Renamed
 from kernelopt.runtime.progress import Show
 from kernelopt.runtime.resources import DEFAULT_MEMORY
 from kernelopt.solution import Status
-from kernelopt.solving import Goal, Stopped
+from kernelopt.solving import Goal
 
 #: scikit-learn allows gamma = 0. This gives the same constant kernel, to the last bit.
 _LEAST_GAMMA = 1e-100
@@ -51,10 +52,9 @@ def source_of(kernel: kernels.Kernel, X: Any) -> GramSource:
     return GramSource(kernel, rows if is_sparse(rows) else read_only_view(rows))
 
 
-def keep_certificates(preset: Any, jobs: Sequence[Job], solutions: Sequence[Any]) -> None:
-    preset.certificates_ = tuple(solution.certificate for solution in solutions)
-    size = jobs[0].source.rows.shape[0]
-    preset.certificate_ = joint_certificate(preset.certificates_, [job.rows for job in jobs], size)
+def keep_certificates(preset: Any, fits: Fits) -> None:
+    certificates = fits.certificates
+    preset.certificates_, preset.certificate_ = certificates.published(), certificates.joint()
 
 
 class Preset(Renamed):
@@ -102,21 +102,21 @@ class Preset(Renamed):
         steps = self.max_iter if self.max_iter >= 0 else sys.maxsize
         return Goal(min(self.tol, 0.5), violation=self.tol, max_steps=steps, polish=True)
 
-    def _solve(self, jobs: list[Job]) -> list[Stopped]:
+    def _solve(self, jobs: Sequence[Job]) -> Fits:
         self._evidence = _UNCHECKED if self.kernel == "sigmoid" else None
-        solutions: list[Any] = []
-        while not solutions:
+        fits = None
+        while fits is None:
             with Pool(**self._pool_options()) as pool:
                 try:
-                    solutions = solve_jobs(jobs, pool, self._goal(), self._evidence)
+                    fits = solve_jobs(jobs, pool, self._goal(), self._evidence)
                 except NotPSDError:
                     if self._evidence is not None:
                         raise
                     self._evidence = _UNCHECKED
         pool.raise_if_interrupted()
-        for solution in solutions:
-            if solution.status == Status.INFEASIBLE:
-                raise InputError(f"C is infinite, and so a hard margin. {solution.message}")
+        for note in fits.table.notes:
+            if note.status == Status.INFEASIBLE:
+                raise InputError(f"C is infinite, and so a hard margin. {note.message}")
         if self._evidence is not None:
             warnings.warn(
                 f"The kernel {self.kernel!r} is not positive semi-definite, so the problem is not "
@@ -125,11 +125,12 @@ class Preset(Renamed):
                 NotCertifiedWarning,
                 3,
             )
-        self.fit_status_ = int(not all(solution.converged for solution in solutions))
-        keep_certificates(self, jobs, solutions)
+        records = fits.table.records
+        self.fit_status_ = int(not records["converged"].all())
+        keep_certificates(self, fits)
         if self.fit_status_:
-            gap = max(solution.certificate.relative_gap for solution in solutions)
-            cut_short = 0 <= self.max_iter <= max(solution.steps for solution in solutions)
+            gap = records["relative_gap"].max()
+            cut_short = 0 <= self.max_iter <= records["steps"].max()
             limit = "max_iter" if cut_short else "tol"
             warnings.warn(
                 f"Solver terminated early ({limit}={getattr(self, limit)}), at a relative gap of "
@@ -137,7 +138,7 @@ class Preset(Renamed):
                 ConvergenceWarning,
                 3,
             )
-        return solutions
+        return fits
 
     def _publish(
         self, source: GramSource, expansions: Expansions, coef: Array, intercept: Array

@@ -1,6 +1,5 @@
 """SVC and NuSVC."""
 
-import itertools
 import math
 from functools import partial
 from typing import Any, Self
@@ -15,13 +14,12 @@ from kernelopt import losses
 from kernelopt.base.arrays import Array, Index, Rows
 from kernelopt.base.errors import InputError
 from kernelopt.batch.expansions import Expansions
-from kernelopt.batch.jobs import Job
+from kernelopt.batch.jobs import Jobs
 from kernelopt.estimators import platt
 from kernelopt.estimators.classifier import class_factors
 from kernelopt.estimators.inputs import encode_labels
 from kernelopt.estimators.multiclass import Scheme
 from kernelopt.kernels.base import traits
-from kernelopt.result import margin_edge
 from kernelopt.svm.base import Preset
 
 #: The default of `probability`: scikit-learn's while it has one, which is False or "deprecated".
@@ -34,9 +32,14 @@ def _has_probabilities(preset: Any) -> bool:
     return True
 
 
+def _pairs(classes: Index) -> Array:
+    """The first class of each pair, and the second."""
+    return classes[np.array(np.nonzero(~np.tri(len(classes), dtype=bool)))]
+
+
 def pair_indices(scheme: Scheme) -> Index:
     """The index of each pair of classes with weight among all the pairs."""
-    i, j = np.array(list(itertools.combinations(scheme.present, 2))).T
+    i, j = _pairs(scheme.present)
     return i * (2 * len(scheme.classes) - i - 1) // 2 + j - i - 1
 
 
@@ -55,7 +58,7 @@ class _Classifier(Preset):
     def _arguments(self) -> dict[str, Any]:
         raise NotImplementedError
 
-    def _jobs(self, X: Any, y: Any, sample_weight: Any) -> list[Job]:
+    def _jobs(self, X: Any, y: Any, sample_weight: Any) -> Jobs:
         if self.probability not in (True, False, "deprecated"):
             raise InputError(
                 f"The 'probability' parameter must be True or False, got {self.probability!r}."
@@ -72,15 +75,16 @@ class _Classifier(Preset):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Solves the problem of each pair of classes, in parallel."""
         jobs = self._jobs(X, y, sample_weight)
-        scheme, source, solutions = self._scheme, jobs[0].source, self._solve(jobs)
-        for job, solution in zip(jobs, solutions, strict=True):
-            if margin_edge(solution) <= solution.margin_noise:
-                raise InputError(
-                    f"{solution.problem.loss!r} leaves no margin for {job.name or 'the classes'}: "
-                    "they overlap so much that the optimum cannot be told from f = 0. Raise nu, "
-                    "lower tol, or use SVC."
-                )
-        expansions, count = scheme.expansions(solutions), len(self.classes_)
+        scheme, source, fits = self._scheme, jobs.source, self._solve(jobs)
+        records = fits.table.records
+        if records["lacks_margin"].any():
+            job = jobs[np.argmax(records["lacks_margin"])]
+            raise InputError(
+                f"{job.arguments['loss']!r} leaves no margin for {job.name or 'the classes'}: "
+                "they overlap so much that the optimum cannot be told from f = 0. Raise nu, "
+                "lower tol, or use SVC."
+            )
+        expansions, count = scheme.expansions(fits), len(self.classes_)
         self._publish(source, expansions, *self._layout(expansions))
         if count == 2:
             self.dual_coef_, self.intercept_ = -self._dual_coef_, -self._intercept_
@@ -88,7 +92,7 @@ class _Classifier(Preset):
             np.int32
         )
         self.n_iter_ = np.zeros(len(self.intercept_), np.int32)
-        self.n_iter_[pair_indices(scheme)] = [solution.steps for solution in solutions]
+        self.n_iter_[pair_indices(scheme)] = records["steps"]
         weights, given = vars(self).pop("_weights")
         if hasattr(self, "predict_proba"):
             options = self._arguments(), self._pool_options(), self._goal(), self._evidence
@@ -113,14 +117,16 @@ class _Classifier(Preset):
 
         A support row of class c has its coefficient against class d in row d, or d - 1 if d > c.
         """
-        scheme, entries = self._scheme, expansions.coef.tocoo()
-        pairs = np.array(list(itertools.combinations(scheme.present, 2)))
-        own = scheme.labels[expansions.support][entries.col]
-        other = pairs[entries.row].sum(axis=1) - own
+        scheme, entries = self._scheme, expansions.coef
+        functions = np.arange(entries.shape[0]).repeat(np.diff(entries.indptr))
+        own = scheme.labels[expansions.support][entries.indices]
+        other = _pairs(scheme.present).sum(axis=0)[functions] - own
         coef = np.zeros((len(scheme.classes) - 1, len(expansions.support)))
-        coef[other - (other > own), entries.col] = -expansions.scales[entries.row, 0] * entries.data
-        weighted = np.isin(np.arange(len(scheme.classes)), scheme.present).astype(float)
-        first, second = np.triu_indices(len(scheme.classes), 1)
+        coef[other - (other > own), entries.indices] = (
+            -expansions.scales[functions, 0] * entries.data
+        )
+        weighted = np.bincount(scheme.present, minlength=len(scheme.classes)).astype(float)
+        first, second = _pairs(np.arange(len(scheme.classes)))
         intercept = weighted[first] - weighted[second]  # a class with no weight always loses
         intercept[pair_indices(scheme)] = -expansions.shifts
         return coef, intercept

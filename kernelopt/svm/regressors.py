@@ -12,7 +12,8 @@ from kernelopt.batch.expansions import Expansions
 from kernelopt.batch.jobs import Job
 from kernelopt.estimators.inputs import own_errors
 from kernelopt.estimators.regressor import real_targets
-from kernelopt.solving import Stopped, libsvm_scale
+from kernelopt.fits import Fits
+from kernelopt.solving import libsvm_scale
 from kernelopt.svm.base import Preset
 
 #: Decision values down to this far below zero are on the boundary but for rounding.
@@ -27,13 +28,13 @@ class _Single(Preset):
         source, weights = self._data(X, sample_weight)
         return [Job(source, None, self._arguments(y, len(weights)) | {"sample_weight": weights})]
 
-    def _keep(self, job: Job, solution: Stopped, lift: float = 0.0) -> None:
-        expansions = Expansions([solution], [None], scales=libsvm_scale(job.problem()))
+    def _keep(self, job: Job, fits: Fits, lift: float = 0.0) -> None:
+        expansions = Expansions(fits, scales=libsvm_scale(job.problem()))
         expansions.shifts += lift
         coef = expansions.scales * expansions.coef.toarray()
         self._publish(job.source, expansions, coef, expansions.shifts.copy())
         self._n_support = np.full(2, len(expansions.support), np.int32)
-        self.n_iter_ = solution.steps
+        self.n_iter_ = int(fits.table.records["steps"][0])
 
     def _values(self, X: Any) -> Array:
         rows = self._new_rows(X)
@@ -54,7 +55,7 @@ class _Regressor(_Single):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Solves the problem to LIBSVM's `tol`."""
         jobs = self._jobs(X, y, sample_weight)
-        self._keep(jobs[0], self._solve(jobs)[0])
+        self._keep(jobs[0], self._solve(jobs))
         return self
 
     def predict(self, X: Any) -> Array:
@@ -182,7 +183,7 @@ class OneClassSVM(_Single, svm.OneClassSVM):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Solves the problem to LIBSVM's `tol`; y is ignored."""
         jobs = self._jobs(X, y, sample_weight)
-        self._keep(jobs[0], self._solve(jobs)[0], _ROUNDING)
+        self._keep(jobs[0], self._solve(jobs), _ROUNDING)
         self.offset_ = -self.intercept_
         return self
 

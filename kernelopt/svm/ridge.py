@@ -103,15 +103,15 @@ class KernelRidge(Renamed, kernel_ridge.KernelRidge):
             return self._fit_unproved(X, y, sample_weight, "alpha is 0")
         try:
             with Pool(progress=Show.NOTICE_ONLY) as pool:
-                solutions = solve_jobs(jobs, pool, _GOAL)
+                fits = solve_jobs(jobs, pool, _GOAL)
         except NotPSDError:
             return self._fit_unproved(X, y, sample_weight, "the kernel is indefinite on these rows")
         pool.raise_if_interrupted()
-        self._expansions: Expansions | None = Expansions(solutions, [None] * len(jobs))
-        coef = np.column_stack([solution.coef for solution in solutions])
+        self._expansions: Expansions | None = Expansions(fits)
+        coef = fits.table.coef.reshape(len(jobs), -1).T.copy()
         self.dual_coef_ = coef[:, 0] if self._flat else coef
-        keep_certificates(self, jobs, solutions)
-        warn_unless_certified(jobs, solutions, stacklevel=3)
+        keep_certificates(self, fits)
+        warn_unless_certified(jobs, fits, stacklevel=3)
         return self
 
     def _fit_unproved(self, X: Any, y: Any, sample_weight: Any, cause: str) -> Self:

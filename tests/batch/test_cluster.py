@@ -19,6 +19,7 @@ from kernelopt import (
     svm,
 )
 from kernelopt.batch import Pool
+from kernelopt.batch.stacks import Stacks
 from kernelopt.estimators import KernelClassifier, KernelRegressor
 from kernelopt.runtime.parcel import LARGE
 from kernelopt.tuning import TuningWarning, tune
@@ -50,8 +51,9 @@ def on(client):
 
 @pytest.fixture
 def solves_here(monkeypatch):
-    solved, real = [], Pool.solve
-    monkeypatch.setattr(Pool, "solve", lambda *a, **k: solved.append(1) or real(*a, **k))
+    solved, alone, stacked = [], Pool.solve, Stacks._stack
+    monkeypatch.setattr(Pool, "solve", lambda *a, **k: solved.append(1) or alone(*a, **k))
+    monkeypatch.setattr(Stacks, "_stack", lambda s, some: solved.extend(some) or stacked(s, some))
     return solved
 
 

@@ -149,7 +149,7 @@ def test_verify_needs_a_looser_tolerance_to_be_asked_for(run):
 @pytest.mark.parametrize("count", [2, 3])
 @pytest.mark.parametrize("status", ["time_limit", "interrupted"])
 def test_a_run_cut_short_never_replaces_a_certified_model(run, count, status, monkeypatch):
-    def interrupt(self):
+    def interrupt(*_):
         raise KeyboardInterrupt
 
     write(CODES % count)
@@ -157,6 +157,7 @@ def test_a_run_cut_short_never_replaces_a_certified_model(run, count, status, mo
     certified, command = Path("m.kopt").read_bytes(), "fit train.csv --C 100 -o m.kopt --json"
     if status == "interrupted":
         monkeypatch.setattr(Run, "check_time", interrupt)
+        monkeypatch.setattr("kernelopt.backends.smo.inner.solve_each", interrupt)
     else:
         command += " --time-limit 0"
     result = run(command)

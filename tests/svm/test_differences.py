@@ -161,6 +161,6 @@ def test_other_backends_take_over_where_smo_crawls(C):
 def test_each_pair_of_classes_is_judged_once(monkeypatch):
     verdicts, judge = [], Judge.bound
     monkeypatch.setattr(Judge, "bound", lambda *args: verdicts.append(1) or judge(*args))
-    model = svm.SVC(C=1000, tol=0.01).fit(*make_blobs(300, cluster_std=1.5, random_state=3))
-    assert not all(each.certified for each in model.certificates_)
+    model = svm.NuSVC().fit(*make_blobs(300, cluster_std=1.5, random_state=3))
+    assert model.certificate_.certified
     assert len(verdicts) == 3

@@ -12,8 +12,9 @@ import numpy as np
 from kernelopt.backends.ridge import RidgeSolver
 from kernelopt.backends.run import Run
 from kernelopt.backends.smo import sweeps
-from kernelopt.base.arrays import Array, aligned_empty, read_only_view
+from kernelopt.base.arrays import Array, Index, aligned_empty, read_only_view
 from kernelopt.form import Candidate, Form
+from kernelopt.gram import Gram
 from kernelopt.gram.fused import FusedGram
 from kernelopt.kernels.hints import Shape
 
@@ -40,43 +41,68 @@ def _is_hinge(form: Form) -> bool:
     return bool((same & (np.abs(y) == 1) & (pieces.high - pieces.low == 1)).all())
 
 
+def has_sweeps(gram: Gram, rows: int, memory: float) -> bool:
+    """Whether the kernel is the Gaussian, and a problem of so many rows fits in this memory."""
+    if not isinstance(gram, FusedGram):
+        return False
+    profile, width = gram.profile, gram.X.shape[1]
+    if (profile.shape, profile.pairing, profile.weight) != _GAUSSIAN:
+        return False
+    needed = 4 * min(rows, sweeps.BLOCK) ** 2 + 16 * rows * width
+    return gram.has_float32 and width <= _WIDTH and needed <= memory
+
+
 def suits_hinge_smo(run: Run) -> bool:
     form, gram = run.form, run.gram
     if not run.batched or run.wants_polish or gram.resources.threads > _THREADS:
         return False
     if not (form.offsets.names == ("intercept",) and form.cost.ridge and _is_hinge(form)):
         return False
-    if not isinstance(gram, FusedGram):
-        return False
-    profile = gram.profile
-    if (profile.shape, profile.pairing, profile.weight) != _GAUSSIAN:
-        return False
-    size, width = gram.X.shape
-    needed = 4 * min(len(form.rows), sweeps.BLOCK) ** 2 + 16 * size * width
-    return gram.has_float32 and width <= _WIDTH and needed <= gram.spare_memory
+    return has_sweeps(gram, len(form.rows), gram.spare_memory)
 
 
-class HingeSMO(RidgeSolver):
+def sweeps_buffer(rows: int) -> Array:
+    block = min(rows, sweeps.BLOCK)
+    return aligned_empty((block * (block + sweeps.LANES),), np.float32)
+
+
+class Sweeper:
+    """One problem as the compiled sweeps take it.
+
+    Attributes:
+        state: alpha, its two bounds, and the rates.
+    """
+
+    def __init__(self, gram: Gram, rows: Index, buffer: Array) -> None:
+        assert isinstance(gram, FusedGram)
+        self.buffer, self.state, self.steps = buffer, np.zeros((4, len(rows))), 0
+        self.points = np.empty((len(rows), gram.X.shape[1]), np.float32)
+        scale = math.sqrt(gram.profile.gamma / math.log(2))
+        reach = sweeps.scale_points(gram.X, read_only_view(rows), scale, self.points)
+        self.work_left = min(_LEAST_WORK + _ENTRY_WORK * len(rows) ** 2, _MOST_WORK)
+        if not reach < _FARTHEST:
+            self.work_left = 0.0
+
+    def descend(self, goals: tuple[float, float], most_steps: int) -> bool:
+        """One compiled call. Returns whether the relative gap or the violation has been met."""
+        limits = min(_CALL_WORK, float(self.work_left)), int(most_steps - self.steps)
+        met, steps, work = sweeps.descend(
+            self.points, self.state, goals, limits, self.steps, self.buffer
+        )
+        self.steps, self.work_left = self.steps + steps, self.work_left - work
+        return met
+
+
+class HingeSMO(Sweeper, RidgeSolver):
     """A start must be a point of this solver's, on the same rows at any rho."""
 
     def __init__(self, run: Run, rho: float, start: Candidate | None) -> None:
-        form, gram, size = run.form, run.gram, len(run.form.rows)
-        assert isinstance(gram, FusedGram)
-        assert form.loss.pieces is not None
-        profile, X = gram.profile, gram.X
-        self.run, self.form, self.steps = run, form, 0
-        self.points = np.empty((size, X.shape[1]), np.float32)
-        scale = math.sqrt(profile.gamma / math.log(2))
-        reach = sweeps.scale_points(X, read_only_view(form.rows), scale, self.points)
-        self.work_left = min(_LEAST_WORK + _ENTRY_WORK * size**2, _MOST_WORK)
-        if not reach < _FARTHEST:
-            self.work_left = 0.0
-        block = min(size, sweeps.BLOCK)
-        self.buffer = aligned_empty((block * (block + sweeps.LANES),), np.float32)
-        self.state = np.zeros((4, size))  # alpha, its two bounds, and the rates
-        self.state[3] = self.labels = form.loss.pieces.target_up
+        self.run, self.form = run, run.form
+        assert run.form.loss.pieces is not None
+        super().__init__(run.gram, run.form.rows, sweeps_buffer(len(run.form.rows)))
+        self.state[3] = self.labels = run.form.loss.pieces.target_up
         if start is not None:
-            self.state[0] = start.coef[form.rows]
+            self.state[0] = start.coef[run.form.rows]
             self.correct(start, run.judge.times(start.coef))
         self.reweigh(rho)
 
@@ -106,11 +132,7 @@ class HingeSMO(RidgeSolver):
     def advance(self, tol: float, *, violation: float = 0.0) -> bool:
         met, limit = False, self.run.goal.max_steps
         while not met and self.work_left > 0 and self.steps < limit:
-            limits = min(_CALL_WORK, float(self.work_left)), int(limit - self.steps)
-            met, steps, work = sweeps.descend(
-                self.points, self.state, (tol, violation), limits, self.steps, self.buffer
-            )
-            self.steps, self.work_left = self.steps + steps, self.work_left - work
+            met = self.descend((tol, violation), limit)
             self.run.clock.show(f"smo: {self.steps:,} steps")
             self.run.check_time()
         return met

@@ -15,6 +15,10 @@ from kernelopt.compiled.ranking import PLACES, cut_off, float_bits, key, scrambl
 _BARRED = 1e30
 #: Scores are a float32's leading 13 bits, and one more for the sign.
 _BINS = 1 << 14
+#: A whole problem is given up after so many steps, and so many more for each variable.
+_LEAST_STEPS, _STEPS = 5000, 30
+#: It is measured again once its violation has fallen to this share. A step's fixed cost, in rates.
+_FINEST, _STEP_WORK = 0.02, 100
 #: The six arrays of `losses.base.Pieces`, as rows.
 LOW, HIGH, TARGET_UP, TARGET_DOWN, CURVATURE_UP, CURVATURE_DOWN = range(6)
 
@@ -218,3 +222,100 @@ def solve_block(
             rise[t] = max((up - fitted[t]) / violation - change[t], -_BARRED)
             fall[t] = min((down - fitted[t]) / violation - change[t], _BARRED)
     return most_steps
+
+
+@compiled
+def _state(
+    pieces: Array, alpha: Array, fitted: Array, rise: Array, fall: Array
+) -> tuple[float, float, float]:
+    """Of a problem that is one group: the violation, the offset, and the relative gap at it."""
+    measure(pieces, alpha, fitted, rise, fall)
+    top, bottom, offset = extremes(rise, fall)
+    gap, dual = duality_gap(pieces, alpha, fitted, rise, fall, 0, len(alpha), offset, 0.0), 0.0
+    for t in range(len(alpha)):
+        side = TARGET_UP if alpha[t] > 0 else TARGET_DOWN
+        dual += alpha[t] * (pieces[side, t] - (pieces[side + 2, t] * alpha[t] + fitted[t]) / 2)
+    return top - bottom, offset, gap / max(dual + gap, gap, 1e-300)
+
+
+@compiled
+def measure_each(
+    ends: Array, pieces: Array, alpha: Array, fitted: Array, violations: Array, offsets: Array
+) -> None:
+    """Fills in the violation and the offset of each problem, which has a span of the terms."""
+    rise, fall = np.empty(len(alpha)), np.empty(len(alpha))
+    measure(pieces, alpha, fitted, rise, fall)
+    for index in range(len(offsets)):
+        span = slice(ends[index], ends[index + 1])
+        top, bottom, offsets[index] = extremes(rise[span], fall[span])
+        violations[index] = top - bottom
+
+
+@compiled
+def _solve_whole(
+    kernel: Array, pieces: Array, alpha: Array, tol: float, allowed: float, most_steps: int
+) -> int:
+    """From zero, until both the relative gap and the violation are met. Returns its steps."""
+    size, steps, typical = len(alpha), 0, 0.0
+    fitted, rise, fall, scratch = (
+        np.zeros(size),
+        np.empty(size),
+        np.empty(size),
+        np.empty((4, size)),
+    )
+    ends = np.zeros(2, np.intp)
+    ends[1] = size
+    for t in range(size):
+        typical += kernel[t, t] / size
+    while steps < most_steps:
+        violation, offset, gap = _state(pieces, alpha, fitted, rise, fall)
+        if (gap <= tol and violation <= allowed) or not 0 < violation < np.inf:
+            break
+        for t in range(size):
+            fitted[t] += offset
+        wanted = min(allowed / violation, 0.5 * tol / gap if gap > tol else 1.0)
+        scales, enough = (violation, typical), max(0.95 * wanted, _FINEST)
+        taken = solve_block(
+            kernel, pieces, alpha, fitted, ends, scales, enough, most_steps - steps, scratch
+        )
+        if taken <= 1:  # its count includes one look that finds nothing to do
+            break
+        steps += taken - 1
+        for t in range(size):
+            fitted[t] += scratch[0, t] * violation - offset
+    return steps
+
+
+@compiled
+def solve_each(
+    matrix: Array,
+    places: Array,
+    ends: Array,
+    pieces: Array,
+    goals: tuple[float, Array],
+    first: int,
+    most_work: float,
+    alpha: Array,
+    steps: Array,
+) -> int:
+    """Solves problems from the `first` on, until it has done `most_work`; returns the next.
+
+    Each has a span of the terms, which have `places` in the matrix, and a sum of zero. The goals
+    are a relative gap, and a violation for each problem.
+    """
+    work = 0.0
+    for index in range(first, len(steps)):
+        if work >= most_work:
+            return index
+        start, size = ends[index], ends[index + 1] - ends[index]
+        kernel, own, rows = np.empty((size, size)), np.empty((6, size)), places[start:]
+        for i in range(size):
+            line = matrix[rows[i]]
+            for j in range(size):
+                kernel[i, j] = line[np.uintp(rows[j])]
+            for k in range(6):
+                own[k, i] = pieces[k, start + i]
+        part, most = alpha[start : start + size], _LEAST_STEPS + _STEPS * size
+        steps[index] = _solve_whole(kernel, own, part, goals[0], goals[1][index], most)
+        work += (steps[index] + size) * (size + _STEP_WORK)
+    return len(steps)

@@ -1,0 +1,141 @@
+"""SMO for each problem of a `Stack`, with no `Run` and hardly any Python for any one of them.
+
+Small problems read the judge's stored matrix, in float64. Larger ones are of the hinge with the
+Gaussian kernel, and take the `sweeps`. Both give up early: a problem that is not done here goes
+through the backends, from this point.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kernelopt.backends.run import Goal
+from kernelopt.backends.smo import inner, sweeps
+from kernelopt.backends.smo.hinge import Sweeper, sweeps_buffer
+from kernelopt.base.arrays import Array
+from kernelopt.certificate.stack import StackJudge, Verdicts
+from kernelopt.compiled import compiled
+from kernelopt.compiled.ranking import scramble
+from kernelopt.runtime.clock import Clock
+
+#: Solvers aim for this share of the gap, and of a violation, as their estimates are not exact.
+_AIM, _VIOLATION_AIM = 0.8, 0.7
+#: Rates that one compiled call updates, during which Ctrl-C goes unnoticed.
+_CALL_WORK = 5e7
+#: Problems of this many rows are polished, to this violation, if the goal asks for that.
+_TINY_ROWS, _EXACT = 64, 1e-12
+#: Times that the sweeps go on from the float64 product.
+_ROUNDS = 5
+#: A slope is zero if it is this small beside the sum of the sizes of its terms.
+_FLAT = 1e-12
+
+
+class Solved(NamedTuple):
+    """Each term's coefficient; and each problem's intercept, steps, and whether it met the goal."""
+
+    coef: Array
+    intercepts: Array
+    steps: Array
+    done: Array
+    verdicts: Verdicts
+
+
+def solve_stack(judge: StackJudge, goal: Goal, clock: Clock) -> Solved:
+    """Ctrl-C sets the clock's `interrupted`, and gives the points so far."""
+    stack, allowed = judge.stack, goal.violation or math.inf
+    assert stack.loss.pieces is not None
+    with np.errstate(all="ignore"):
+        pieces = np.array(stack.loss.pieces)
+        pieces[: inner.TARGET_UP] *= stack.C
+        pieces[inner.CURVATURE_UP :] /= stack.C
+        alpha, steps = np.zeros(len(stack.rows)), np.zeros(len(stack), np.intp)
+        try:
+            descend = _on_matrix if judge.stored else _by_sweeps
+            descend(judge, goal, clock, pieces, alpha, steps)
+        except KeyboardInterrupt:
+            clock.interrupted.set()
+        fitted, (violations, intercepts) = judge.times(alpha), np.empty((2, len(stack)))
+        inner.measure_each(stack.ends, pieces, alpha, fitted, violations, intercepts)
+        if stack.loss.pieces.is_linear:
+            _hinge_intercepts(stack.ends, stack.loss.y, stack.counts, fitted, intercepts)
+    verdicts = judge.judge(alpha, intercepts)
+    return Solved(alpha, intercepts, steps, verdicts.certified & (violations <= allowed), verdicts)
+
+
+def _on_matrix(
+    judge: StackJudge, goal: Goal, clock: Clock, pieces: Array, alpha: Array, steps: Array
+) -> None:
+    stack, index = judge.stack, 0
+    allowed = np.full(len(stack), _VIOLATION_AIM * (goal.violation or math.inf))
+    if goal.polish:
+        allowed[stack.sizes <= _TINY_ROWS] = _EXACT
+    while index < len(stack) and not clock.has_run_out:
+        goals = _AIM * goal.tol, allowed
+        index = inner.solve_each(
+            *judge.square, stack.ends, pieces, goals, index, _CALL_WORK, alpha, steps
+        )
+
+
+def _by_sweeps(
+    judge: StackJudge, goal: Goal, clock: Clock, pieces: Array, alpha: Array, steps: Array
+) -> None:
+    stack, allowed = judge.stack, goal.violation or math.inf
+    buffer, waiting = sweeps_buffer(int(stack.sizes.max())), {}
+    for index in range(len(stack)):
+        span = stack.span(index)
+        waiting[index] = sweeper = Sweeper(judge.gram, stack.rows[span], buffer)
+        sweeper.state[1:] = pieces[: inner.TARGET_DOWN, span]  # at f = 0 a rate is the label
+    for _ in range(_ROUNDS):
+        for index, sweeper in list(waiting.items()):
+            for goals in ((0.0, _VIOLATION_AIM * allowed), (_AIM * goal.tol, 0.0)):
+                met = False
+                while not met and sweeper.work_left > 0 and not clock.has_run_out:
+                    met = sweeper.descend(goals, goal.max_steps)
+                    alpha[stack.span(index)], steps[index] = sweeper.state[0], sweeper.steps
+            if not met:
+                del waiting[index]
+        rates = stack.loss.y - judge.times(alpha)
+        for index, sweeper in list(waiting.items()):
+            sweeper.state[3] = rates[stack.span(index)]
+            _, violation, gap = sweeps.measure(sweeper.state)
+            if violation <= allowed and gap <= math.sqrt(_AIM) * goal.tol:
+                del waiting[index]
+        if not waiting:
+            return
+
+
+@compiled
+def _first_kink(kinks: Array, weights: Array, level: float) -> float:
+    """The least kink at which the weights so far add up to `level`, or else the greatest."""
+    low, high, turn = -np.inf, kinks.max(), 0
+    while True:
+        turn += 1
+        start, pivot = np.intp(scramble(turn)) % len(kinks), np.nan
+        for t in range(start - len(kinks), start):
+            if low < kinks[t] < high:
+                pivot = kinks[t]
+                break
+        if np.isnan(pivot):
+            return high
+        total = 0.0
+        for t in range(len(kinks)):
+            total += weights[t] if kinks[t] <= pivot else 0.0
+        if total >= level:
+            high = pivot
+        else:
+            low = pivot
+
+
+@compiled
+def _hinge_intercepts(ends: Array, y: Array, counts: Array, fitted: Array, out: Array) -> None:
+    """The middle of the best intercepts, as in `backends.offsets`: a weighted quantile of y - f."""
+    kinks = np.empty(len(y))
+    for index in range(len(out)):
+        first, last, total, deficit = ends[index], ends[index + 1], 0.0, 0.0
+        for t in range(first, last):
+            kinks[t] = y[t] - fitted[t]
+            total, deficit = total + counts[t], deficit + (counts[t] if y[t] > 0 else 0.0)
+        own, weights = kinks[first:last], counts[first:last]
+        lower = _first_kink(own, weights, deficit - _FLAT * total)
+        out[index] = (lower + _first_kink(own, weights, deficit + _FLAT * total)) / 2
