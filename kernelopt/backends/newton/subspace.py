@@ -65,6 +65,7 @@ class SubspaceNewton(Newton):
 
     Attributes:
         exact: Whether `fitted` is by the true kernel, and no longer by the low-rank one.
+        first: The objective at the start, and that point.
         rough: The best model L w so far: its objective, its weights w and its offsets.
     """
 
@@ -82,6 +83,7 @@ class SubspaceNewton(Newton):
         self.directions, self.shifts = np.empty((2, count, size))
         self.count, self.passes, self.drift = 0, 0, 0.0
         self.rough: tuple[float, Array, Array] | None = None
+        self.first = self._objective(), start if start and self.alpha.any() else self.form.zero()
         wanted = self.C * self.envelope.v - self.alpha
         self.exact = bool(np.abs(wanted).sum() < _NEAR * np.abs(self.alpha).sum())
 
@@ -107,10 +109,12 @@ class SubspaceNewton(Newton):
         return super().candidate()
 
     def interim(self) -> Candidate:
-        """The low-rank model, until exact steps have beaten it."""
-        own = self.candidate()
-        if self.rough is None or (self.exact and self._objective() <= self.rough[0]):
+        """The start or the low-rank model, until exact steps have beaten them."""
+        own, rough = self.candidate(), math.inf if self.rough is None else self.rough[0]
+        if self.exact and self._objective() <= min(rough, self.first[0]):
             return own
+        if self.rough is None or self.first[0] <= rough:
+            return self.first[1]
         _, w, theta = self.rough
         coef = self.form.per_row(self.low_rank.on_pivots(w))
         return Candidate(coef, theta @ self.form.offsets.change, own.dual)
@@ -121,7 +125,7 @@ class SubspaceNewton(Newton):
 
     def reweigh(self, rho: float) -> None:
         super().reweigh(rho)
-        self.rough, self.passes = None, 0
+        self.rough, self.first, self.passes = None, (self._objective(), self.candidate()), 0
 
     def tighten(self) -> bool:
         if not self.float32:
