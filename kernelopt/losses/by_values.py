@@ -1,6 +1,7 @@
 """A convex loss that is known by its values alone."""
 
 from dataclasses import replace
+from functools import cached_property
 from itertools import product
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from kernelopt.base.arrays import EPS, Array, Index
 from kernelopt.base.errors import InputError
 from kernelopt.losses.bound import ALL, BoundLoss, spread
+from kernelopt.losses.sketch import Sketch
 from kernelopt.numerics.ball import Ball, U
 from kernelopt.numerics.conjugate import (
     DISTANT,
@@ -51,6 +53,7 @@ class ValueLoss(BoundLoss):
 
     def analyse(self, *, margins: bool, like: Index) -> None:
         """Finds what needs convexity, once that is tested. Each row has the function of `like`."""
+        self.like = like
         rows, group = np.unique(like, return_inverse=True)
         ends = slope_range(self.convex.take(rows), self.inside[rows], self.scale[rows])
         zero = np.zeros(len(like))
@@ -175,6 +178,10 @@ class ValueLoss(BoundLoss):
         before = self.value(met + (self.inside - met) / 16) - floor
         noise = EPS * np.abs(floor)
         return bool((before + noise < 2.0**-44 * height).any())
+
+    @cached_property
+    def sketch(self) -> Sketch:
+        return Sketch.of(self)
 
     def _step(self, p: Array, share: float) -> Array:
         """A power of two, so that p plus or minus it is exact or nearly so."""

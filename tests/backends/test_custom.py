@@ -16,7 +16,7 @@ def test_custom_parts_are_certified_by_a_true_bound(name, shape):
     penalty = penalties.from_cvxpy(cubic) if shape is cubic else penalties.SquaredNorm()
     problem = make_custom(name, penalty=penalty)
     optimum = reference(problem, CUSTOM[name][0], shape)
-    for backend in BACKENDS:
+    for backend in [*BACKENDS, "smo"]:
         certificate = solve(problem, backend=backend).certificate
         assert certificate.certified
         assert certificate.assumptions == ()
@@ -41,10 +41,11 @@ def test_a_custom_loss_takes_the_l1_penalty(name):
         (lambda p, y: np.exp(p) - y * p, losses.Poisson()),
     ],
 )
-def test_a_numpy_function_matches_its_built_in_twin(function, twin):
+@pytest.mark.parametrize("backend", ["smo", "newton"])
+def test_a_numpy_function_matches_its_built_in_twin(function, twin, backend):
     problem = make(twin, rows=150)
-    solution = solve(problem.replace(loss=losses.from_function(function, task=twin.task)))
-    assert solution.backend == "newton"
+    loss = losses.from_function(function, task=twin.task)
+    solution = solve(problem.replace(loss=loss), backend=backend)
     assert objective(solution) == pytest.approx(objective(solve(problem)), rel=2e-6, abs=1e-6)
     assert "convex" in solution.certificate.assumptions[0]
     assert "assumes" in repr(solution)

@@ -93,10 +93,11 @@ def test_the_row_cache_matches_the_matrix_through_evictions_and_shrinking(budget
 def test_the_compiled_selection_matches_sorting():
     rates = np.random.default_rng(0).standard_cauchy(5000)
     rates[::7] = -np.inf
-    chosen = inner.most_urgent(rates, 1.0, 0.5, 0.0, 1, 200)
+    flat = np.zeros(len(rates)), 1.0
+    chosen = inner.most_urgent(rates, flat, 1.0, 0.5, 0.0, 1, 200)
     assert len(chosen) == 200
     assert set(np.argsort(-rates)[:180]) <= set(chosen) <= set(np.argsort(-rates)[:220])
-    assert np.isfinite(rates[inner.most_urgent(rates, 1.0, 0.5, 30.0, 1, 5000)]).all()
+    assert np.isfinite(rates[inner.most_urgent(rates, flat, 1.0, 0.5, 30.0, 1, 5000)]).all()
 
 
 def test_the_lasso_step_meets_its_optimality_conditions():

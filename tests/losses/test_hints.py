@@ -220,8 +220,7 @@ def test_a_hint_is_not_inherited_past_a_new_value():
         def value(self, p, y):
             return np.maximum(1 - y * p, 0) * 1.0
 
-    with pytest.raises(ValueError, match="declares its `__pieces__`"):
-        solve(problem(Rewritten()), backend="smo")
+    assert not isinstance(bind(Rewritten(), LABELS), HintedLoss)
 
 
 def test_a_subclass_cannot_move_a_hard_margin_by_a_hint():

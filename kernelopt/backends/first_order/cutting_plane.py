@@ -17,6 +17,7 @@ from kernelopt.backends.run import Run
 from kernelopt.backends.work import StallCounter
 from kernelopt.base.arrays import Array
 from kernelopt.form import Candidate, Form
+from kernelopt.losses.base import Pieces
 
 #: The most planes that are kept, if their dual points fit in half of the memory budget.
 _PLANES = 400
@@ -59,18 +60,18 @@ class _Planes:
 
     def mix(self, accuracy: float) -> tuple[Array, Array, float]:
         """The best mixture's dual point, its w, and its lower bound."""
-        from kernelopt.backends.smo import inner
+        from kernelopt.backends.smo import inner, polylines
 
         count = self.count
         products, shares = self.products[:count, :count].copy(), self.shares[:count]
-        pieces = np.zeros((6, count))
-        pieces[inner.HIGH] = np.inf
-        pieces[inner.TARGET_UP] = pieces[inner.TARGET_DOWN] = self.heights[:count]
-        slopes = self.heights[:count] - products @ shares
+        heights, zero = self.heights[:count], np.zeros(count)
+        pieces = Pieces(zero, zero + np.inf, heights, heights, zero, zero)
+        slopes = heights - products @ shares
         level, violation = slopes.max(), float(slopes.max() - slopes[shares > 0].min())
         if violation > accuracy:
-            scales = violation, float(np.diagonal(products).min()) or 1.0
-            state = pieces, shares, products @ shares + level, np.array([0, count])
+            scales = violation, float(np.diagonal(products).min()) or 1.0, 1.0
+            lines, terms = polylines.from_pieces(pieces, zero + 1), np.arange(count)
+            state = lines, terms, shares, products @ shares + level, np.array([0, count])
             scratch = np.zeros((4, count))
             inner.solve_block(
                 products, *state, scales, accuracy / violation, _MIXING_STEPS, scratch

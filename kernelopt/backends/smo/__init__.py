@@ -1,16 +1,17 @@
-"""Sequential minimal optimisation, for any loss with a piecewise linear-quadratic conjugate."""
+"""Sequential minimal optimisation, for a loss with linear or quadratic pieces, or a sketch."""
 
 from kernelopt.backends.ridge import solve_by_ridge
 from kernelopt.backends.run import Backend, Run
 from kernelopt.base.errors import InputError
+from kernelopt.losses.by_values import ValueLoss
 from kernelopt.penalties.bound import RadialCost
 
 
 def _objection(run: Run) -> Exception | None:
-    if run.form.loss.pieces is None:
+    if run.form.loss.pieces is None and not isinstance(run.form.loss, ValueLoss):
         return InputError(
-            f"it needs a piecewise linear-quadratic loss that declares its `__pieces__`, and "
-            f"{run.form.name} is not one"
+            f"it needs a piecewise linear-quadratic loss or a custom one, and {run.form.name} is "
+            "neither"
         )
     if not isinstance(run.form.cost, RadialCost):
         return InputError("it needs a penalty on the norm of f, not on the coefficients")
@@ -20,7 +21,8 @@ def _objection(run: Run) -> Exception | None:
 def has_cheap_steps(run: Run) -> bool:
     """Whether a step can cost one row of features, rather than one of the kernel."""
     stored = run.gram.features is not None and not run.gram.remote
-    return run.prefers_features and stored and not run.form.has_constraints
+    plain = run.form.loss.pieces is not None and not run.form.has_constraints
+    return run.prefers_features and stored and plain
 
 
 def _solve(run: Run) -> str:

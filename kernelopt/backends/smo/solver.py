@@ -6,6 +6,9 @@ can, and goes on from the certificate's float64 product, so errors scale with th
 
 Sums over groups of terms are kept by moving pairs. Any other constraint, such as a covariate's,
 is met by an augmented Lagrangian, which adds a low-rank term to the kernel.
+
+A loss with no pieces is replaced by its `Sketch`, which is refined about the predictions as the gap
+falls.
 """
 
 import itertools
@@ -14,11 +17,11 @@ import math
 import numpy as np
 
 from kernelopt.backends import work
-from kernelopt.backends.finish import finish, free_terms, scaled_pieces
+from kernelopt.backends.finish import finish
 from kernelopt.backends.repair import feasible_dual
 from kernelopt.backends.ridge import RidgeSolver
 from kernelopt.backends.run import Run
-from kernelopt.backends.smo import inner
+from kernelopt.backends.smo import inner, polylines
 from kernelopt.backends.smo.active import ActiveSet
 from kernelopt.backends.smo.cache import ActiveKernel
 from kernelopt.backends.smo.start import feasible_start
@@ -27,6 +30,8 @@ from kernelopt.backends.work import StallCounter
 from kernelopt.base.arrays import EPS, Array, Index
 from kernelopt.form import Candidate
 from kernelopt.losses.base import Pieces
+from kernelopt.losses.by_values import ValueLoss
+from kernelopt.losses.sketch import Sketch
 
 BLOCK = 1536
 #: Where many terms are free, a block's step is lengthened by this: successive over-relaxation.
@@ -45,6 +50,9 @@ _PATIENCE, _LAST_RESORT = 3e9, 15
 _RUNAWAY = 1e4
 #: The most free terms that the finishing step takes.
 _FINISH_LIMIT = 3000
+#: A sketch is refined whenever the gap has fallen to this share, until its own error is at most
+#: this share of the gap, or this share of the gap that is wanted.
+_REFINE_AT, _SKETCH_SHARE, _LAST_SKETCH_SHARE = 0.1, 0.03, 0.15
 
 
 class _Diverged(Exception):
@@ -56,8 +64,14 @@ class SMO(RidgeSolver):
         form, gram = run.form, term_gram(run.form, run.gram)
         self.run, self.form, self.gram, self.rho = run, form, gram, rho
         self.groups = form.offsets.group_count
-        self.pieces = np.array(scaled_pieces(form, rho))
-        self.alpha = feasible_start(form, rho, start)
+        self.sketch: Sketch | None = None
+        if form.loss.pieces is not None:
+            self.lines = polylines.from_pieces(form.loss.pieces, form.weights / (2 * rho))
+        else:
+            assert isinstance(form.loss, ValueLoss)
+            self.sketch = form.loss.sketch
+            self.lines = polylines.from_sketch(self.sketch, form.weights / (2 * rho))
+        self.alpha = polylines.snapped(self.lines, feasible_start(form, rho, start))
         self.fitted = np.zeros(len(form.rows))
         self.theta = np.zeros(form.offsets.count)
         self.typical = float(np.mean(gram.diagonal[form.rows])) or 1.0
@@ -89,15 +103,13 @@ class SMO(RidgeSolver):
     def correct(self, candidate: Candidate, fitted: Array) -> None:
         alpha = candidate.dual / (2 * self.rho)
         moved = np.abs(alpha - self.alpha) > 4 * EPS * np.abs(alpha)
-        self.alpha = np.where(moved, np.clip(alpha, *self.pieces[:2]), self.alpha)
+        self.alpha = polylines.snapped(self.lines, np.where(moved, alpha, self.alpha))
         self.fitted = self.form.map.apply(fitted)
 
     def reweigh(self, rho: float) -> None:
-        old, ratio = self.pieces, self.rho / rho
-        pieces = np.array(scaled_pieces(self.form, rho))
-        alpha = np.where(self.alpha == old[inner.LOW], pieces[inner.LOW], ratio * self.alpha)
-        alpha = np.where(self.alpha == old[inner.HIGH], pieces[inner.HIGH], alpha)
-        self.rho, self.pieces, self.alpha = rho, pieces, np.clip(alpha, *pieces[:2])
+        ratio, self.rho = self.rho / rho, rho
+        self.lines = polylines.rescaled(self.lines, self.form.weights / (2 * rho))
+        self.alpha = polylines.snapped(self.lines, ratio * self.alpha)
         self.fitted = ratio * self.fitted
 
     def tighten(self) -> bool:
@@ -125,16 +137,20 @@ class SMO(RidgeSolver):
         patience = (_PATIENCE + passes) * (
             1 if self.run.has_successor or self.float32 else _LAST_RESORT
         )
-        self.dual = -float(
-            self.alpha @ self.fitted / 2 + Pieces(*self.pieces).phi(self.alpha).sum()
-        )
+        self.dual = -float(self.alpha @ self.fitted) / 2 - polylines.psi(self.lines, self.alpha)
         stall, seen, finest, first_dual = StallCounter(patience), self.work, None, self.dual
-        ceiling = self._ceiling()
+        ceiling, refined_at = self._ceiling(), math.inf
         for sweep in itertools.count():
             self.sweeps = sweep
             if not -math.inf < self.dual < ceiling:
                 raise _Diverged
             violation, gap = self._measure(active)
+            wanted_gap = tol * abs(self.dual + gap)
+            if self.sketch is not None and gap <= max(_REFINE_AT * refined_at, wanted_gap):
+                if self._refine(active, max(_SKETCH_SHARE * gap, _LAST_SKETCH_SHARE * wanted_gap)):
+                    violation, gap = self._measure(active)
+                    stall = StallCounter(patience)
+                refined_at = gap
             relative = gap / (max(abs(self.dual), abs(self.dual + gap)) or 1.0)
             scale = 2 * self.rho
             self.report(relative, scale * (self.dual + gap), scale * self.dual)
@@ -163,7 +179,7 @@ class SMO(RidgeSolver):
     def _ceiling(self) -> float:
         """If alpha can run away: twice the objective at p = 0, which bounds every dual value."""
         form = self.form
-        if np.isfinite(self.pieces[:2]).all():
+        if np.isfinite(self.lines[0][: -polylines.SPARE_ROWS, inner.EDGE]).all():
             return math.inf
         at_zero = float(form.weights @ form.loss.value(np.zeros(len(form.rows))))
         return at_zero / self.rho or math.inf
@@ -177,25 +193,40 @@ class SMO(RidgeSolver):
             self.gram, self.form.rows[self.order], self.float32, 0 if small else budget
         )
         extra = offsets.basis[self.groups :]
-        arrays = self.pieces, self.alpha, self.fitted + self.theta[self.groups :] @ extra, extra
+        rates = inner.rates(self.lines, np.arange(len(self.alpha)), self.alpha)
+        arrays = rates, self.alpha, self.fitted + self.theta[self.groups :] @ extra, extra
         self.residual = extra @ self.alpha - offsets.totals[self.groups :] / (2 * self.rho)
         self.block_terms: Index | None = None
         if len(self.buffer) < 8 * size * (size + 16):
             self.buffer = np.empty(8 * size * (size + 16) + 64, np.uint8)
-        return ActiveSet(self.order, offsets.groups if self.groups else None, arrays, kernel)
+        groups = offsets.groups if self.groups else None
+        return ActiveSet(self.order, groups, arrays, kernel, self.typical)
 
     def _measure(self, active: ActiveSet) -> tuple[float, float]:
         cap = (
             2 * float(np.abs(active.alpha).max()) or 1 / self.typical
             if self.form.has_constraints
-            else 0.0
+            else math.inf
         )
-        violation, gap = active.measure(cap)
+        violation, gap = active.measure(self.lines, cap)
         self.theta[: self.groups] = [group.offset for group in active.groups[: self.groups]]
         self.work += _SWEEP_WORK + _TERM_WORK * len(active.terms)
         # Removing the constraints' residual will move f by about this much.
         drift = self.typical * float(np.abs(self.residual).sum())
         return violation, max(gap, 0.0) + (drift and drift * float(np.abs(active.alpha).sum()))
+
+    def _refine(self, active: ActiveSet, allowed: float) -> bool:
+        """Whether the sketch had to change, to add at most `allowed` to the gap."""
+        assert self.sketch is not None
+        C, p = self.form.weights / (2 * self.rho), active.predictions(np.arange(len(active.terms)))
+        finer = self.sketch.refined(active.terms, p, C[active.terms], allowed)
+        if finer is self.sketch:
+            return False
+        lines = polylines.from_sketch(finer, C)
+        self.dual += polylines.psi(self.lines, self.alpha) - polylines.psi(lines, self.alpha)
+        self.sketch, self.lines, self.lowest = finer, lines, None
+        active.rates = inner.rates(lines, active.terms, active.alpha)
+        return True
 
     def _block(self, active: ActiveSet, places: Index) -> Array:
         """The working set's kernel, with a spare row and column of zeros and padded rows."""
@@ -218,33 +249,22 @@ class SMO(RidgeSolver):
         """Improves one working set. The gap is to fall to the share `wanted` of what it is."""
         places = active.working_set(self.block_size, self.random)
         size, block = len(places), self._block(active, places)
-        # One more variable, free and with no effect, takes up the sum where none is fixed.
-        count = size + (not self.groups)
-        pieces, alpha, fitted = np.zeros((6, count)), np.zeros(count), np.zeros(count)
-        pieces[inner.LOW], pieces[inner.HIGH] = -np.inf, np.inf
-        pieces[:, :size], alpha[:size] = active.pieces[:, places], active.alpha[places]
-        ends = np.searchsorted(places, active.ends)
-        fitted[:size] = active.fitted[places] + np.repeat(
-            [g.offset for g in active.groups], np.diff(ends)
-        )
+        terms, alpha = active.terms[places], active.alpha[places]
+        fitted, ends = active.predictions(places), np.searchsorted(places, active.ends)
         if len(active.extra):
-            fitted[:size] += self.typical * self.residual @ active.extra[:, places]
-        ends[-1] = count
+            fitted += self.typical * self.residual @ active.extra[:, places]
+        if not self.groups:  # the spare variable takes up the sum
+            terms, ends[-1] = np.append(terms, len(self.alpha)), size + 1
+            alpha, fitted = np.append(alpha, 0.0), np.append(fitted, 0.0)
         whole = size == len(active.terms) and not len(active.extra)
         enough = max(_WHOLE_REDUCTION if whole else _REDUCTION, 0.3 * wanted)
         crowded = np.count_nonzero(active.rise[places] == active.fall[places]) > size / 3
-        if crowded and not whole:  # scaling the slopes, and not the curvatures, lengthens the step
-            curvature = np.where(
-                alpha > 0, pieces[inner.CURVATURE_UP], pieces[inner.CURVATURE_DOWN]
-            )
-            fitted = _OVERSHOOT * fitted + (_OVERSHOOT - 1) * curvature * alpha
-            pieces[[inner.TARGET_UP, inner.TARGET_DOWN]] *= _OVERSHOOT
-            violation *= _OVERSHOOT
         scratch = np.zeros((4, block.shape[1]), block.dtype)
-        scales = violation, self.typical
+        scales = violation, self.typical, _OVERSHOOT if crowded and not whole else 1.0
         steps = inner.solve_block(
             block,
-            pieces,
+            self.lines,
+            terms,
             alpha,
             fitted,
             np.unique(ends),
@@ -268,14 +288,14 @@ class SMO(RidgeSolver):
         places, alpha = places[moved], alpha[moved]
         before, change = active.alpha[places], alpha - active.alpha[places]
         shift = active.kernel.product(places, change)
-        pieces, extra = Pieces(*active.pieces[:, places]), active.extra[:, places]
+        terms, extra = active.terms[places], active.extra[:, places]
         fitted = active.fitted[places] - self.theta[self.groups :] @ extra
-        self.dual -= float(
-            change @ (fitted + shift[places] / 2) + (pieces.phi(alpha) - pieces.phi(before)).sum()
-        )
+        self.dual += inner.psi_fall(self.lines, terms, before, alpha)
+        self.dual -= float(change @ (fitted + shift[places] / 2))
         self.residual += extra @ change
         active.fitted += shift
-        active.alpha[places] = self.alpha[active.terms[places]] = alpha
+        active.alpha[places] = self.alpha[terms] = alpha
+        active.rates[:, places] = inner.rates(self.lines, terms, alpha)
         self.work += len(places) * len(active.terms) * min(self.gram.cost, 100)
 
     def _shift_offsets(self, active: ActiveSet, step: Array) -> None:
@@ -284,15 +304,17 @@ class SMO(RidgeSolver):
 
     def _finish(self, active: ActiveSet) -> bool:
         """Takes the finishing step, if SMO has worked as hard since the last as it would take."""
-        count = np.count_nonzero(active.rise == active.fall)
+        places = np.flatnonzero(active.rise == active.fall)
+        if self.sketch is not None:  # the others are on short segments, which would pin them
+            places = places[active.loose(places)]
+        count = len(places)
         cost = 5 * _SWEEP_WORK + count**2 * (count + 300 + 2 * self.gram.cost)
         if not 1 < count <= self.finish_limit or self.work_since_finish < cost:
             return False
-        places = free_terms(Pieces(*active.pieces), active.alpha)
         terms = active.terms[places]
         alpha = finish(
             self.gram.square(self.form.rows[terms]),
-            Pieces(*active.pieces[:, places]),
+            Pieces(*inner.segments(self.lines, terms, active.alpha[places])),
             active.alpha[places],
             active.fitted[places],
             self.form.offsets.basis[:, terms],

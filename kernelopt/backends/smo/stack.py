@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelopt.backends.run import Goal
-from kernelopt.backends.smo import inner, sweeps
+from kernelopt.backends.smo import inner, polylines, sweeps
 from kernelopt.backends.smo.hinge import Sweeper, sweeps_buffer
 from kernelopt.base.arrays import Array
 from kernelopt.certificate.stack import StackJudge, Verdicts
@@ -46,17 +46,16 @@ def solve_stack(judge: StackJudge, goal: Goal, clock: Clock) -> Solved:
     stack, allowed = judge.stack, goal.violation or math.inf
     assert stack.loss.pieces is not None
     with np.errstate(all="ignore"):
-        pieces = np.array(stack.loss.pieces)
-        pieces[: inner.TARGET_UP] *= stack.C
-        pieces[inner.CURVATURE_UP :] /= stack.C
+        lines = polylines.from_pieces(stack.loss.pieces, stack.C)
         alpha, steps = np.zeros(len(stack.rows)), np.zeros(len(stack), np.intp)
         try:
             descend = _on_matrix if judge.stored else _by_sweeps
-            descend(judge, goal, clock, pieces, alpha, steps)
+            descend(judge, goal, clock, lines, alpha, steps)
         except KeyboardInterrupt:
             clock.interrupted.set()
         fitted, (violations, intercepts) = judge.times(alpha), np.empty((2, len(stack)))
-        inner.measure_each(stack.ends, pieces, alpha, fitted, violations, intercepts)
+        rise, fall = inner.rates(lines, np.arange(len(alpha)), alpha)[:2] - fitted
+        inner.measure_each(stack.ends, rise, fall, violations, intercepts)
         if stack.loss.pieces.is_linear:
             _hinge_intercepts(stack.ends, stack.loss.y, stack.counts, fitted, intercepts)
     verdicts = judge.judge(alpha, intercepts)
@@ -64,7 +63,7 @@ def solve_stack(judge: StackJudge, goal: Goal, clock: Clock) -> Solved:
 
 
 def _on_matrix(
-    judge: StackJudge, goal: Goal, clock: Clock, pieces: Array, alpha: Array, steps: Array
+    judge: StackJudge, goal: Goal, clock: Clock, lines: inner.Lines, alpha: Array, steps: Array
 ) -> None:
     stack, index = judge.stack, 0
     allowed = np.full(len(stack), _VIOLATION_AIM * (goal.violation or math.inf))
@@ -73,19 +72,24 @@ def _on_matrix(
     while index < len(stack) and not clock.has_run_out:
         goals = _AIM * goal.tol, allowed
         index = inner.solve_each(
-            *judge.square, stack.ends, pieces, goals, index, _CALL_WORK, alpha, steps
+            *judge.square, stack.ends, lines, goals, index, _CALL_WORK, alpha, steps
         )
 
 
 def _by_sweeps(
-    judge: StackJudge, goal: Goal, clock: Clock, pieces: Array, alpha: Array, steps: Array
+    judge: StackJudge, goal: Goal, clock: Clock, lines: inner.Lines, alpha: Array, steps: Array
 ) -> None:
     stack, allowed = judge.stack, goal.violation or math.inf
+    low, high = inner.segments(lines, np.arange(len(alpha)), alpha)[:2]
     buffer, waiting = sweeps_buffer(int(stack.sizes.max())), {}
     for index in range(len(stack)):
         span = stack.span(index)
         waiting[index] = sweeper = Sweeper(judge.gram, stack.rows[span], buffer)
-        sweeper.state[1:] = pieces[: inner.TARGET_DOWN, span]  # at f = 0 a rate is the label
+        sweeper.state[1:] = (
+            low[span],
+            high[span],
+            stack.loss.y[span],
+        )  # at f = 0 a rate is the label
     for _ in range(_ROUNDS):
         for index, sweeper in list(waiting.items()):
             for goals in ((0.0, _VIOLATION_AIM * allowed), (_AIM * goal.tol, 0.0)):

@@ -13,6 +13,8 @@ def feasible_start(form: Form, rho: float, start: Candidate | None) -> Array:
     if start is not None and (v := feasible_dual(form, start.dual)) is not None:
         return C * v
     alpha = np.zeros(len(C))
+    if ((loss.low > 0) | (loss.high < 0)).any() and (v := feasible_dual(form, alpha)) is not None:
+        return C * v
     for group in np.flatnonzero(offsets.totals[: offsets.group_count]):
         total = offsets.totals[group] / (2 * rho)
         # The same order for every group, so that a row's two terms in nu-SVR cancel.
