@@ -20,11 +20,13 @@ from kernelopt.form import Candidate
 from kernelopt.gram import GramSource
 from kernelopt.gram.psd import Evidence
 from kernelopt.kernels.base import Kernel, traits
+from kernelopt.kernels.pacing import pacing
 from kernelopt.modelling.problem import Problem, drop_derived, form_of
+from kernelopt.runtime.clock import Unready, checking
 from kernelopt.runtime.cluster import Cluster
 from kernelopt.runtime.resources import Resources
 from kernelopt.solution import Solution, Status
-from kernelopt.solving import Goal, direct_optima
+from kernelopt.solving import Goal, direct_optima, unstarted
 
 #: Batches for each worker of a cluster when the jobs are pairs of classes, whose times differ.
 _ROUNDS = 3
@@ -44,16 +46,18 @@ def solve_jobs(
     jobs = jobs if isinstance(jobs, Jobs) else ListedJobs(jobs)
     batch = _Batch(jobs, pool, goal, evidence)
     pool.expected += len(jobs)
-    if len(jobs) > 1 and pool.cluster is not None:
-        _solve_on_cluster(batch, pool.cluster)
-    else:
-        batch.solve(np.arange(len(jobs)), keep=batch.can_keep_objects)
+    with pacing(pool.clock):
+        if len(jobs) > 1 and pool.cluster is not None:
+            _solve_on_cluster(batch, pool.cluster)
+        else:
+            batch.solve(np.arange(len(jobs)), keep=batch.can_keep_objects)
     source, status = jobs.source, Status.INTERRUPTED if pool.interrupted else Status.TIME_LIMIT
     if not batch.table.records["note"].all():
         message = f"This problem was not reached, so its model is zero. {pool.advice(status)}"
         psd = "unchecked" if batch.evidence is None else batch.evidence.psd
         batch.table.leave_blanks(Note(status, message, "none", goal.tol, psd, ()))
-    training = TrainingRows(source.fitted, source.rows, None, jobs.columns)
+    kernel = source.fitted if source.is_fitted else source.kernel
+    training = TrainingRows(kernel, source.rows, None, jobs.columns)
     fits = Fits(batch.table, training, jobs.problem, Solution)
     fits.kept = batch.kept
     return fits
@@ -105,9 +109,14 @@ class _Batch:
         needs_psd = self.stackable or form_of(self.first).cost.radial
         share = np.ones(1) if subsets.whole else subsets.sizes[indices] / subsets.size
         passes = len(indices) if subsets.whole else float(share @ share)
-        self.shared = shared = SharedGram(jobs.source, pool.resources, passes)
-        used = np.flatnonzero(jobs.weights)
-        self.evidence = self.evidence or shared.evidence_for(used, needs_psd=needs_psd)
+        try:
+            with checking(pool.clock.check_preparation):
+                self.shared = shared = SharedGram(jobs.source, pool.resources, passes)
+                used = np.flatnonzero(jobs.weights)
+                self.evidence = self.evidence or shared.evidence_for(used, needs_psd=needs_psd)
+        except Unready:
+            self.leave_unstarted(indices, keep=keep)
+            return
         if len(subsets) > 1:  # the budget is for the results too, but half of it is for solving
             shared.held += min(self.held, max(pool.resources.memory - shared.held, 0) // 2)
         if self.stackable:
@@ -122,6 +131,16 @@ class _Batch:
             if not self._leaves_the_rest:
                 self._solve_wave(indices[start : start + length].tolist(), keep)
         self._mark_cut_short()
+
+    def leave_unstarted(self, indices: Index, *, keep: bool) -> None:
+        """The kernel was not ready in time. A few problems get the best constant model."""
+        for index in indices.tolist() if len(self.jobs) <= _ALWAYS_JUDGED else ():
+            problem = self._problem(index)
+            solution = unstarted(problem, self.goal.tol, self.pool.clock)
+            self.table.enter(index, solution, with_dual=not keep)
+            drop_derived(problem)
+            if keep:
+                self.kept[index] = solution
 
     @property
     def _form_bytes(self) -> int:
@@ -188,6 +207,12 @@ def _solve_on_cluster(batch: _Batch, cluster: Cluster) -> None:
     jobs, pool = batch.jobs, batch.pool
     source, subsets = batch.jobs.source, jobs.subsets
     _ = batch.first  # its arguments are checked here, where an error is plain to see
+    try:
+        with checking(pool.clock.check_preparation):
+            source.fit_within(pool.resources)
+    except Unready:
+        batch.leave_unstarted(np.arange(len(jobs)), keep=False)
+        return
     # A batch that waited for a worker would not know how much of a time limit had gone.
     rounds = 1 if subsets[0] is None or pool.clock.time_limit is not None else _ROUNDS
     count = min(len(jobs), rounds * cluster.size)
@@ -206,7 +231,7 @@ def _solve_batch(
     """On a worker. Only numbers go back."""
     jobs, indices, options, goal, evidence = item
     source.fitted = fitted  # a second fit might differ, and this is the kernel that will predict
-    with Pool(**options) as pool:
+    with Pool(**options) as pool, pacing(pool.clock):
         batch = _Batch(jobs, pool, goal, evidence)
         batch.solve(indices, keep=False)
     return batch.table.take(indices)

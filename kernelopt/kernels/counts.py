@@ -24,7 +24,7 @@ from kernelopt.base.parts import is_builtin
 from kernelopt.kernels.base import FeatureKernel, Kernel, NotFiniteError, Traits
 from kernelopt.kernels.rows import joined
 from kernelopt.kernels.wrappers import ByValue
-from kernelopt.runtime.budget import affords, keep, require_room
+from kernelopt.runtime.budget import keep, require_room, room
 from kernelopt.runtime.clock import paused, spans
 from kernelopt.runtime.memory import require_memory
 
@@ -33,8 +33,10 @@ _KEY_BITS = 62
 _PIECE_BYTES = 56
 #: The most bytes that a solve takes for each stored count, and for each column of the features.
 _COUNT_BYTES, _COLUMN_BYTES = 40, 120
-#: Pieces that are counted at once; and counts that `Recounted` holds, to compare with the rest.
-_BATCH, _GROUP = 1 << 17, 1 << 19
+#: The same for each count that `Recounted` holds.
+_GROUP_BYTES = 64
+#: Pieces that are counted at once.
+_BATCH = 1 << 17
 _REMEDY = "Count shorter or fewer pieces, or use fewer or shorter inputs."
 #: SplitMix64's constants.
 _STEP, _FIRST, _SECOND = np.array(
@@ -105,17 +107,22 @@ class Counting(FeatureKernel):
             keys = self._count(X[span]).indices
             runs.append(_distinct(keys))
             counts, done = counts + len(keys), done + sizes[span].sum()
-            if not affords(_COUNT_BYTES * counts):
+            if _COUNT_BYTES * counts > room():
                 self._count(X[[np.argmax(sizes)]])  # it raises if one input is too much
-                return Recounted(self)
+                return self._recounted()
             expected = int(counts * total / max(done, 1))
             what = f"About {expected:,} counts by {self!r} on these inputs"
             require_memory(what, _PIECE_BYTES * expected, _REMEDY)
         keys = _union(runs)
-        if not affords(size := _COUNT_BYTES * counts + _COLUMN_BYTES * len(keys)):
-            return Recounted(self)
+        if (size := _COUNT_BYTES * counts + _COLUMN_BYTES * len(keys)) > room():
+            return self._recounted()
         keep(size)
         return Indexed(self, keys)
+
+    def _recounted(self) -> Kernel:
+        kernel = Recounted(self, int(room()) // _GROUP_BYTES)
+        keep(room() / 2)
+        return kernel
 
     def encode(self, X: Rows) -> Rows:
         return _stacked(self._counts(X))
@@ -125,8 +132,6 @@ class Counting(FeatureKernel):
         return (self._count(X[span]) for span in _batches(self._sizes(X) + 1.0))
 
     def _count(self, X: Rows) -> Rows:
-        from scipy.sparse import csr_array
-
         nothing, total = np.zeros(0, np.int64), 0
         batches = [(nothing, nothing, np.zeros(0))]
         for owners, hashes, values in paused(self._pieces(X) if len(X) else ()):
@@ -140,17 +145,25 @@ class Counting(FeatureKernel):
             raise NotFiniteError(f"{self!r} overflows on these inputs. Lower its weights.")
         shape, ranges = (len(X), 1 << _KEY_BITS), 1 + total // (32 * _BATCH)
         if ranges == 1:
-            return csr_array((values, (owners, keys)), shape)
+            return _summed(owners, keys, values, shape)
         # One long input is sorted a range of keys at a time.
         parts, which = [], (keys // -(-shape[1] // ranges)).astype(np.uint16)
         for number in paused(range(ranges)):
             some = np.flatnonzero(which == number)
-            parts.append(csr_array((values[some], (owners[some], keys[some])), shape))
+            parts.append(_summed(owners[some], keys[some], values[some], shape))
         return sum(paused(parts[1:]), parts[0])
 
     def _require_room(self, pieces: int) -> None:
         what = f"The {pieces:,} or more pieces that {self!r} counts in one input"
         require_room(what, _PIECE_BYTES * pieces, _REMEDY)
+
+
+def _summed(owners: Array, keys: Array, values: Array, shape: tuple[int, int]) -> Rows:
+    """A CSR array in which repeats have been added up."""
+    from scipy.sparse import csr_array
+
+    order = np.argsort(keys)  # NumPy sorts several times faster than SciPy would
+    return csr_array((values[order], (owners[order], keys[order])), shape)
 
 
 def _batches(sizes: Array) -> Iterator[slice]:
@@ -228,9 +241,14 @@ class Indexed(ByValue, FeatureKernel):
 
 @dataclass(frozen=True, repr=False)
 class Recounted(Kernel):
-    """A counting kernel that keeps no features, and so takes little memory but more time."""
+    """A counting kernel that keeps no features, and so takes little memory but more time.
+
+    A block holds the counts of some of its rows, about `group` at a time, and counts its columns
+    again for each such group.
+    """
 
     kernel: Counting
+    group: int
 
     def prepare(self, X: Any) -> Rows:
         return self.kernel.prepare(X)
@@ -241,29 +259,31 @@ class Recounted(Kernel):
     def block(self, X: Rows, Z: Rows) -> Array:
         if len(X) > len(Z):  # Z is counted once for each group of X
             return self.block(Z, X).T
-        out, top = np.zeros((len(X), len(Z))), 0
-        for group in self._groups(X):
+        out, top, batches = np.zeros((len(X), len(Z))), 0, self.kernel._counts(X)
+        while top < len(X):
+            group = self._next_group(batches)
             rows, left = slice(top, top + group.shape[0]), top if X is Z else 0
             indexed = Indexed(self.kernel, _distinct(group.indices))
-            features = indexed._on_keys(group).T.tocsr()
+            features = indexed._on_keys(group)
+            del group
+            features = features.T.tocsr()
             for counts in self.kernel._counts(Z[left:]):
                 columns = slice(left, left + counts.shape[0])
                 out[rows, columns] = (indexed._on_keys(counts) @ features).toarray().T
                 left = columns.stop
             top = rows.stop
+            del indexed, features
             if X is Z:
                 out[top:, rows] = out[rows, top:].T
         return out
 
-    def _groups(self, X: Rows) -> Iterator[Rows]:
-        group, size = [], 0
-        for counts in self.kernel._counts(X):
-            group.append(counts)
-            if (size := size + counts.nnz) >= _GROUP:
-                yield _stacked(group)
-                group, size = [], 0
-        if group:
-            yield _stacked(group)
+    def _next_group(self, batches: Iterator[Rows]) -> Rows:
+        parts, size = [], 0
+        for counts in batches:
+            parts.append(counts)
+            if (size := size + counts.nnz) >= self.group:
+                break
+        return _stacked(parts)
 
     def diagonal(self, X: Rows) -> Array:
         return np.concatenate([squared_norms(counts) for counts in self.kernel._counts(X)])

@@ -49,6 +49,10 @@ class _SomeRows(GramSource):
     def fitted(self) -> Kernel:
         return self.whole.fitted
 
+    @property
+    def is_fitted(self) -> bool:
+        return self.whole.is_fitted
+
     @cached_property
     def encoded(self) -> Rows:
         same = self.whole.encoded is self.whole.rows

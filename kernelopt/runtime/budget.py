@@ -1,5 +1,6 @@
 """How `memory` reaches a kernel's `fit`, which states its size before it allocates."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -41,10 +42,10 @@ def budgeted(resources: Resources) -> Iterator[Budget]:
         _current.reset(token)
 
 
-def affords(size: float) -> bool:
-    """Whether the budget, if there is one, has this many bytes left."""
+def room() -> float:
+    """The bytes that are left of the budget, if there is one."""
     budget = _current.get()
-    return budget is None or size <= max(_GRANTED, budget.memory - budget.held)
+    return math.inf if budget is None else max(_GRANTED, budget.memory - budget.held)
 
 
 def keep(size: float) -> None:
@@ -60,7 +61,7 @@ def require_room(what: str, size: float, remedy: str, *, each_thread: bool = Fal
         return
     if each_thread:
         size *= budget.threads
-    if not affords(size):
+    if size > room():
         beside = f" beside the {size_text(budget.held)} of other parts" if budget.held else ""
         raise TooLargeError(
             f"{what} would take {size_text(size)}{beside}, but memory is "

@@ -50,7 +50,7 @@ def agree(saved: Any, fresh: Any) -> bool:
     """Whether two kernels, or two of their fields, are the same up to rounding."""
     if saved is fresh:
         return True
-    if isinstance(saved, Recounted) and isinstance(fresh, Indexed):  # it had less memory
+    if isinstance(saved, Recounted) and isinstance(fresh, Indexed | Recounted):  # by `memory`
         return agree(saved.kernel, fresh.kernel)
     if part_name(type(fresh)):
         return type(saved) is type(fresh) and _same_fields(saved, fresh)

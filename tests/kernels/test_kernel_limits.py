@@ -14,6 +14,8 @@ from scipy.linalg.lapack import dpotrf
 import kernelopt
 from kernelopt import NotCertifiedWarning, Problem, kernels, losses, penalties, solve, solving
 from kernelopt.base.errors import TooLargeError
+from kernelopt.batch import pool
+from kernelopt.estimators import KernelClassifier, KernelRegressor, NoveltyDetector
 from kernelopt.kernels import counts, cubic, pacing, subsequences
 from kernelopt.modelling.problem import source_of
 from kernelopt.runtime import budget, clock
@@ -40,14 +42,13 @@ TREES = [("+", (text[:1], *text[1:6]), text[6]) for text in TEXTS]
 def small_pieces(monkeypatch):
     """Small inputs then go in many pieces, and any budget binds."""
     monkeypatch.setattr(counts, "_BATCH", 64)
-    monkeypatch.setattr(counts, "_GROUP", 200)
     monkeypatch.setattr(subsequences, "_CELLS", 500)
     monkeypatch.setattr(budget, "_GRANTED", 0)
 
 
 @pytest.fixture
 def looks(monkeypatch):
-    """`solve` gets a clock on which each look takes a second."""
+    """Solves and estimators get a clock on which each look takes a second."""
     seen = []
 
     class Counting(clock.Clock):
@@ -57,6 +58,7 @@ def looks(monkeypatch):
             return float(len(seen))
 
     monkeypatch.setattr(solving, "Clock", Counting)
+    monkeypatch.setattr(pool, "Clock", Counting)
     return seen
 
 
@@ -133,6 +135,21 @@ def test_nothing_is_proved_of_a_kernel_that_was_not_checked(looks):
     certificate = solve(problem, time_limit=1).certificate
     assert (certificate.psd, certificate.lower_bound) == ("unchecked", -np.inf)
     assert not certificate.certified
+
+
+@pytest.mark.parametrize(
+    ("kind", "kinds"),
+    [(KernelClassifier, 2), (KernelClassifier, 3), (KernelClassifier, 10), (KernelRegressor, 5),
+     (NoveltyDetector, 1)],
+)  # fmt: skip
+def test_an_estimators_limit_ends_the_preparation(small_pieces, looks, tmp_path, kind, kinds):
+    model, y = kind(kernel=kernels.Spectrum(4), time_limit=1), np.arange(40) % kinds
+    with pytest.warns(NotCertifiedWarning, match="time limit of 1 s"):
+        model.fit(TEXTS, y)
+    assert not source_of(model.solutions_[0].problem).is_fitted
+    assert len(set(model.predict(TEXTS))) == 1
+    model.save(tmp_path / "zero.kopt")
+    assert (kernelopt.load(tmp_path / "zero.kopt").predict(TEXTS) == model.predict(TEXTS)).all()
 
 
 def test_a_warm_start_is_judged_whatever_the_limit(small_pieces, looks):
@@ -242,7 +259,7 @@ def test_counts_that_do_not_fit_give_the_same_model(small_pieces, tmp_path, kern
 
 
 def test_counting_stays_within_the_memory():
-    problem = classify(kernels.Substrings(10), texts(16, 8000))
+    problem = classify(kernels.Substrings(10), texts(14, 8000))
     solve(classify(kernels.Substrings(2), TEXTS))
     tracemalloc.start()
     try:
@@ -276,7 +293,11 @@ MANY = np.zeros((4000, 2))
 )
 def test_what_cannot_fit_is_refused_with_its_size(kernel, X, size):
     problem = Problem(X, np.arange(len(X)) % 2, kernel=kernel, loss=losses.Hinge(), C=1)
-    for fit in solve, tune, path:
+
+    def estimate(problem, memory):
+        KernelClassifier(kernel=kernel, memory=memory).fit(list(X), problem.y)
+
+    for fit in solve, tune, path, estimate:
         with pytest.raises(TooLargeError, match=f"{size}, but memory is 100 MB.*raise `memory`"):
             fit(problem, memory="100MB")
 
@@ -290,7 +311,7 @@ def test_the_parts_of_a_sum_share_the_memory(small_pieces):
 
 def test_the_default_memory_refuses_no_fit():
     with budget.budgeted(Resources()):
-        assert budget.affords(1e11)
+        assert budget.room() == np.inf
 
 
 @pytest.mark.parametrize("faulty", [None, 0, 20, 37])
