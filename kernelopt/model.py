@@ -11,6 +11,7 @@ from kernelopt.base.arrays import EPS, Array, Index, Rows, column_names, frozen,
 from kernelopt.base.errors import InputError
 from kernelopt.certificate import Verdict
 from kernelopt.gram import Gram, make_gram
+from kernelopt.gram.cancelling import cancels, precise_values
 from kernelopt.gram.features import FeatureGram
 from kernelopt.gram.source import working_diagonal
 from kernelopt.kernels.base import (
@@ -63,6 +64,16 @@ class Expansion:
         columns = self.support if traits(self.kernel).pairwise else np.arange(len(self.support))
         return make_gram(self.kernel, *self._encoded, resources), columns
 
+    @cached_property
+    def cancels(self) -> bool:
+        """Whether its terms cancel so far that it is evaluated in double-double."""
+        known = traits(self.kernel)
+        if not known.psd or known.explicit or known.feature_map:  # features have a careful sum
+            return False
+        if not self.coef.min(initial=0) < 0 < self.coef.max(initial=0):
+            return False
+        return cancels(self.kernel, self.rows, self._encoded, self.coef)
+
     def prepare(self, X: Any) -> Rows:
         """New inputs, validated; a data frame's columns are matched by name."""
         names = column_names(X)
@@ -81,6 +92,10 @@ class Expansion:
         """f at prepared rows."""
         if len(self.support) == 0 or rows.shape[0] == 0:
             return np.zeros(rows.shape[0])
+        if self.cancels:
+            values = precise_values(self.kernel, self.rows, self.coef, rows, resources)
+            require_finite(self.kernel, values)
+            return values
         gram, columns = self.gram(resources)
         most = _ROWS_AT_ONCE_REMOTE if gram.remote else _ROWS_AT_ONCE
         parts = resources.split(rows.shape[0], 0, most=most)
@@ -93,6 +108,8 @@ class Expansion:
     def few_rows_block(self, rows: Rows) -> Array | None:
         """K[support, rows] by the kernel's own `block`, if that is quicker than making a `Gram`."""
         if not (0 < rows.shape[0] <= _FEW_ROWS and self._has_plain_blocks and not is_sparse(rows)):
+            return None
+        if self.cancels:
             return None
         with np.errstate(over="ignore", invalid="ignore"):
             return checked_block(self.kernel, self.kernel.encode(rows), self._encoded[0]).T

@@ -25,9 +25,9 @@ from kernelopt.form.stack import Stack
 from kernelopt.gram import Gram
 from kernelopt.gram.psd import Evidence
 from kernelopt.kernels.pacing import pacing
-from kernelopt.losses import Hinge, Loss
+from kernelopt.losses import Hinge, Loss, NuHinge
 from kernelopt.modelling.problem import Problem, form_of, is_given_by_C, source_of
-from kernelopt.result import term_dual
+from kernelopt.result import margin_edge, term_dual
 from kernelopt.runtime.clock import Clock, Unready, checking
 from kernelopt.runtime.progress import Progress
 from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
@@ -43,12 +43,14 @@ BACKEND_NAMES = ("auto", *BACKENDS)
 class Stopped(Solution):
     """A solution under LIBSVM's rule, with the number of SMO's steps and whether the rule was met.
 
-    A nu-SVC margin up to `margin_noise` may be nothing but what is left of the violations.
+    A nu-SVC has a margin if it is proved to beat f = 0; or on trust, if nothing can be proved.
+    `unit` is the size of a typical difference between its predictions.
     """
 
     steps: int
     converged: bool
-    margin_noise: float
+    has_margin: bool
+    unit: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -357,8 +359,11 @@ def conclude(problem: Problem, run: Run, status: Status, message: str) -> Soluti
     )
     if run.goal.violation is None:
         return solution
-    noise = run.margin_noise
-    if run.steps >= run.goal.max_steps or certificate.primal_objective < 0:
-        noise = 0.0  # the user cut the solve short, or beating f = 0 proves a margin
+    has_margin = True
+    if isinstance(problem.loss, NuHinge):
+        trusted = certificate.psd == "unchecked" or run.steps >= run.goal.max_steps
+        has_margin = margin_edge(solution) > 0 and (trusted or certificate.upper_bound < 0)
     converged = run.converged if run.settled else run.certified
-    return Stopped(**vars(solution), steps=run.steps, converged=converged, margin_noise=noise)
+    return Stopped(
+        **vars(solution), steps=run.steps, converged=converged, has_margin=has_margin, unit=run.unit
+    )

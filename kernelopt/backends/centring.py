@@ -11,10 +11,11 @@ import numpy as np
 
 from kernelopt.backends.run import Run
 from kernelopt.base.arrays import EPS, Array, Index, Rows, dense, is_sparse
+from kernelopt.base.parts import is_plain
 from kernelopt.certificate import Judge
 from kernelopt.form import Candidate, Form
 from kernelopt.gram import GramSource
-from kernelopt.kernels import Linear
+from kernelopt.kernels import Linear, Polynomial
 from kernelopt.modelling.problem import Problem
 from kernelopt.numerics.ball import TINY
 
@@ -33,6 +34,14 @@ def _centre(features: Rows) -> Array | None:
     return centre if distance > _FAR * extent and not only_rounding else None
 
 
+def _features(run: Run) -> tuple[Rows | None, float]:
+    """F and g, if the kernel is g F F' plus a constant, which those problems ignore too."""
+    kernel = run.judge.source.fitted
+    if is_plain(kernel, Polynomial) and kernel.degree == 1 and kernel.coef0 >= 0:
+        return run.judge.source.encoded, kernel.gamma
+    return run.gram.features, 1.0
+
+
 def _is_ball(form: Form) -> bool:
     return all(block.on_diagonal for block in form.blocks)
 
@@ -43,10 +52,12 @@ class Centred:
     Attributes:
         widest: The columns in which an error in w matters most.
         wanted: The coefficients of the centred model that was last carried over.
+        spare: The share by which they are to grow, to keep clear of a hard margin.
     """
 
     def __init__(self, problem: Problem, outer: Run, centre: Array) -> None:
-        features, form = outer.gram.features, outer.form
+        (features, self.gain), form = _features(outer), outer.form
+        kernel = Linear() if self.gain == 1 else self.gain * Linear()
         assert features is not None
         if is_sparse(features):
             data = features.data - centre[features.indices]
@@ -54,11 +65,11 @@ class Centred:
         else:
             shifted = features - centre
         if _is_ball(form):
-            form = problem.replace(X=shifted, kernel=Linear())._form
+            form = problem.replace(X=shifted, kernel=kernel)._form
         self.outer, self.centre, self.shifted = outer, centre, shifted
         self.widest = np.argsort(-dense(abs(shifted).max(axis=0)).ravel())[:_COLUMNS]
-        self.wanted = np.zeros(form.size)
-        source = GramSource(Linear(), shifted)
+        self.wanted, self.spare = np.zeros(form.size), 0.0
+        source = GramSource(kernel, shifted)
         judge = Judge(form, source, source.gram(outer.gram.resources), outer.tol / 4)
         start = outer.start
         if start is not None:
@@ -69,7 +80,7 @@ class Centred:
     @classmethod
     def of(cls, problem: Problem, run: Run) -> "Centred | None":
         """None unless the features are far from zero and the problem allows a shift."""
-        features, form = run.gram.features, run.form
+        features, form = _features(run)[0], run.form
         invariant = form.offsets.has_intercept or _is_ball(form)
         if features is None or not (invariant and form.is_selection):
             return None
@@ -86,19 +97,18 @@ class Centred:
     def carry_over(self) -> None:
         """Gives the outer run the answer, and what became of LIBSVM's rule."""
         inner, outer = self.run, self.outer
-        outer.steps, outer.margin_noise = inner.steps, inner.margin_noise
-        candidate = self.candidate()
-        moved = outer.offer(candidate)
+        outer.steps = inner.steps
+        moved = outer.offer(self.candidate())
         outer.latest = self.refined
         assert inner.best is not None
         if inner.settled and moved.certificate.gap <= inner.best.certificate.gap + moved.allowed:
-            outer.settle(candidate, converged=inner.converged)
+            outer.settle(moved, converged=inner.converged)
 
     def _moved(self, offsets: Array, coef: Array, sign: float) -> Array:
         """The intercept on the other side. A ball's rho is found afresh whenever it is judged."""
         offsets = offsets.copy()
         if self.outer.form.offsets.has_intercept:
-            offsets[0] += sign * float((coef @ self.shifted) @ self.centre)
+            offsets[0] += sign * self.gain * float((coef @ self.shifted) @ self.centre)
         return offsets
 
     def candidate(self) -> Candidate:
@@ -112,16 +122,16 @@ class Centred:
         primal, form = self.run.best.primal, self.run.form
         coef, offsets, total = primal.coef, primal.offsets, float(_is_ball(form))
         if not form.has_losses:  # leave room for the rounding of the intercept
-            spare = 1 + self.outer.tol / 16 + 16 * EPS * abs(self._moved(offsets, coef, -1.0)[0])
-            coef, offsets = spare * coef, spare * offsets
+            self.spare = self.outer.tol / 16 + 6 * EPS * abs(self._moved(offsets, coef, -1.0)[0])
         self.wanted, support = coef, np.flatnonzero(coef)
+        coef = coef + self.spare * coef
         if len(support):
             coef = self._corrected(coef, support)
             step = 2 * np.spacing(np.abs(coef).max())
             coef = step * np.rint(coef / step)
             coef[np.argmax(np.abs(coef))] -= math.fsum([*coef, -total])
         dual = form.weights * self.run.best.dual.v
-        return Candidate(coef, self._moved(offsets, self.wanted, -1.0), dual)
+        return Candidate(coef, (1 + self.spare) * self._moved(offsets, self.wanted, -1.0), dual)
 
     def refined(self) -> Candidate:
         """`candidate`, with tiny coefficients on some unused rows to make up for its rounding."""
@@ -134,8 +144,9 @@ class Centred:
         """The least change on these rows that restores the sum, and w in the widest columns."""
         if len(rows) == 0:
             return coef
-        changed = np.flatnonzero(coef != self.wanted)
-        lost = (self.wanted - coef)[changed] @ dense(self.shifted[changed][:, self.widest])
+        short = (self.wanted - coef) + self.spare * self.wanted
+        changed = np.flatnonzero(short)
+        lost = short[changed] @ dense(self.shifted[changed][:, self.widest])
         missing = -math.fsum([*coef, -float(_is_ball(self.run.form))])
         matrix = np.c_[dense(self.shifted[rows][:, self.widest]), np.ones(len(rows))]
         sizes = np.abs(matrix).max(axis=0) + TINY

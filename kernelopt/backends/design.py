@@ -18,6 +18,8 @@ from kernelopt.penalties.bound import CoefficientCost, RadialCost
 
 #: In double-double, a pivot below this share of its row's k(x, x) is noise.
 _NOISE = 1e-27
+#: Up to this rank, one more factorisation for each candidate costs little.
+_LOW_RANK = 200
 
 
 def has_narrow_features(form: Form, gram: Gram) -> bool:
@@ -41,7 +43,15 @@ def design(form: Form, gram: Gram) -> tuple[Any, Callable[[Array], Array]]:
     if gram.features is not None and has_narrow_features(form, gram):
         features = gram.features[used]
         matrix = form.map.apply(gram.features)
-        return matrix, lambda beta: spread(used, linalg.lstsq(dense(features).T, beta)[0])
+
+        def to_coef(beta: Array) -> Array:
+            if not (form.offsets.has_intercept and len(beta) < len(used)):
+                return spread(used, _coefficients(dense(features), beta))
+            # They sum to zero as the optimum's do, and so give the same w about any centre.
+            with_ones = np.c_[dense(features), np.ones(len(used))]
+            return spread(used, _coefficients(with_ones, np.append(beta, 0.0)))
+
+        return matrix, to_coef
     factor, pivots = pivoted_cholesky(gram.square(used))
     if len(pivots) == 0:
         return np.zeros((len(form.weights), 1)), lambda beta: np.zeros(form.size)
@@ -49,6 +59,29 @@ def design(form: Form, gram: Gram) -> tuple[Any, Callable[[Array], Array]]:
     return _to_terms(form, factor), lambda beta: spread(
         used[pivots], linalg.solve_triangular(triangle, beta)
     )
+
+
+def _coefficients(features: Array, w: Array, stages: int = 3) -> Array:
+    """An a with F'a = w, to more digits than one float64 on each row would give.
+
+    Where columns differ in scale, the narrow ones need large coefficients, whose last digits then
+    matter in the wide ones. So a second set of rows, and a third, make up for the rounding so far.
+    """
+    sizes = np.abs(features).max(axis=0)
+    sizes[sizes == 0] = 1.0
+    coef, missing = np.zeros(len(features)), w
+    for _ in range(stages):
+        rows = np.flatnonzero(coef == 0)
+        if len(rows) == 0 or not np.isfinite(missing).all():
+            break
+        scaled = (features[rows] / sizes).T
+        pivots = linalg.qr(scaled, mode="r", pivoting=True)[1][: len(w)]
+        coef[rows[pivots]] = np.linalg.lstsq(scaled[:, pivots], missing / sizes)[0]
+        support = np.flatnonzero(coef)
+        block, exact = features[support].__getitem__, np.zeros(len(support))
+        found = weighted_rows(Doubled(coef[support]), exact, block, len(w), len(features))[0]
+        missing = (Doubled(w) - found).high
+    return coef
 
 
 def _to_terms(form: Form, matrix: Array) -> Array:
@@ -63,26 +96,26 @@ def has_precise_design(source: GramSource) -> bool:
 
 
 def precise_design(
-    form: Form, source: GramSource, pause: Callable[[], None]
+    form: Form, source: GramSource, most: int, pause: Callable[[], None]
 ) -> tuple[Array, Callable[[Array], Array]]:
-    """`design` for a norm penalty, by pivoted Cholesky in double-double.
+    """`design` for a norm penalty, by pivoted Cholesky in double-double, up to the rank `most`.
 
     Rounding K hides every direction of L below sqrt(eps), and at a large C the optimum uses those.
     Rounding L, as here, hides only those below eps.
     """
     used, kernel = form.used_rows, source.fitted
     rows, size = source.rows[used], len(used)
-    matrix, left = precise_block(kernel, rows, rows), precise_diagonal(kernel, rows)
-    noise, (high, low) = _NOISE * left.high, np.zeros((2, size, size))  # L', a row at a time
+    left, most = precise_diagonal(kernel, rows), min(most, size)
+    noise, (high, low) = _NOISE * left.high, np.zeros((2, most, size))  # L', a row at a time
     pivots: list[int] = []
-    while (open_rows := left.high > noise).any():
+    while (open_rows := left.high > noise).any() and len(pivots) < most:
         pause()
         rank, pivot = len(pivots), int(np.argmax(open_rows * left.high))
         weights = Doubled(high[:rank, pivot], low[:rank, pivot])
         explained = weighted_rows(
             weights, np.zeros(rank), lambda span: Doubled(high[span], low[span]), size, max(rank, 1)
         )[0]
-        column = matrix.map(itemgetter(pivot)) - explained
+        column = precise_block(kernel, rows[[pivot]], rows).map(itemgetter(0)) - explained
         column = column / left.map(itemgetter([pivot])).sqrt()
         high[rank], low[rank], left = column.high, column.low, left - column * column
         noise[pivot] = np.inf
@@ -95,6 +128,9 @@ def precise_design(
         for j, pivot in reversed(list(enumerate(pivots))):
             coef[used[pivot]] = rest.high[j] / high[j, pivot]
             rest = rest - Doubled(high[:rank, pivot], low[:rank, pivot]) * coef[used[pivot]]
+        others = np.flatnonzero(coef[used] == 0)
+        if 0 < rank <= min(len(others), _LOW_RANK):  # and other rows, for the rounding of those
+            coef[used[others]] = _coefficients(high[:rank, others].T, rest.high, stages=1)
         return coef
 
     return _to_terms(form, high[: max(rank, 1)].T), to_coef

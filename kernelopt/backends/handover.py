@@ -8,6 +8,7 @@ import numpy as np
 from kernelopt.backends import BACKENDS, preference
 from kernelopt.backends.centring import Centred
 from kernelopt.backends.diagnosis import diagnosis
+from kernelopt.backends.newton.interior import fits_interior, solve_by_interior
 from kernelopt.backends.polish import offer_closest, polish
 from kernelopt.backends.repair import feasible_dual
 from kernelopt.backends.run import Goal, Run, Stop
@@ -16,13 +17,22 @@ from kernelopt.base.errors import InputError, TooLargeError
 from kernelopt.certificate import Judge
 from kernelopt.form import Candidate
 from kernelopt.modelling.problem import Problem
+from kernelopt.modelling.ranges import (
+    require_kernel_range,
+    require_squarable,
+    require_weight_range,
+)
 from kernelopt.result import Status
 from kernelopt.runtime.clock import Clock, checking, go_on
 from kernelopt.runtime.resources import single_threaded_blas
 
+#: On this many terms the interior-point method takes about a second.
+_FEW_TERMS = 500
+
 
 def reach_goal(problem: Problem, run: Run, backend: str) -> str:
     """Returns why the best point is not certified, if it is not."""
+    _check_ranges(run)
     centred = None if run.certified else Centred.of(problem, run)
     if centred is None:
         cause = _take_turns(run, backend)
@@ -52,7 +62,7 @@ def _polish_if_wanted(run: Run, backend: str) -> None:
 
 def _take_turns(run: Run, backend: str) -> str:
     names, goal, ridge = _usable(run, backend), run.goal, run.form.cost.ridge
-    name, reasons = next(names), []
+    name, reasons, tol = next(names), [], run.tol
     run.backend = name
     with checking(preparation_check(run.clock, run.start)):
         run.judge.check_kernel()
@@ -60,9 +70,11 @@ def _take_turns(run: Run, backend: str) -> str:
     if run.form.cost.may_vanish:
         run.offer_zero()
     if goal.violation is not None:
-        from kernelopt.backends.smo.violation import meet_violation
+        from kernelopt.backends.smo.violation import SMALL_GAP, meet_violation
 
         meet_violation(run, goal.violation * goal.unit)
+        if not run.settled:
+            run.aim_for(min(tol, SMALL_GAP))
     elif goal.aim is not None and ridge is not None and not run.certified:
         offer_closest(run, ridge, goal.aim)
     if run.settled or run.certified:
@@ -72,12 +84,33 @@ def _take_turns(run: Run, backend: str) -> str:
         successor = next(names, "")
         run.backend, run.has_successor = name, bool(successor)
         with contextlib.nullcontext() if name in ("primal", "dual") else single_threaded_blas():
-            reasons.append(f"{name}: {BACKENDS[name].solve(run)}")
+            reasons.append(f"{name}: {_turn(run, name)}")
         if not run.certified:
             run.offer_zero()
         name = successor
     run.wind_up()
+    if tol != run.tol:
+        run.aim_for(tol)
     return "" if run.certified else diagnosis(run, backend, reasons)
+
+
+def _turn(run: Run, name: str) -> str:
+    """A margin that the others cannot tell from none may be clear to the interior-point method.
+
+    Its steps do not depend on the columns' units, and it can work from K in double-double.
+    """
+    try:
+        return BACKENDS[name].solve(run)
+    except Stop as stop:
+        quick = run.gram.features is not None or len(run.form.rows) <= _FEW_TERMS
+        if stop.status != Status.INFEASIBLE or not (quick and fits_interior(run)):
+            raise
+        run.backend = "newton"
+        with single_threaded_blas():
+            reason = solve_by_interior(run)
+        if not run.is_feasible:
+            raise
+        return reason
 
 
 def _usable(run: Run, backend: str) -> Iterator[str]:
@@ -97,6 +130,16 @@ def _usable(run: Run, backend: str) -> Iterator[str]:
         reasons += " backend='auto' picks one that can."
     too_large = isinstance(objections[names[0]], TooLargeError)
     raise (TooLargeError if too_large else InputError)(reasons)
+
+
+def _check_ranges(run: Run) -> None:
+    """A tiny kernel gives f = 0, which is right unless the model takes its scale from it."""
+    form, gram = run.form, run.gram
+    require_kernel_range(run.judge.source.kernel, gram.diagonal, tiny=run.is_scale_free)
+    if run.is_scale_free and gram.features is not None:  # k(x, x) may have underflowed to 0
+        require_squarable(gram.features, "X")
+    if form.cost.ridge and form.has_losses:
+        require_weight_range(form.cost.ridge, gram.diagonal)
 
 
 def _check_bounded(run: Run) -> None:

@@ -2,13 +2,15 @@
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from kernelopt.backends.newton.solver import Newton
 from kernelopt.backends.run import Run
 
 if TYPE_CHECKING:
     from kernelopt.backends.smo.solver import SMO
 
-#: The violation to reach, in units of the loss; and SMO steps to spend on it.
+#: The violation to reach, in the run's units; and SMO steps to spend on it.
 _EXACT, _STEPS = 1e-12, 20_000
 
 
@@ -38,9 +40,10 @@ def polish(run: Run) -> None:
 def polish_by_smo(smo: "SMO") -> None:
     smo.tighten()
     smo.step_limit = min(smo.step_limit, smo.steps + _STEPS)
-    smo.advance(0.0, violation=_EXACT * smo.run.goal.unit * smo.form.loss.unit)
+    smo.advance(0.0, violation=_EXACT * smo.run.goal.unit * smo.run.unit)
 
 
+@np.errstate(all="ignore")  # it notices a step that has overflowed, and stops
 def offer_closest(run: Run, ridge: float, aim: float) -> None:
     """Offers what Newton's method in float64 comes to, when it aims for this gap."""
     run.backend = "newton"

@@ -5,11 +5,12 @@ import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from kernelopt.backends.improve import bound, improved, sharper
-from kernelopt.base.arrays import Array
+from kernelopt.base.arrays import EPS, Array
 from kernelopt.certificate import Judge, Verdict
 from kernelopt.certificate.primal import PrimalPoint
 from kernelopt.form import Candidate
@@ -42,8 +43,8 @@ class Goal:
 
     Attributes:
         tol: The relative gap that counts as certified.
-        violation: LIBSVM's rule, in place of the gap: the answer is SMO's point once no term's
-            violation exceeds this many of `unit`, or after `max_steps`.
+        violation: LIBSVM's rule, as well as the gap: the answer is SMO's point once no term's
+            violation exceeds this many of `unit` either, or after `max_steps`.
         polish: Whether tiny problems go on to the limit of float64, which costs about a
             millisecond. Their fits then do not depend on the order of the rows, or on whether a
             row is repeated or weighted, by more than rounding.
@@ -83,7 +84,6 @@ class Run:
         latest: Gives the running backend's current point, for a solve that is cut short.
         settled: Whether LIBSVM's rule has fixed the answer, and `converged` whether it was met.
         steps: Those of SMO under that rule.
-        margin_noise: A nu-SVC margin up to this may be nothing but what is left of the violations.
     """
 
     def __init__(
@@ -102,7 +102,7 @@ class Run:
         self.solver, self.batched = solver, batched
         self.backend = self.best_backend = "none"
         self.has_successor = self.settled = self.converged = False
-        self.steps, self.margin_noise = 0, 0.0
+        self.steps = 0
         self.latest: Callable[[], Candidate] | None = None
         self.best: Verdict | None = None
         self.history: list[Step] = []
@@ -111,12 +111,32 @@ class Run:
         judge.pause = pause
 
     @property
+    def is_scale_free(self) -> bool:
+        """Whether it is a nu model with no targets, whose f grows with the kernel."""
+        return bool(self.form.offsets.prices.any()) and self.form.neutral is None
+
+    @cached_property
+    def unit(self) -> float:
+        """The size of a typical difference between predictions."""
+        if not self.is_scale_free:
+            return self.form.loss.unit
+        rows = self.form.used_rows
+        squares = np.abs(self.gram.diagonal[rows])
+        distances = squares + squares[0] - 2 * self.gram.strip(rows).block(rows[:1])[0]
+        return float(max(distances.max() / 2, EPS * squares.max())) or 1.0
+
+    @property
     def wants_polish(self) -> bool:
         return self.goal.polish and len(self.form.used_rows) <= _TINY_ROWS
 
     @property
     def certified(self) -> bool:
         return self.best is not None and self.best.certificate.certified
+
+    @property
+    def is_feasible(self) -> bool:
+        """Whether some model has been proved to meet the constraints."""
+        return self.best is not None and self.best.primal.objective < math.inf
 
     @property
     def prefers_features(self) -> bool:
@@ -131,11 +151,17 @@ class Run:
     def time_left(self) -> float:
         return self.clock.time_left
 
-    def settle(self, candidate: Candidate, *, converged: bool) -> None:
+    def settle(self, verdict: Verdict, *, converged: bool) -> None:
         """Takes this point as the answer, as LIBSVM does, even if f = 0 would be better."""
-        self.offer(candidate)
+        self._keep(verdict)
         self.settled, self.converged = True, converged
         self.start, self.latest, self._tried_zero = None, None, True
+
+    def aim_for(self, tol: float) -> None:
+        """Changes the relative gap that counts as certified."""
+        self.tol = self.judge.tol = tol
+        if self.best is not None:
+            self.best = self.judge.compare(self.best.primal, self.best.dual)
 
     def offer_from(self, backend: str, candidate: Candidate) -> None:
         """Judges a candidate that this backend found before the run began."""
@@ -169,7 +195,7 @@ class Run:
         except Stop:
             with checking(go_on):
                 verdict = self.judge.bound(primal, np.zeros(len(dual)), np.zeros(len(dual)))
-        if verdict.undecided and verdict.doubt > _SMALL_DOUBT * verdict.allowed:
+        if verdict.undecided and verdict.doubt >= _SMALL_DOUBT * verdict.allowed:
             verdict = self._climb(verdict, given)
         self._late = self._is_overtime
         return verdict
@@ -279,15 +305,15 @@ class Run:
     def check_separable(self, verdict: Verdict) -> None:
         """Under a hard margin, a dual point u bounds every margin by |u|_K / sum |u|."""
         total = float(np.abs(self.form.weights * verdict.dual.v).sum())
-        feasible = self.best is not None and self.best.primal.objective < math.inf
-        if self.form.has_constraints and not feasible and total > 0:
+        if self.form.has_constraints and not self.is_feasible and total > 0:
             reach = math.sqrt(self.gram.diagonal[self.form.used_rows].max())
             margin = math.sqrt(max(verdict.dual.square.upper, 0)) / total
             radius = getattr(self.form.cost, "radius", None)
             if radius is not None and (margin <= _LEAST_MARGIN * reach or margin * radius < 1):
                 raise not_separable(
                     f"No margin exceeds {margin:.1e}, beside inputs of length {reach:.1e} in "
-                    "feature space; if those are far from zero, centre them."
+                    "feature space; if the columns are far from zero or differ in scale, "
+                    "standardise them."
                 )
 
     def current_start(self) -> Candidate | None:

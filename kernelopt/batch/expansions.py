@@ -11,6 +11,7 @@ from scipy import sparse
 from kernelopt.base.arrays import Array, Rows, is_sparse
 from kernelopt.fits import Fits, Table
 from kernelopt.fits.table import CHUNK
+from kernelopt.gram.cancelling import precise_values
 from kernelopt.gram.expansions import evaluator, weight_vectors
 from kernelopt.gram.features import FeatureGram
 from kernelopt.kernels.base import hints, require_finite
@@ -81,20 +82,28 @@ class Expansions:
         with Resources(memory, n_jobs) as resources, single_threaded_blas():
             if count == 1:
                 return finish(self._shifted(self.expansion(rows, resources)[None]))
-            evaluate = self._evaluate
+            evaluate, precise = self._evaluate, self.expansion.cancels
             encoding = threading.Lock()  # only `block` is declared to be safe on several threads
 
             def task(part: slice) -> Array:
                 with np.errstate(over="ignore", invalid="ignore"):
                     with encoding:
                         encoded = kernel.encode(rows[part])
-                    values = evaluate(encoded)
+                    values = self._precisely(rows[part]) if precise else evaluate(encoded)
                 return finish(self._shifted(values))
 
             affordable = resources.memory // (16 * _COPIES * resources.threads * count)
             parts = resources.split(rows.shape[0], 0, most=max(1, min(_ROWS, most, affordable)))
             results = resources.map(task, parts, threaded=hints(kernel).threadsafe)
         return np.concatenate(results or [finish(np.zeros((count, 0)))])
+
+    def _precisely(self, new: Rows) -> Array:
+        """In double-double, for all the functions if the first needs it."""
+        kernel, rows, alone = self.expansion.kernel, self.expansion.rows, Resources(n_jobs=1)
+        lines = (self.coef[[index]] for index in range(len(self.shifts)))
+        return np.array(
+            [precise_values(kernel, rows[line.indices], line.data, new, alone) for line in lines]
+        )
 
     def _shifted(self, values: Array) -> Array:
         require_finite(self.expansion.kernel, values)

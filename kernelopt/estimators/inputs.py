@@ -12,6 +12,7 @@ from sklearn.utils.validation import column_or_1d, validate_data
 from kernelopt.base.arrays import Array, Rows, canonical_csr, is_sparse
 from kernelopt.base.errors import InputError, KerneloptError
 from kernelopt.kernels.base import Kernel, VectorKernel, traits
+from kernelopt.modelling.ranges import require_squarable
 from kernelopt.modelling.targets import as_labels, checked_weights
 
 
@@ -79,6 +80,7 @@ def weights_of(sample_weight: Any, size: int) -> Array:
 
 def scale_gamma(X: Rows, weights: Array) -> float:
     """1 / (columns * the variance of all entries), with each row counted by its weight."""
+    require_squarable(X, "X")
     shares, width = weights / weights.sum(), X.shape[1]
     mean = float((shares @ X).sum()) / width
     if is_sparse(X):

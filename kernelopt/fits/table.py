@@ -13,7 +13,7 @@ from kernelopt.certificate.report import KKT, Certificate
 from kernelopt.fits.subsets import Lazy, Subsets, spans
 from kernelopt.numerics.ball import Ball
 from kernelopt.numerics.doubled import dot
-from kernelopt.result import Result, Status, margin_edge, model_of
+from kernelopt.result import Result, Status, model_of
 
 _SUMS = ("primal_objective", "dual_objective", "gap", "rounding")
 _PROOF = (*_SUMS, "relative_gap", "lower_bound", "upper_bound", "distance_bound")
@@ -116,7 +116,7 @@ class Table:
             *_numbers(proof), model_of(solution).shift, next(iter(solution.offsets), math.nan),
             solution.time, min(steps, 2**31 - 1), note,
             getattr(solution, "converged", proof.certified),
-            margin_edge(solution) <= getattr(solution, "margin_noise", -math.inf), with_dual,
+            not getattr(solution, "has_margin", True), with_dual,
         )  # fmt: skip
         self.coef[span] = pick(index, solution.coef)
         with np.errstate(over="ignore"):

@@ -3,6 +3,7 @@
 All of it is in terms of v = -l'(p) and phi(v) = l*(-v), the convention of the dual.
 """
 
+import math
 from abc import ABC, abstractmethod
 
 import numpy as np
@@ -90,7 +91,9 @@ class Declared(BoundLoss):
 
 def spread(values: Array) -> float:
     """A positive scale for these numbers."""
-    return float(np.std(values)) or float(np.abs(values).max(initial=0)) or 1.0
+    largest = float(np.abs(values).max(initial=0)) or 1.0
+    exponent = math.frexp(largest)[1]  # their squares may overflow
+    return math.ldexp(np.std(np.ldexp(values, -exponent)), exponent) or largest
 
 
 class FormulaLoss(Declared):

@@ -119,16 +119,19 @@ class NuHinge(OffsetModel):
             return terms
         exact = 2 * min(exact_sum(weights[rows]) for rows in classes) / exact_sum(weights)
         if self.nu > float(exact) * (1 + 16 * EPS):
-            raise InputError(
-                f"nu={self.nu:g} is infeasible: it can be at most {limit:.6g}, twice the smaller "
-                "class's share of the weight. Lower nu, or give that class more weight."
-            )
+            raise InputError(self._infeasible(limit))
         if self.nu <= exact:
             return terms
         # The float 0.8 is above 4 / 5, and where that is its limit the problem would be unbounded.
         nu = float(exact) if float(exact) <= exact else math.nextafter(float(exact), 0)
         note = f"nu is {nu!r}, as {self.nu!r} is above its limit by rounding"
         return terms._replace(price=-nu, assumptions=(note,))
+
+    def _infeasible(self, limit: float) -> str:
+        return (
+            f"nu={self.nu:g} is infeasible: it can be at most {limit:.6g}, twice the smaller "
+            "class's share of the weight. Lower nu, or give that class more weight."
+        )
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from kernelopt.losses import HardMargin, Loss
 from kernelopt.losses.offset_models import OffsetModel
 from kernelopt.modelling import describe
 from kernelopt.modelling.inputs import Inputs, as_inputs
+from kernelopt.modelling.ranges import require_squarable
 from kernelopt.modelling.targets import checked_targets, checked_weights, two_classes
 from kernelopt.penalties import NormBall, Penalty, SquaredNorm
 
@@ -98,6 +99,8 @@ class Problem:
             sample_weight = frozen(checked_weights(sample_weight, size), sample_weight)
         if covariates is not None:
             covariates = frozen(as_covariates(covariates, size), covariates)
+            for index, column in enumerate(covariates.T):
+                require_squarable(column, f"covariate {index}")
         weights = np.ones(size) if sample_weight is None else sample_weight
         total = float(total_weight(weights))
         y = None if loss.task == "novelty" else frozen(checked_targets(y, loss, size), y)

@@ -9,6 +9,7 @@ from kernelopt.base.errors import InputError
 from kernelopt.base.parts import summands
 from kernelopt.losses.base import ClosedForm, Loss
 from kernelopt.losses.offset_models import OffsetModel
+from kernelopt.modelling.ranges import require_squarable
 
 
 def checked_weights(sample_weight: Any, size: int) -> Array:
@@ -19,9 +20,11 @@ def checked_weights(sample_weight: Any, size: int) -> Array:
             f"sample_weight is negative ({weights[row]:g}) at row {row}. "
             "Weights must be at least 0; a weight of 0 leaves the row out."
         )
-    if not 0 < weights.sum() < np.inf:
+    with np.errstate(over="ignore"):
+        total = weights.sum()
+    if not 0 < total < np.inf:
         raise InputError(
-            f"sample_weight sums to {weights.sum():g}. It must have a finite sum, and some weight "
+            f"sample_weight sums to {total:g}. It must have a finite sum, and some weight "
             "must be above zero."
         )
     return weights
@@ -41,7 +44,7 @@ def checked_targets(y: Any, loss: Loss, size: int) -> Array:
     else:  # with several columns, infinity may stand for a censored end
         targets = as_floats(y, "y", finite=False)
         if not (custom and targets.ndim == 2 and targets.shape[1] > 1):
-            as_floats(targets, "y")
+            require_squarable(as_floats(targets, "y"), "y")
     several = custom and loss.task != "classification"
     if targets.ndim == 2 and targets.shape[1] == 1:
         targets = targets[:, 0]

@@ -36,7 +36,7 @@ _UNCHECKED = Evidence("unchecked", ("nothing is proved, as the kernel is not PSD
 
 def named_kernel(name: Any, gamma: float, degree: int, coef0: float) -> kernels.Kernel:
     """The kernel for one of LIBSVM's names. A callable's values are taken as precomputed."""
-    gamma = max(gamma, _LEAST_GAMMA)
+    gamma = gamma or _LEAST_GAMMA
     if name == "linear":
         return kernels.Linear()
     if name == "rbf":
@@ -79,20 +79,29 @@ class Preset(Renamed):
         tags.input_tags.sparse = True  # a precomputed matrix too
         return tags
 
-    def _data(self, X: Any, sample_weight: Any) -> tuple[GramSource, Array]:
+    def _data(self, X: Any, sample_weight: Any) -> tuple[Any, Array]:
+        """The checked inputs and their weights. The kernel does not run yet."""
         with own_errors():
             self._validate_params()  # type: ignore[attr-defined]
+        if not callable(self.kernel):
+            X = checked_inputs(self, None, X, reset=True)
+        return X, weights_of(sample_weight, X.shape[0] if hasattr(X, "shape") else len(X))
+
+    def _source(self, X: Any, weights: Array) -> GramSource:
+        self._gamma = 0.0
         if callable(self.kernel):
             self._training_inputs, X = X, dense(self.kernel(X, X))
-        else:
-            X = checked_inputs(self, None, X, reset=True)
-        weights, self._gamma = weights_of(sample_weight, X.shape[0]), 0.0
-        if not (callable(self.kernel) or self.kernel == "precomputed"):
+            if X.shape != (len(weights),) * 2:
+                raise InputError(
+                    f"kernel(X, X) has shape {X.shape}, but X has {len(weights)} rows. Return one "
+                    "value for each pair of inputs."
+                )
+        elif self.kernel != "precomputed":
             self._gamma = 1 / X.shape[1] if self.gamma == "auto" else self.gamma
             if self.gamma == "scale":
                 self._gamma = scale_gamma(X, weights)
         kernel = named_kernel(self.kernel, self._gamma, self.degree, self.coef0)
-        return source_of(kernel, X), weights
+        return source_of(kernel, X)
 
     def _pool_options(self) -> dict[str, Any]:
         memory = max(byte_count("memory", DEFAULT_MEMORY), self.cache_size * 2**20)
@@ -103,6 +112,11 @@ class Preset(Renamed):
         return Goal(min(self.tol, 0.5), violation=self.tol, max_steps=steps, polish=True)
 
     def _solve(self, jobs: Sequence[Job]) -> Fits:
+        fits = self._solve_quietly(jobs)
+        self._report(jobs, fits)
+        return fits
+
+    def _solve_quietly(self, jobs: Sequence[Job]) -> Fits:
         self._evidence = _UNCHECKED if self.kernel == "sigmoid" else None
         fits = None
         while fits is None:
@@ -114,6 +128,18 @@ class Preset(Renamed):
                         raise
                     self._evidence = _UNCHECKED
         pool.raise_if_interrupted()
+        return fits
+
+    def _report(self, jobs: Sequence[Job], fits: Fits) -> None:
+        """Keeps the certificates, and warns or raises if the fits fall short."""
+        records = fits.table.records
+        if records["lacks_margin"].any():
+            job = jobs[int(np.argmax(records["lacks_margin"]))]
+            raise InputError(
+                f"{job.arguments['loss']!r} leaves no margin for {job.name or 'the classes'}: "
+                "they overlap so much that the optimum cannot be told from f = 0. Raise nu, "
+                "scale the columns, or use SVC."
+            )
         for note in fits.table.notes:
             if note.status == Status.INFEASIBLE:
                 raise InputError(f"C is infinite, and so a hard margin. {note.message}")
@@ -123,22 +149,21 @@ class Preset(Renamed):
                 "convex and nothing can be certified. The fit is a stationary point, as LIBSVM's "
                 "is. For a proof use a PSD kernel, such as 'rbf'.",
                 NotCertifiedWarning,
-                3,
+                4,
             )
-        records = fits.table.records
         self.fit_status_ = int(not records["converged"].all())
         keep_certificates(self, fits)
         if self.fit_status_:
             gap = records["relative_gap"].max()
             cut_short = 0 <= self.max_iter <= records["steps"].max()
             limit = "max_iter" if cut_short else "tol"
+            remedy = "Raise max_iter" if cut_short else "Raise tol, lower C if there is one"
             warnings.warn(
                 f"Solver terminated early ({limit}={getattr(self, limit)}), at a relative gap of "
-                f"{gap:.2g}. Raise {limit}, or scale the data with StandardScaler.",
+                f"{gap:.2g}. {remedy}, or scale the data with StandardScaler.",
                 ConvergenceWarning,
-                3,
+                4,
             )
-        return fits
 
     def _publish(
         self, source: GramSource, expansions: Expansions, coef: Array, intercept: Array

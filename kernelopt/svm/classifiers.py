@@ -19,7 +19,6 @@ from kernelopt.estimators import platt
 from kernelopt.estimators.classifier import class_factors
 from kernelopt.estimators.inputs import encode_labels
 from kernelopt.estimators.multiclass import Scheme
-from kernelopt.kernels.base import traits
 from kernelopt.svm.base import Preset
 
 #: The default of `probability`: scikit-learn's while it has one, which is False or "deprecated".
@@ -58,32 +57,28 @@ class _Classifier(Preset):
     def _arguments(self) -> dict[str, Any]:
         raise NotImplementedError
 
+    def _check_classes(self, weights: Array) -> None:
+        """Raises if the classes' weights alone show that there is no solution."""
+
     def _jobs(self, X: Any, y: Any, sample_weight: Any) -> Jobs:
         if self.probability not in (True, False, "deprecated"):
             raise InputError(
                 f"The 'probability' parameter must be True or False, got {self.probability!r}."
             )
-        source, given = self._data(X, sample_weight)
+        X, given = self._data(X, sample_weight)
         self.classes_, codes = encode_labels(self, y, len(given))
         self.class_weight_ = class_factors(self.class_weight, self.classes_, codes, None)
         weights = given * self.class_weight_[codes]
         self._weights = weights, given
-        whole = traits(source.kernel).pairwise
+        whole = callable(self.kernel) or self.kernel == "precomputed"
         self._scheme = Scheme.of(self.classes_, codes, weights, True, whole)
-        return self._scheme.jobs(source, weights, self._arguments())
+        self._check_classes(weights)
+        return self._scheme.jobs(self._source(X, given), weights, self._arguments())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Solves the problem of each pair of classes, in parallel."""
         jobs = self._jobs(X, y, sample_weight)
         scheme, source, fits = self._scheme, jobs.source, self._solve(jobs)
-        records = fits.table.records
-        if records["lacks_margin"].any():
-            job = jobs[np.argmax(records["lacks_margin"])]
-            raise InputError(
-                f"{job.arguments['loss']!r} leaves no margin for {job.name or 'the classes'}: "
-                "they overlap so much that the optimum cannot be told from f = 0. Raise nu, "
-                "lower tol, or use SVC."
-            )
         expansions, count = scheme.expansions(fits), len(self.classes_)
         self._publish(source, expansions, *self._layout(expansions))
         if count == 2:
@@ -92,7 +87,7 @@ class _Classifier(Preset):
             np.int32
         )
         self.n_iter_ = np.zeros(len(self.intercept_), np.int32)
-        self.n_iter_[pair_indices(scheme)] = records["steps"]
+        self.n_iter_[pair_indices(scheme)] = fits.table.records["steps"]
         weights, given = vars(self).pop("_weights")
         if hasattr(self, "predict_proba"):
             options = self._arguments(), self._pool_options(), self._goal(), self._evidence
@@ -192,7 +187,7 @@ class SVC(_Classifier, svm.SVC):
         coef0: The constant in "poly" and "sigmoid".
         shrinking: Accepted for compatibility; it has no effect.
         probability: Whether to fit Platt's scaling for `predict_proba`, which takes five more fits.
-        tol: LIBSVM's stopping rule: the largest violation of the optimality conditions.
+        tol: The largest violation of the optimality conditions, as in LIBSVM, and relative gap.
         cache_size: Megabytes. It can raise the memory budget of 2 GB, but not lower it.
         class_weight: A dict of factors for the classes' sample weights, or "balanced".
         verbose: Whether to show a progress line.
@@ -262,7 +257,7 @@ class NuSVC(_Classifier, svm.NuSVC):
         coef0: The constant in "poly" and "sigmoid".
         shrinking: Accepted for compatibility; it has no effect.
         probability: Whether to fit Platt's scaling for `predict_proba`, which takes five more fits.
-        tol: LIBSVM's stopping rule: the largest violation of the optimality conditions.
+        tol: The largest violation of the optimality conditions, as in LIBSVM, and relative gap.
         cache_size: Megabytes. It can raise the memory budget of 2 GB, but not lower it.
         class_weight: A dict of factors for the classes' sample weights, or "balanced".
         verbose: Whether to show a progress line.
@@ -314,3 +309,14 @@ class NuSVC(_Classifier, svm.NuSVC):
 
     def _arguments(self) -> dict[str, Any]:
         return {"loss": losses.NuHinge(self.nu)}
+
+    def _check_classes(self, weights: Array) -> None:
+        """The lightest class against the heaviest has the lowest limit on nu."""
+        scheme = self._scheme
+        totals = np.bincount(scheme.labels[scheme.labels >= 0], weights[scheme.labels >= 0])
+        pair = np.sort(scheme.present[np.argsort(totals[scheme.present])[[0, -1]]])
+        limit = 2 * totals[pair].min() / totals[pair].sum()
+        if self.nu > limit * (1 + 1e-9):  # any closer, the problem decides in exact arithmetic
+            first, second = scheme.classes[pair].tolist()
+            which = f"For class {first!r} against class {second!r}: " * (len(scheme.present) > 2)
+            raise InputError(which + losses.NuHinge(self.nu)._infeasible(limit))

@@ -17,6 +17,7 @@ from kernelopt.losses import Loss, Squared
 from kernelopt.losses.binding import depends_on_residual
 from kernelopt.losses.offset_models import OffsetModel
 from kernelopt.modelling.problem import Problem, form_of, source_of, uses_lam
+from kernelopt.modelling.ranges import require_kernel_range, require_squarable
 from kernelopt.penalties import NormBall, Penalty, SquaredNorm
 
 Grid = dict[str, tuple[Any, ...]]
@@ -101,17 +102,20 @@ def _size(problem: Problem) -> float:
         diagonal = source.diagonal[rows]
     else:  # an approximated kernel's diagonal costs as much as many passes
         diagonal = checked_diagonal(source.fitted, source.encoded[_sample(problem)])
+    require_kernel_range(problem.kernel, diagonal, tiny=True)
     return float(np.abs(diagonal).mean()) or 1.0
 
 
 def _default_C(problem: Problem) -> Array:
-    """A row moves f by C * slope * k(x, x), which should be comparable to the targets' spread."""
+    """A row moves f by C * weight * slope * k(x, x), which should be near the targets' spread."""
     form, spread = form_of(problem), _spread(problem)
     slope = 1.0
     if problem.y is not None and depends_on_residual(problem.loss):
         y = problem.y[form.used_rows]
         slope = float(np.mean(problem.loss.value(np.full(len(y), np.median(y)), y))) / spread
     scale = spread / (slope if 0 < slope < np.inf else 1.0) / _size(problem)
+    if problem.sample_weight is not None:
+        scale /= problem.sample_weight[form.used_rows].mean()
     return 10.0 ** np.round(np.log10(scale)) * _STRENGTHS
 
 
@@ -156,6 +160,7 @@ def _default_widths(problem: Problem) -> dict[str, Array]:
     if profile is None or profile.pairing == "dot" or name is None:
         return {}
     rows = source_of(problem).encoded[_sample(problem)]
+    require_squarable(rows, "X")
     apart = distances(rows, rows, profile.pairing)
     doubled = known_profile(nested.updated(kernel, {name: 2 * fields[name]})["kernel"])
     if not apart.any() or doubled is None:

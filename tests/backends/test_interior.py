@@ -73,7 +73,7 @@ def test_an_optimum_in_directions_that_rounding_the_kernel_hides():
 def test_the_precise_factor_resolves_a_nearly_constant_kernel():
     x, gamma = np.arange(4.0), 1e-6
     problem = Problem(x[:, None], x, kernel=kernels.Gaussian(gamma), loss=losses.Squared(), C=1)
-    factor, _ = precise_design(problem._form, problem._source, lambda: None)
+    factor, _ = precise_design(problem._form, problem._source, 100, lambda: None)
     u = np.array([1.0, -3, 3, -1])  # a third difference, whose u'Ku is about 1e-16
     with mpmath.workdps(60):
         entries = (

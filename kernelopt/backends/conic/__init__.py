@@ -114,8 +114,7 @@ def _solve(name: str, run: Run) -> str:
 def _raise_if_no_optimum(run: Run, name: str, solver: str, status: str) -> None:
     """A solver's word is taken only for failures that this problem can really have."""
     infeasible, unbounded = (cp.INFEASIBLE, cp.UNBOUNDED)[:: 1 if name == "primal" else -1]
-    separated = run.best is not None and run.best.primal.objective < math.inf
-    if status == infeasible and run.form.has_constraints and not separated:
+    if status == infeasible and run.form.has_constraints and not run.is_feasible:
         raise not_separable(f"{solver} found the {name} {status}.")
     if status == unbounded and run.form.loss.floor is None:
         raise Stop(

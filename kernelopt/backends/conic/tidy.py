@@ -1,4 +1,4 @@
-"""Candidates from a cvxpy solver's answer, whose zeros and bounds are only approximate."""
+"""Candidates from an interior-point answer, whose zeros and bounds are only approximate."""
 
 from collections.abc import Iterator
 
@@ -13,7 +13,7 @@ from kernelopt.runtime.clock import pause
 
 #: The share of the largest multiplier below which one is tried as zero.
 _NEGLIGIBLE = 1e-8
-_FINISH_ROUNDS = 4
+_FINISH_ROUNDS, _MOST_FREE = 4, 2000
 
 
 def variants(run: Run, raw: Candidate) -> Iterator[Candidate]:
@@ -30,14 +30,14 @@ def variants(run: Run, raw: Candidate) -> Iterator[Candidate]:
         rho = form.cost.ridge or (overlap / square / 2 if square > 0 else 0.0)
         if rho > 0:
             if form.loss.pieces is not None:
-                yield _finished(run, raw, form.predictions(fitted, raw.offsets), rho)
+                yield finished(run, raw, form.predictions(fitted, raw.offsets), rho)
             for share in (_NEGLIGIBLE, 0):
                 u = np.where(np.abs(raw.dual) > share * np.abs(raw.dual).max(), raw.dual, 0)
                 yield Candidate(form.per_row(u) / (2 * rho), raw.offsets, u)
     yield raw
 
 
-def _finished(run: Run, raw: Candidate, p: np.ndarray, rho: float) -> Candidate:
+def finished(run: Run, raw: Candidate, p: np.ndarray, rho: float) -> Candidate:
     """Reads off which terms are free, from both p and u, and solves for those exactly."""
     form, offsets, pieces = run.form, run.form.offsets, scaled_pieces(run.form, rho)
     alpha, gram = raw.dual / (2 * rho), term_gram(form, run.gram)
@@ -46,7 +46,7 @@ def _finished(run: Run, raw: Candidate, p: np.ndarray, rho: float) -> Candidate:
     for _ in range(_FINISH_ROUNDS):
         pause()
         free = free_terms(pieces, alpha)
-        if len(free) == 0:
+        if not 0 < len(free) <= _MOST_FREE:
             break
         fitted = form.map.apply(run.judge.times(form.per_row(alpha)))[free]
         residual = offsets.residual(2 * rho * alpha) / (2 * rho)

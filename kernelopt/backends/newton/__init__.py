@@ -6,7 +6,7 @@ import numpy as np
 
 from kernelopt.backends import work
 from kernelopt.backends.newton.features import FeatureNewton
-from kernelopt.backends.newton.interior import fits_interior, solve_by_interior
+from kernelopt.backends.newton.interior import fits_interior, solve_by_interior, solve_truncated
 from kernelopt.backends.newton.solver import Newton
 from kernelopt.backends.newton.sparse import solve_sparse
 from kernelopt.backends.newton.subspace import SubspaceNewton, suits_subspace
@@ -38,15 +38,21 @@ def _solve(run: Run) -> str:
     if run.prefers_features:
         reason = solve_by_ridge(run, FeatureNewton)
         if run.certified or len(run.form.rows) > _KERNEL_ROWS:
-            return reason
+            return _last_resort(run, reason)
     if suits_subspace(run):
         reason = solve_by_ridge(run, SubspaceNewton)
         if run.certified or run.at_rounding_floor:
             return reason
-    reason = solve_by_ridge(run, Newton)
-    if run.certified or not fits_interior(run):
+    return _last_resort(run, solve_by_ridge(run, Newton))
+
+
+def _last_resort(run: Run, reason: str) -> str:
+    if run.certified:
         return reason
-    return solve_by_interior(run)
+    if fits_interior(run):
+        return solve_by_interior(run)
+    solve_truncated(run)
+    return reason
 
 
 BACKEND = Backend(lambda run: None, _solve)

@@ -154,7 +154,7 @@ class SMO(RidgeSolver):
             relative = gap / (max(abs(self.dual), abs(self.dual + gap)) or 1.0)
             scale = 2 * self.rho
             self.report(relative, scale * (self.dual + gap), scale * self.dual)
-            finest = finest or 8 * EPS * (np.abs(active.fitted).max() + self.form.loss.unit)
+            finest = finest or 8 * EPS * (np.abs(active.fitted).max() + self.run.unit)
             if relative <= tol and (sweep or violation <= finest):
                 return True
             stall.see(gap, self.work - seen)

@@ -11,12 +11,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kernelopt.backends.design import design, has_precise_design, precise_design
+from kernelopt.backends.conic.tidy import finished
+from kernelopt.backends.design import (
+    design,
+    has_narrow_features,
+    has_precise_design,
+    precise_design,
+)
 from kernelopt.backends.newton.interior.costs import OnCoefficients, OnNorm
 from kernelopt.backends.newton.interior.path import Path
 from kernelopt.backends.run import Run
 from kernelopt.backends.work import StallCounter
-from kernelopt.base.arrays import Array, Index, dense
+from kernelopt.base.arrays import EPS, Array, Index, dense
 from kernelopt.form import Candidate
 from kernelopt.penalties.bound import CoefficientCost, RadialCost
 
@@ -24,17 +30,44 @@ from kernelopt.penalties.bound import CoefficientCost, RadialCost
 _MOST_STEPS, _PATIENCE = 150, 30
 #: Points are judged from when the estimated gap is this many times `tol` until it is this share.
 _NEARLY, _HOPELESS = 10.0, 1e-6
-#: One factorisation cannot be interrupted, and with more terms than this it takes seconds.
+#: One factorisation cannot be interrupted, and of a larger square than this it takes seconds.
 _MOST_TERMS = 2000
 #: Matrices of the design's size that it holds at once.
 _COPIES = 10
+#: The rank at which larger problems are solved, if their relative gap is still this wide.
+_LOW_RANK, _POOR = 300, 1e-3
+#: The share of `tol` by which a model keeps clear of a hard margin.
+_CLEARANCE = 0.05
+
+
+def _most_columns(run: Run) -> int:
+    """Of a design that it can factor; 0 if it cannot take the loss or the penalty."""
+    loss, cost, terms = run.form.loss, run.form.cost, len(run.form.rows)
+    ball = isinstance(cost, RadialCost) and cost.radius < math.inf
+    if ball or not (loss.pieces is not None or loss.smooth):
+        return 0
+    return min(math.isqrt(_MOST_TERMS**3 // terms), run.gram.spare_memory // (8 * _COPIES * terms))
 
 
 def fits_interior(run: Run) -> bool:
-    loss, cost, terms = run.form.loss, run.form.cost, len(run.form.rows)
-    small = terms <= _MOST_TERMS and 8 * _COPIES * terms**2 <= run.gram.spare_memory
-    ball = isinstance(cost, RadialCost) and cost.radius < math.inf
-    return small and not ball and (loss.pieces is not None or loss.smooth)
+    width = len(run.form.rows)
+    if run.gram.features is not None and has_narrow_features(run.form, run.gram):
+        width = run.gram.features.shape[1] + run.form.offsets.count
+    return width <= _most_columns(run)
+
+
+@np.errstate(all="ignore")
+def solve_truncated(run: Run) -> None:
+    """For a problem that is too large otherwise, if the other methods have left a poor model.
+
+    They fail where a few eigenvalues of K dwarf the rest, as a polynomial's do far from zero.
+    The first few hundred directions then hold all that a model in float64 can.
+    """
+    cost, most = run.form.cost, min(_most_columns(run), _LOW_RANK)
+    best = run.best
+    poor = best is None or not best.certificate.gap + best.doubt < _POOR * best.allowed / run.tol
+    if poor and most > 0 and isinstance(cost, RadialCost) and has_precise_design(run.judge.source):
+        _follow_norm(run, cost, *precise_design(run.form, run.judge.source, most, run.check_time))
 
 
 def solve_by_interior(run: Run) -> str:
@@ -47,13 +80,29 @@ def solve_by_interior(run: Run) -> str:
     return "the interior-point method stopped making progress"
 
 
-def _solve_norm(run: Run, cost: RadialCost) -> None:
-    def follow(matrix: Array, to_coef: Callable[[Array], Array]) -> None:
-        _offer(run, _follow(run, Path(run.form, OnNorm(cost), dense(matrix)), to_coef))
+def _follow_norm(
+    run: Run, cost: RadialCost, matrix: Array, to_coef: Callable[[Array], Array]
+) -> None:
+    _offer(run, _follow(run, Path(run.form, OnNorm(cost), dense(matrix)), to_coef))
 
-    follow(*design(run.form, run.gram))
-    if not run.certified and has_precise_design(run.judge.source):
-        follow(*precise_design(run.form, run.judge.source, run.check_time))
+
+def _solve_norm(run: Run, cost: RadialCost) -> None:
+    form, source = run.form, run.judge.source
+    _follow_norm(run, cost, *design(form, run.gram))
+    if not run.certified and has_precise_design(source):
+        _follow_norm(run, cost, *precise_design(form, source, _most_columns(run), run.check_time))
+    if run.certified and cost.ridge and run.form.loss.pieces is not None:
+        _prefer_support_vectors(run, cost.ridge)
+
+
+def _prefer_support_vectors(run: Run, ridge: float) -> None:
+    """The path's coefficients are on any rows that span f. Users expect a = u / (2 rho)."""
+    assert run.best is not None
+    primal, dual = run.best.primal, run.form.weights * run.best.dual.v
+    best = Candidate(primal.coef, primal.offsets, dual)
+    verdict = run.assess(finished(run, best, primal.predictions, ridge))
+    if verdict.certificate.certified:
+        run.best = verdict
 
 
 def _solve_coefficients(run: Run, cost: CoefficientCost) -> None:
@@ -89,6 +138,8 @@ def _follow(
     """Offers the points near the path's end, and returns the best of all, with no pruning."""
 
     def candidate(x: Array, dual: Array, kept: Array | bool = True) -> Candidate:
+        if not run.form.has_losses:  # scaling the coefficients afterwards would round them again
+            x = x * (1 + _CLEARANCE * run.tol + 8 * EPS * np.abs(x[: path.free]).sum())
         offsets = x[: path.free] @ run.form.offsets.change
         return Candidate(to_coef(kept * x[path.free :]), offsets, dual)
 

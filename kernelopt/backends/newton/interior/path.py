@@ -78,7 +78,7 @@ class Path:
             self.x[: self.free] = form.offsets.in_basis(best_constant)
             self.gap = abs(self._objective()) or 1.0
         else:
-            if form.offsets.prices.any() and form.cost.ridge:  # u sets a nu model's scale, not y
+            if form.neutral is None and form.cost.ridge:  # u sets a nu model's scale, not y
                 pulls = self._total(self.sign * self.s)[:terms]
                 reach += float(np.abs(design @ (pulls @ design)).max()) / (2 * form.cost.ridge)
             self.gap = self.pairs * reach * float(self.s[self.place < terms].max())
