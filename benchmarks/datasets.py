@@ -1,12 +1,14 @@
 """The benchmarks' data: read from a folder of .npz files, or generated when there is none.
 
 A file holds `X` and `y`, or a CSR matrix as `data`, `indices`, `indptr` and `shape`, with `y`.
+svmguide1 is LIBSVM's two text files.
 """
 
 from pathlib import Path
 
 import numpy as np
 from scipy import sparse
+from sklearn.datasets import load_svmlight_files
 
 #: Rows and columns of the generated stand-ins, which are smaller than the real sets.
 _SHAPES = {
@@ -21,6 +23,7 @@ _SHAPES = {
     "diamonds": (8000, 9),
     "sector": (1500, 55197),
     "shuttle": (10000, 9),
+    "svmguide1": (5000, 4),
 }
 _REGRESSION = ("california_housing", "cpu_act", "diamonds")
 _STANDARDISED = ("magic", "letter", "skin", "shuttle", *_REGRESSION)
@@ -36,24 +39,27 @@ def announce(folder):
         print("No folder was given: each named data set is replaced by a smaller, generated one.")
 
 
-def load(folder, name):
-    """X, scaled as the workloads expect and dense unless it is very wide, and the raw y."""
+def load_raw(folder, name):
+    """X as it is stored, dense unless it is very wide, and y."""
     if folder is None:
         return _generate(name)
+    if name == "svmguide1":
+        X, y, Z, t = load_svmlight_files([Path(folder) / name, Path(folder) / f"{name}.t"])
+        return sparse.vstack([X, Z]).toarray(), np.concatenate([y, t])
     with np.load(Path(folder) / f"{name}.npz") as file:
-        y = file["y"]
         if "X" in file:
-            X = file["X"].astype(float)
-        else:
-            parts = (
-                file["data"].astype(float),
-                *(file[k].astype(np.int32) for k in ("indices", "indptr")),
-            )
-            X = sparse.csr_array(parts, shape=tuple(file["shape"]))
-            X = X if X.shape[1] > 10_000 else X.toarray()
+            return file["X"].astype(float), file["y"]
+        indices = (file[key].astype(np.int32) for key in ("indices", "indptr"))
+        X = sparse.csr_array((file["data"].astype(float), *indices), shape=tuple(file["shape"]))
+        return X if X.shape[1] > 10_000 else X.toarray(), file["y"]
+
+
+def load(folder, name):
+    """X scaled as the workloads expect, and the raw y."""
+    X, y = load_raw(folder, name)
     if name in _STANDARDISED:
         X = standardise(X)
-    elif name == "fashion_mnist_20k":
+    elif name == "fashion_mnist_20k" and folder is not None:
         X /= 255
     return X, y.astype(float) if name in _REGRESSION else y
 

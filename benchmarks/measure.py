@@ -13,6 +13,7 @@ import datasets
 import numpy as np
 
 HAS_INTELEX = importlib.util.find_spec("sklearnex") is not None
+LIBRARIES = ["scikit-learn", "intelex"][: 1 + HAS_INTELEX]
 #: Work that takes longer than this many seconds is run once; shorter work, three times.
 _LONG = 8.0
 
@@ -27,10 +28,10 @@ class Result:
         return f"{self.seconds:.3g} s, {self.gap:.0e}, {self.megabytes:,.0f} MB"
 
 
-def timed(work, repeats=3):
+def timed(work, repeats=3, long=_LONG):
     """The median seconds of `work()`, and its last result."""
     times = []
-    while len(times) < repeats and max(times, default=0) < _LONG:
+    while len(times) < repeats and max(times, default=0) < long:
         result = None  # frees the last run's memory
         start = time.perf_counter()
         result = work()
@@ -40,8 +41,12 @@ def timed(work, repeats=3):
 
 def in_turns(works, repeats):
     """The median seconds of each. Taking turns exposes short works to the same noise."""
-    rounds = [[timed(work, 1)[0] for work in works] for _ in range(repeats)]
-    return np.median(rounds, axis=0).tolist()
+    times = [[] for _ in works]
+    for _ in range(repeats):
+        for work, own in zip(works, times, strict=True):
+            if sum(own) < 2 * _LONG:
+                own.append(timed(work, 1)[0])
+    return [statistics.median(own) for own in times]
 
 
 def peak_megabytes():

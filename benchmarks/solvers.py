@@ -12,9 +12,21 @@ import os
 import subprocess
 import sys
 import tempfile
+import warnings
 
 import numpy as np
-from measure import HAS_INTELEX, Table, apart, geometric_mean, in_turns, run_suites, timed
+from measure import (
+    HAS_INTELEX,
+    LIBRARIES,
+    Result,
+    Table,
+    apart,
+    geometric_mean,
+    in_turns,
+    peak_megabytes,
+    run_suites,
+    timed,
+)
 from workloads import Workload, fit_kernelopt, fit_peer, warm_up
 
 from kernelopt import certify, losses, penalties, solve
@@ -33,12 +45,20 @@ TUBES = [
     for name in ("california_housing", "cpu_act", "diamonds")
 ]
 MAGIC, HOUSING = HINGE[0], TUBES[0]
-LIBRARIES = ["scikit-learn", "intelex"][: 1 + HAS_INTELEX]
 
 
 @functools.cache
 def peer(workload, folder, library):
     return apart(fit_peer, workload, folder, library)
+
+
+@functools.cache
+def own(workload, folder, tol=1e-6):
+    return apart(fit_kernelopt, workload, folder, tol=tol)
+
+
+def peers_tol(workload, folder, libraries):
+    return max(min(peer(workload, folder, library).gap for library in libraries), 1e-10)
 
 
 def race(title, workloads, folder, libraries=LIBRARIES):
@@ -47,8 +67,8 @@ def race(title, workloads, folder, libraries=LIBRARIES):
     ratios = []
     for workload in workloads:
         peers = [peer(workload, folder, library) for library in libraries]
-        ours = apart(fit_kernelopt, workload, folder, tol=max(min(p.gap for p in peers), 1e-10))
-        default = apart(fit_kernelopt, workload, folder)
+        ours = own(workload, folder, peers_tol(workload, folder, libraries))
+        default = own(workload, folder)
         ratios.append([*(p.seconds / ours.seconds for p in peers), default.seconds / ours.seconds])
         faster = " / ".join(f"{ratio:.1f}" for ratio in ratios[-1][:-1])
         table.row(
@@ -177,42 +197,44 @@ def small_work(folder):
 
 
 def memory(folder):
-    table = Table(
-        "Peak memory with memory='500MB' and time_limit=60",
-        "Workload",
-        "Rows",
-        "Loss",
-        "Data",
-        "kernelopt",
-    )
-    tenfold = 10 * len(MAGIC.data(folder)[1])
-    larger = [
-        dataclasses.replace(MAGIC, rows=tenfold, loss=loss)
-        for loss in (losses.Hinge(), losses.Logistic())
-    ]
-    for workload in (HINGE[5], HINGE[4], *larger):
+    table = Table("Peak memory with memory='500MB'", "Workload", "Rows", "Data", "kernelopt")
+    for workload in (HINGE[5], HINGE[4]):
         X = workload.data(folder)[0]
-        ours = apart(fit_kernelopt, workload, folder, memory="500MB", time_limit=60)
-        table.row(
-            workload.name, f"{len(X):,}", f"`{workload.loss}`", f"{X.nbytes / 1e6:.0f} MB", ours
-        )
+        ours = apart(fit_kernelopt, workload, folder, memory="500MB")
+        table.row(workload.name, f"{len(X):,}", f"{X.nbytes / 1e6:.0f} MB", ours)
+
+
+def fit_and_score(workload, folder, **options):
+    """One fit, and its accuracy on the rows of which the larger set is made."""
+    X, y = workload.data(folder)
+    with warnings.catch_warnings(action="ignore"):
+        warm_up(workload, X, y)
+        seconds, solution = timed(lambda: solve(workload.problem(X, y), **options), 1)
+    result = Result(seconds, solution.certificate.relative_gap, peak_megabytes())
+    X, y = dataclasses.replace(workload, rows=None).data(folder)
+    return result, f"{np.mean(solution.predict(X) == y):.1%}"
+
+
+def tenfold(folder):
+    rows = 10 * len(MAGIC.data(folder)[1])
+    table = Table(f"magic ten times over: {rows:,} rows", "Loss", "Limit", "kernelopt", "Accuracy")
+    for loss, limit in [(losses.Hinge(), None), *((losses.Logistic(), t) for t in (None, 2, 20))]:
+        workload = dataclasses.replace(MAGIC, rows=rows, loss=loss)
+        found = apart(fit_and_score, workload, folder, memory="2GB", time_limit=limit)
+        table.row(f"`{loss}`", f"{limit} s" if limit else "", *found)
 
 
 def plot(folder, path):
-    """The gap reached against the time taken, from separate solves at each tolerance."""
+    """The gap reached against the time taken, from the table's own solves and a few more."""
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(9, 5.4), layout="constrained")
     for axes, workload in zip(figure.subplots(2, 3, sharey=True).flat, HINGE, strict=True):
-        X, y = workload.data(folder)
-        warm_up(workload, X, y)
-        solutions = [
-            solve(workload.problem(X, y), tol=tol) for tol in (1e-1, 1e-2, 1e-4, 1e-6, 1e-8)
-        ]
-        gaps = [max(each.certificate.relative_gap, 1e-10) for each in solutions]
-        axes.loglog(
-            [each.time for each in solutions], gaps, "o-", color="#0072B2", label="kernelopt"
-        )
+        results = [own(workload, folder, tol) for tol in (1e-2, 1e-8)] + [own(workload, folder)]
+        results.append(own(workload, folder, peers_tol(workload, folder, LIBRARIES)))
+        results.sort(key=lambda each: each.gap)
+        seconds, gaps = np.transpose([(each.seconds, max(each.gap, 1e-10)) for each in results])
+        axes.loglog(seconds, gaps, "o-", color="#0072B2", label="kernelopt")
         for library, marker, colour in zip(LIBRARIES, "s^", ("#D55E00", "#009E73"), strict=False):
             result = peer(workload, folder, library)
             axes.loglog(result.seconds, result.gap, marker, color=colour, label=library)
@@ -225,7 +247,7 @@ def plot(folder, path):
 
 SUITES = {
     "hinge": hinge, "regression": regression, "ridge": ridge, "sparse": sparse,
-    "losses": other_losses, "small": small_work, "memory": memory,
+    "losses": other_losses, "small": small_work, "memory": memory, "tenfold": tenfold,
 }  # fmt: skip
 
 

@@ -63,7 +63,7 @@ class Workload:
 
 def warm_up(workload, X, y):
     """Loads the compiled code, on a few of the rows."""
-    step = max(1, len(y) // 2000)
+    step = max(1, len(y) // 3000)
     for tol in (1e-3, 1e-8):
         solve(workload.problem(X[::step], y[::step]), tol=tol, time_limit=1)
 
@@ -87,11 +87,15 @@ def fit_peer(workload, folder, library):
     step = max(1, len(y) // 200)
     model.fit(typed[::step], y[::step])
     seconds, _ = timed(lambda: model.fit(typed, y))
-    megabytes, coef, problem = peak_megabytes(), np.zeros(len(y)), workload.problem(X, y)
-    values = model.dual_coef_
+    megabytes = peak_megabytes()
+    return Result(seconds, peer_gap(model, workload.problem(X, y)), megabytes)
+
+
+def peer_gap(model, problem):
+    """The true relative gap of a peer's fitted model."""
+    coef, values = np.zeros(len(problem.y)), model.dual_coef_
     coef[getattr(model, "support_", ...)] = np.ravel(
         values.toarray() if sparse.issparse(values) else values
     )
     intercept = float(np.ravel(getattr(model, "intercept_", 0.0))[0])
-    gap = certify(problem, coef, intercept, 2 * problem.lam * coef).relative_gap
-    return Result(seconds, gap, megabytes)
+    return certify(problem, coef, intercept, 2 * problem.lam * coef).relative_gap
