@@ -13,8 +13,8 @@ from kernelopt.base.arrays import Array, Index
 from kernelopt.base.errors import KerneloptError
 from kernelopt.gram import Gram, GramSource
 from kernelopt.gram.blocks import BlockGram
-from kernelopt.kernels.base import Kernel, checked_block, hints, traits
-from kernelopt.kernels.hints import rows_for
+from kernelopt.kernels.base import Kernel, checked_block, hints, known_terms, traits
+from kernelopt.kernels.hints import paired_rows
 from kernelopt.kernels.precise import precise_block, precise_diagonal
 from kernelopt.numerics.ball import SAFE, Ball, U
 from kernelopt.numerics.doubled import DOUBLED_U, Doubled, dot, weighted_rows
@@ -178,10 +178,9 @@ class FastProducts(Products):
     def check(self, coef: Array, values: Array, spread: float) -> None:
         """Compares K @ coef with the kernel's own `block`, on a few rows of the support."""
         kernel, encoded = self.source.fitted, self.source.encoded
-        profiles = hints(kernel).profiles
-        if not (profiles and traits(kernel).psd):  # the Gram has called `block` itself
+        if not (terms := known_terms(kernel)):  # the Gram has called `block` itself
             return
-        width = sum(rows_for(term, encoded).shape[1] for term in profiles)
+        width = sum(rows.shape[1] for rows in paired_rows(terms, encoded))
         support, step = np.flatnonzero(coef), max(SIDE, 2**20 // width)
         rows, expected = sample(support), np.zeros(_CHECKED_ROWS)
         for start in range(0, len(support), step):
@@ -222,7 +221,7 @@ class PreciseProducts(FastProducts):
         self.has_formula = known.psd and source.accuracy.derived
         unit = DOUBLED_U if self.has_formula else U
         self.entry_error = self.roundings * unit if known.psd else 0.0
-        self._is_stored = gram.stored and not (known.psd and hints(source.fitted).profiles)
+        self._is_stored = gram.stored and not known_terms(source.fitted)
 
     def diagonal_remainder(self) -> Ball:
         source = self.source

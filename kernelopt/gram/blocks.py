@@ -2,13 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from kernelopt.base.arrays import Array, Index, Rows
 from kernelopt.gram.base import Gram, Strip
-from kernelopt.kernels.base import Kernel, checked_block, hints
-from kernelopt.kernels.hints import rows_for
+from kernelopt.kernels.base import Kernel, checked_block, hints, traits
+from kernelopt.kernels.hints import paired_rows
 from kernelopt.runtime.resources import Resources
 
 #: Entries in one block. A kernel's temporaries are a few times this, on each thread.
@@ -87,6 +88,8 @@ class _BlockStrip(Strip):
 class BlockGram(_BlockwiseGram):
     """Any kernel, through its `block` method."""
 
+    symmetric = True
+
     def __init__(self, kernel: Kernel, X: Rows, diagonal: Array, resources: Resources) -> None:
         super().__init__(diagonal, resources)
         self.kernel, self.X = kernel, X
@@ -94,7 +97,7 @@ class BlockGram(_BlockwiseGram):
         given = hints(kernel)
         self.threadsafe = given.threadsafe
         formula = given.profiles and given.features is None
-        dense = all(isinstance(rows_for(term, X), np.ndarray) for term in given.profiles)
+        dense = all(isinstance(rows, np.ndarray) for rows in paired_rows(given.profiles, X))
         if (formula and dense) or not given.threadsafe:
             self.largest_block = _SMALL_BLOCK_ENTRIES
 
@@ -114,6 +117,33 @@ class KernelStrip(_BlockStrip):
 
     def _block(self, part: slice, columns: Index) -> Array:
         return checked_block(self.gram.kernel, self.X[self.rows[part]], self.gram.X[columns])
+
+    def own_product(self, rows: Index, weights: Array, pause: Callable[[], None]) -> Array:
+        """One block serves both sides of the diagonal, if those on it are exactly symmetric.
+
+        A kernel that is PSD by construction needs no such sign: its bound is the same both ways.
+        """
+        resources, side, out = self.gram.resources, int(self.entries**0.5), np.zeros(self.size)
+        parts = [slice(start, start + side) for start in range(0, self.size, side)]
+        known = traits(self.gram.kernel).psd
+
+        def on_diagonal(part: slice) -> bool:
+            block = self._block(part, rows[part])
+            out[part] = block @ weights[part]
+            return known or np.array_equal(block, block.T)
+
+        def both_sides(wave: slice, part: slice) -> Array:
+            block = self._block(part, rows[wave])
+            out[part] += block @ weights[wave]
+            return weights[part] @ block
+
+        if not all(resources.map(on_diagonal, parts, threaded=self.threadsafe)):
+            return self.product(rows, weights)
+        for index, wave in enumerate(parts):
+            pause()
+            task = partial(both_sides, wave)
+            out[wave] += sum(resources.map(task, parts[:index], threaded=self.threadsafe))
+        return out
 
 
 class StoredGram(_BlockwiseGram):

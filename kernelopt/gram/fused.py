@@ -1,8 +1,7 @@
-"""The Gram matrix of a vector kernel that has a compiled profile."""
+"""The Gram matrix of a vector kernel whose terms compiled code can evaluate."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -20,171 +19,133 @@ from kernelopt.base.arrays import (
 from kernelopt.compiled.simd import VECTOR_BYTES
 from kernelopt.gram import tiles
 from kernelopt.gram.base import Gram, Strip
-from kernelopt.kernels.hints import Profile, Shape
+from kernelopt.gram.terms import Formula, Path
+from kernelopt.kernels.hints import Term, leaves, rows_at
 from kernelopt.runtime.resources import Resources
 
 T = TypeVar("T")
 
-#: Expanding |x - z|^2 into norms and an inner product halves the work, but its error grows with
-#: gamma |x|^2. This is the largest such value at which it is used.
-_EXPANSION_LIMIT = 200.0
-#: Share of non-zeros below which centres are paired through their non-zeros alone.
-_SPARSE_DENSITY = 0.25
-#: Multiply-adds that applying the shape costs, in effect.
-_SHAPE_COST = 14
-#: The error of applying a shape, in units of U.
-_SHAPE_ROUNDINGS = 24
 #: Bytes of panels or centres packed at a time.
 _PACK_BYTES = 1 << 24
-#: The diagonal's range within which float32 neither overflows nor underflows.
-_FLOAT32_RANGE = (1e-12, 1e12)
-_SAMPLE_ROWS = 512
 #: Sparse rows up to this width take this path, as a dense copy, if the budget allows.
 _NARROW = 1024
+#: Matrices are compared on this many rows first.
+_SAMPLE_ROWS = 32
 #: A symmetric product takes its columns in this many waves, each a whole number of tiles and of
 #: panels, and none so long that the clock has to wait.
 _WAVES, _WAVE_UNIT, _LONGEST_WAVE = 24, 192, 1536
 
 
-@dataclass(frozen=True)
-class _Plan:
-    """How rows are packed and paired at one precision; see `tiles.pack_centres`."""
-
-    dtype: Any
-    recipe: tiles.Recipe
-    shift: Array
-    scale: float = 1.0
-    norm_weight: float = 0.0
-    multiplier: float = 1.0
-    offset: float = 0.0
-
-
 class FusedGram(Gram):
-    """Evaluates the kernel tile by tile in compiled code, on every thread."""
+    """Evaluates the kernel tile by tile in compiled code, on every thread.
+
+    Attributes:
+        matrices: The rows that the profiles pair, by their paths.
+        same: For each path, the one in `matrices` that stands for it, as their rows are equal.
+        profile: If the kernel is one profile on the rows `X`, plus perhaps a constant, that one.
+    """
 
     roundings: Array
     depth, symmetric = tiles.TILE + 4, True
 
-    def __init__(self, profile: Profile, X: Array, diagonal: Array, resources: Resources) -> None:
+    def __init__(
+        self,
+        terms: Sequence[Term],
+        matrices: dict[Path, Array],
+        same: dict[Path, Path],
+        diagonal: Array,
+        resources: Resources,
+    ) -> None:
         super().__init__(diagonal, resources)
-        self.X, self.profile = read_only_view(X), profile
-        sample = X[:: max(1, len(X) // _SAMPLE_ROWS)]
-        density = np.count_nonzero(sample) / max(1, sample.size)
-        self._origin = np.zeros(X.shape[1])
-        self._centre = sample.mean(axis=0) if len(X) else self._origin
-        self._sparse = density < _SPARSE_DENSITY and profile.pairing != "cityblock"
-        squares = np.zeros(1)
-        if profile.pairing == "sqeuclidean":
-            squares = self._squares(self._origin) if self._sparse else np.full(1, math.inf)
-            if squares.max(initial=0) > _EXPANSION_LIMIT:
-                self._sparse, squares = False, self._squares(self._centre)
-        self._reach = squares.max(initial=0)
-        self.plans = {float32: self._plan(float32) for float32 in (False, True)}
-        self.cost = _SHAPE_COST + X.shape[1] * (2 * density if self._sparse else 1)
-        scales = diagonal.max(initial=0), profile.weight
-        self.has_float32 = _FLOAT32_RANGE[0] < min(scales) and max(scales) < _FLOAT32_RANGE[1]
-        # The weight is one more factor, of an entry or of a whole sum.
-        self.roundings = np.broadcast_to(self._roundings(squares) + 1, self.size)
+        self.terms, self.same = terms, same
+        self.matrices = {path: read_only_view(matrices[path]) for path in same.values()}
+        self.formula = formula = Formula(terms, self.matrices, same)
+        self.profile, self.cost = formula.profile, formula.cost
+        self.has_float32 = formula.has_float32
+        self.roundings = np.broadcast_to(formula.roundings, self.size)
 
-    def _squares(self, centre: Array) -> Array:
-        """gamma |x - centre|^2 for each row."""
-        return self.profile.gamma * tiles.squared_distances(self.X, centre)
-
-    def _roundings(self, squares: Array) -> Array | float:
-        """`Gram.roundings` against any row x, for each of its own rows z, in d columns.
-
-        A power is of a sum that errs by (d + 4) U times the lengths. By differences, t errs by a
-        relative (d + 4) U, and no shape has t |shape'(t)| above 1. When it is expanded, with
-        m^2 and n^2 the `squares` of x and z, the two norms, the sum and the rounded shift make
-        t err by at most (2 d + 6) U (m + n)^2. As m <= n + sqrt(t), (m + n)^2 <= 8 n^2 + 2 t; and
-        no smooth shape has a slope above `power`. The series of `compiled.simd` add the rest.
-        """
-        width, power = self.X.shape[1], self.profile.power
-        if self.profile.shape == Shape.POWER:
-            return power * (width + 6)
-        if self.plans[False].norm_weight:
-            return (2 * width + 6) * (8 * power * squares + 2) + _SHAPE_ROUNDINGS + 4 * power
-        return width + 4 + _SHAPE_ROUNDINGS + 4 * power
-
-    def _plan(self, float32: bool) -> _Plan:
-        profile, dtype = self.profile, np.dtype(np.float32 if float32 else np.float64)
-        dot = tiles.SPARSE_DOT if self._sparse else tiles.DOT
-
-        def recipe(pairing: int, factor: float) -> tiles.Recipe:
-            return pairing, list(Shape).index(Shape(profile.shape)), factor, float(profile.power)
-
-        # A power of two brings the data near the kernel's own scale with no rounding.
-        order = 1 if profile.pairing == "cityblock" else 2
-        scale = 2.0 ** (math.frexp(profile.gamma)[1] // order)
-        factor = profile.gamma / scale**order
-        if profile.pairing == "dot":
-            return _Plan(dtype, recipe(dot, 1.0), self._origin, scale, 0, factor, profile.offset)
-        # The square root in exp(-|x - z|) would magnify the expansion's error near zero.
-        smooth = order == 2 and profile.shape != Shape.MATERN_1
-        if smooth and self._reach <= _EXPANSION_LIMIT:
-            shift = self._origin if self._sparse else self._centre
-            return _Plan(dtype, recipe(dot, factor), shift, scale, 1.0, -2.0)
-        pairing = tiles.SQUARED_DIFFERENCE if order == 2 else tiles.ABSOLUTE_DIFFERENCE
-        return _Plan(
-            dtype, recipe(pairing, factor), self._centre if float32 else self._origin, scale
-        )
+    @property
+    def X(self) -> Array:
+        return self.matrices[self.formula.pairings[0].path]
 
     def among(self, rows: Index, resources: Resources) -> "FusedGram":
-        """The plans hold for any of the rows, so they are kept."""
+        """The formula holds for any of the rows, so it is kept."""
         gram = self.using(resources)
-        gram.X, gram.diagonal = read_only_view(self.X.take(rows, axis=0)), self.diagonal[rows]
-        gram.size, gram.held, gram.roundings = len(rows), gram.X.nbytes, self.roundings[rows]
+        gram.matrices = {
+            path: read_only_view(X.take(rows, axis=0)) for path, X in self.matrices.items()
+        }
+        gram.diagonal, gram.roundings = self.diagonal[rows], self.roundings[rows]
+        gram.size, gram.held = len(rows), sum(X.nbytes for X in gram.matrices.values())
         return gram
 
     def strip(self, rows: Index, *, float32: bool = False) -> "FusedStrip":
-        return FusedStrip(self, self.plans[float32 and self.has_float32], self.X, rows)
+        return FusedStrip(self, float32 and self.has_float32, self.matrices, rows)
 
     def strip_of(
         self, encoded: Rows, *, float32: bool = False, rows: Index | None = None
     ) -> "FusedStrip":
-        X = read_only_view(dense(encoded))
-        rows = np.arange(len(X)) if rows is None else rows
-        return FusedStrip(self, self.plans[float32], X, rows)
+        new = {path: read_only_view(dense(rows_at(path, encoded))) for path in self.same}
+        gram, pairs = self, self.same.items()
+        if not all(a == b or np.array_equal(new[a], new[b]) for a, b in pairs):  # equal by chance
+            own, apart = {a: self.matrices[b] for a, b in pairs}, {path: path for path in new}
+            gram = FusedGram(self.terms, own, apart, self.diagonal, self.resources)
+        return FusedStrip(gram, float32, new, np.arange(encoded.shape[0]) if rows is None else rows)
 
 
 def fused_gram(
-    profile: Profile, X: Rows, diagonal: Array, resources: Resources
+    terms: Sequence[Term], encoded: Rows, diagonal: Array, resources: Resources
 ) -> FusedGram | None:
-    """The compiled Gram matrix, unless X is sparse and too large to copy into a dense one."""
-    copy = 8 * X.shape[0] * X.shape[1] if is_sparse(X) else 0
-    if copy and (X.shape[1] > _NARROW or copy > resources.memory / 2):
+    """None if there are no terms, sparse rows are too large to copy, or underflow could matter."""
+    given = {profile._path: rows_at(profile._path, encoded) for profile in leaves(terms)}
+    widths = [X.shape[1] for X in given.values() if is_sparse(X)]
+    copies = 8 * len(diagonal) * sum(widths)
+    if not given or max(widths, default=0) > _NARROW or copies > resources.memory / 2:
         return None
-    gram = FusedGram(profile, dense(X), diagonal, resources)
-    gram.held = copy
-    return gram
+    matrices = {path: dense(X) for path, X in given.items()}
+    gram = FusedGram(terms, matrices, _first_equal(matrices), diagonal, resources)
+    gram.held = sum(X.nbytes for path, X in gram.matrices.items() if is_sparse(given[path]))
+    return gram if gram.formula.in_range else None
+
+
+def _first_equal(matrices: dict[Path, Array]) -> dict[Path, Path]:
+    firsts: dict[bytes, Path] = {}
+    same = {}
+    for path, X in matrices.items():
+        first = firsts.setdefault(X[:: 1 + len(X) // _SAMPLE_ROWS].tobytes(), path)
+        same[path] = first if first == path or np.array_equal(matrices[first], X) else path
+    return same
 
 
 class FusedStrip(Strip):
-    def __init__(self, gram: FusedGram, plan: _Plan, X: Array, rows: Index) -> None:
-        self.gram, self.plan, self.X, self.rows = gram, plan, X, np.array(rows, np.intp)
-        self.size, self.dtype = len(rows), plan.dtype
-        self.lanes = VECTOR_BYTES // plan.dtype.itemsize
+    def __init__(
+        self, gram: FusedGram, float32: bool, matrices: dict[Path, Array], rows: Index
+    ) -> None:
+        self.gram, self.formula, self.matrices = gram, gram.formula, matrices
+        self.rows, self.size = np.array(rows, np.intp), len(rows)
+        self.float32, self.dtype = float32, np.dtype(np.float32 if float32 else np.float64)
+        self.recipe = self.formula.recipe(self.dtype)
+        self.lanes = VECTOR_BYTES // self.dtype.itemsize
         self.count = -(-self.size // self.lanes)
-        self.panel_bytes = (X.shape[1] + 1) * VECTOR_BYTES
+        self.panel_bytes = self.formula.width * VECTOR_BYTES
         self.panels: Array | None = None
         self.uses = 0
 
     def _pack(self, part: slice, panels: Array) -> Array:
-        rows, plan = self.rows[part.start * self.lanes : part.stop * self.lanes], self.plan
-        tiles.pack_panels(self.X, rows, plan.shift, plan.scale, float(plan.norm_weight), panels)
+        rows = self.rows[part.start * self.lanes : part.stop * self.lanes]
+        for pairing in self.formula.pairings:
+            pairing.pack_panels(self.matrices[pairing.path], rows, self.float32, panels)
         return panels
 
     def _empty_panels(self, count: int) -> Array:
-        return aligned_empty((count, self.X.shape[1] + 1, self.lanes), self.dtype)
+        return aligned_empty((count, self.formula.width, self.lanes), self.dtype)
 
     def _centres(self, columns: Index) -> tiles.Centres:
-        plan, width = self.plan, self.X.shape[1] + 1
-        count = -(-len(columns) // tiles.GROUP) * tiles.GROUP
-        listed = count if plan.recipe[0] == tiles.SPARSE_DOT else 0
-        values = np.empty((count, width), self.dtype)
-        centres = values, np.empty((listed, width), np.uint32), np.empty(listed, np.intp)
-        terms = plan.scale, float(plan.norm_weight), plan.multiplier, plan.offset
-        tiles.pack_centres(self.gram.X, np.array(columns, np.intp), plan.shift, *terms, centres)
+        pairings, width = self.formula.pairings, self.formula.width
+        count, columns = -(-len(columns) // tiles.GROUP) * tiles.GROUP, np.array(columns, np.intp)
+        listed = count if any(pairing.sparse for pairing in pairings) else 0
+        centres = np.empty((count, width), self.dtype), np.empty((listed, width), np.uint32)
+        for pairing in pairings:
+            pairing.pack_centres(self.gram.matrices[pairing.path], columns, self.float32, centres)
         return centres
 
     def _for_tiles(
@@ -210,7 +171,9 @@ class FusedStrip(Strip):
                     panels = self._pack(part, self._empty_panels(part.stop - part.start))
                 else:
                     panels = self.panels[part]
-                scratch = aligned_empty((2, tiles.TILE, self.lanes), self.dtype)
+                scratch = aligned_empty(
+                    (self.formula.tiles + 1, tiles.TILE, self.lanes), self.dtype
+                )
                 return task(panels, part, centres, batch, scratch)
 
             work = count * self.lanes * len(centres[0]) * self.gram.cost
@@ -218,37 +181,30 @@ class FusedStrip(Strip):
             results += resources.map(run, resources.split(count, work, most=most))
         return results
 
-    def fill(
-        self, columns: Index, out: Array, indices: Index, constant: float = 0.0, add: bool = False
-    ) -> None:
-        """It can add a `constant` to each entry, or `add` the entries to those of `out`."""
-        recipe, mix = self.plan.recipe, np.array([self.gram.profile.weight, constant], self.dtype)
+    def fill(self, columns: Index, out: Array, indices: Index) -> None:
+        mix = np.array([self.formula.weight, self.formula.constant], self.dtype)
 
         def task(panels: Array, part: slice, centres: Any, batch: slice, scratch: Array) -> None:
-            span, tile = (
-                (part.start * self.lanes, min(part.stop * self.lanes, self.size)),
-                scratch[0],
-            )
-            tiles.fill_block(panels, centres, indices[batch], recipe, mix, add, tile, out, *span)
+            span = part.start * self.lanes, min(part.stop * self.lanes, self.size)
+            tiles.fill_block(panels, centres, indices[batch], self.recipe, mix, scratch, out, *span)
 
         self._for_tiles(columns, task)
 
     def product(self, columns: Index, weights: Array) -> Array:
         out, (unit, scaled) = np.zeros((self.count, 2, self.lanes)), self._scaled(weights)
-        recipe = self.plan.recipe
 
         def task(panels: Array, part: slice, centres: Any, batch: slice, scratch: Array) -> None:
-            tiles.add_product(panels, centres, scaled[batch], recipe, scratch[0], out[part])
+            tiles.add_product(panels, centres, scaled[batch], self.recipe, scratch, out[part])
 
         self._for_tiles(columns, task)
-        return unit * self._total(out)
+        return self._total(out, unit, weights)
 
     def own_product(self, rows: Index, weights: Array, pause: Callable[[], None]) -> Array:
         """Each wave of columns meets the rows up to its own; those before it serve both sides.
 
         The error bound of an entry is symmetric in its two rows, so `roundings` holds for both.
         """
-        lanes, recipe = self.lanes, self.plan.recipe
+        lanes, recipe = self.lanes, self.recipe
         out, (unit, scaled) = np.zeros((self.count, 2, lanes)), self._scaled(weights)
         earlier = np.zeros((self.count, lanes), self.dtype)
         length = min(_WAVE_UNIT * (1 + self.size // (_WAVES * _WAVE_UNIT)), _LONGEST_WAVE)
@@ -268,12 +224,19 @@ class FusedStrip(Strip):
             for first, back in backs:
                 tiles.add_sums(back, out[first:])
             earlier.reshape(-1)[wave] = scaled[wave]
-        return unit * self._total(out)
+        return self._total(out, unit, weights)
 
     def _scaled(self, weights: Array) -> tuple[float, Array]:
         """Weights near 1 stay within float32's range; a power of two scales them exactly."""
         unit = 2.0 ** (math.frexp(np.abs(weights).max(initial=0))[1] - 1)
         return unit, (weights / unit).astype(self.dtype)
 
-    def _total(self, out: Array) -> Array:
-        return self.gram.profile.weight * (out[:, 0] + out[:, 1]).ravel()[: self.size]
+    def _total(self, out: Array, unit: float, weights: Array) -> Array:
+        """The constant multiplies the sum of the weights, which is rounded once."""
+        total = unit * (self.formula.weight * (out[:, 0] + out[:, 1]).ravel()[: self.size])
+        if not self.formula.constant:
+            return total
+        try:
+            return total + self.formula.constant * math.fsum(weights.tolist())
+        except (OverflowError, ValueError):  # the weights of a solver that has diverged
+            return total + math.nan

@@ -9,10 +9,11 @@ from kernelopt.base.arrays import Array, Rows, as_matrix
 from kernelopt.base.errors import InputError
 from kernelopt.gram.base import Gram
 from kernelopt.gram.features import FeatureGram, FeatureSpace
+from kernelopt.gram.fused import fused_gram
 from kernelopt.gram.storing import READ_COST
 from kernelopt.gram.tables import StoredTable
-from kernelopt.gram.terms import compiled_gram
 from kernelopt.kernels.base import Kernel, hints
+from kernelopt.kernels.hints import needs_table
 from kernelopt.kernels.vector import Linear
 from kernelopt.runtime.resources import Resources
 
@@ -21,6 +22,8 @@ _COLUMNS = 16
 #: It may be off by this share of the diagonal, as a `block` that works in float32 is. Solvers go
 #: on from the checker's products, which takes out what is left.
 _TOLERANCE = 1e-4
+#: The matrix of this many rows takes no more values of a function than its table does.
+_FEW_ROWS = 400
 
 
 def by_features(
@@ -47,11 +50,13 @@ def by_features(
 def by_profiles(
     kernel: Kernel, encoded: Rows, diagonal: Array, resources: Resources
 ) -> Gram | None:
-    return compiled_gram(hints(kernel).profiles, encoded, diagonal, resources)
+    return fused_gram(hints(kernel).profiles, encoded, diagonal, resources)
 
 
 def hinted_gram(kernel: Kernel, encoded: Rows, exact: Gram) -> Gram:
     """A faster stand-in for `exact`, which goes by `block`; or `exact`, if there is none."""
+    if exact.size <= _FEW_ROWS and needs_table(hints(kernel).profiles):
+        return exact
     columns = np.unique(np.linspace(0, exact.size - 1, _COLUMNS).astype(np.intp))
     rows, weights = np.arange(exact.size), np.cos(np.arange(len(columns)))
     expected = exact.strip(rows).product(columns, weights)

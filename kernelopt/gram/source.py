@@ -14,7 +14,7 @@ from kernelopt.gram.storing import stored_if_cheaper
 from kernelopt.gram.tables import StoredTable, similarity_table
 from kernelopt.kernels.accuracy import Accuracy, accuracy
 from kernelopt.kernels.algebra import Sum
-from kernelopt.kernels.base import Kernel, checked_diagonal, hints, tiled_block, traits
+from kernelopt.kernels.base import Kernel, checked_diagonal, hints, known_terms, tiled_block, traits
 from kernelopt.runtime.budget import budgeted
 from kernelopt.runtime.resources import Resources
 
@@ -58,10 +58,10 @@ def _local_gram(
         table = similarity_table(mapping, encoded, resources)
         space = FeatureSpace(table, mapping.basis, landmarks, mapping.gain)
         return FeatureGram(kernel, encoded, diagonal, resources, space)
-    if known.psd and (profiles := hints(kernel).profiles):
-        from kernelopt.gram.terms import compiled_gram
+    if terms := known_terms(kernel):
+        from kernelopt.gram.fused import fused_gram
 
-        if (gram := compiled_gram(profiles, encoded, diagonal, resources)) is not None:
+        if (gram := fused_gram(terms, encoded, diagonal, resources)) is not None:
             return gram
     return BlockGram(kernel, encoded, diagonal, resources)
 
@@ -161,8 +161,8 @@ class GramSource:
 
     def solvers_gram(self, gram: Gram) -> Gram:
         """`gram`, or the same by hints that it does not use as they may be wrong."""
-        known, given = traits(self.fitted), hints(self.fitted)
-        if gram.space is not None or not (given.features or (given.profiles and not known.psd)):
+        known, given = known_terms(self.fitted), hints(self.fitted)
+        if gram.space is not None or not (given.features or (given.profiles and not known)):
             return gram
         from kernelopt.gram.hinted import hinted_gram
 

@@ -296,7 +296,7 @@ def similarity_table(mapping: FeatureMap, X: Rows, resources: Resources) -> Tabl
         from kernelopt.gram.fused import fused_gram
 
         sides = [
-            fused_gram(profile, rows, np.ones(rows.shape[0]), resources)
+            fused_gram([profile], rows, np.ones(rows.shape[0]), resources)
             for rows in (X, mapping.anchors)
         ]
         if None not in sides:

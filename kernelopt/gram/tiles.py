@@ -2,13 +2,15 @@
 
 Rows are packed into *panels*: one vector's worth of rows, transposed, so that each lane works
 on one row. The other side's rows are the *centres*. A tile is a panel against some centres: it
-is paired, shaped, and then summed or stored while it is still in the first-level cache.
+goes through the steps of a recipe, which pair, shape, add and multiply, and is then summed or
+stored while it is still in the cache.
 
-The last feature of a panel or a centre is its bias; under `DOT` and `SPARSE_DOT` the pairing is
-the sum of the two biases and the inner product.
+Each pairing has its own range of the features, the last of which is a bias; under `DOT` and
+`SPARSE_DOT` it is the sum of the two biases and the inner product.
 """
 
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,10 +30,13 @@ from kernelopt.compiled.simd import (
     sqrt,
     store,
 )
+from kernelopt.gram.lookup import cubic
 
-DOT, SPARSE_DOT, SQUARED_DIFFERENCE, ABSOLUTE_DIFFERENCE = range(4)
-#: In the order of `kernels.hints.Shape`, repeated because numba's cache cannot see that file.
-EXP, MATERN_1, MATERN_3, MATERN_5, RATIONAL, POWER, COSINE = range(7)
+#: The operations of a `Step`. First the shapes, in the order of `kernels.hints.Shape`, repeated
+#: because numba's cache cannot see that file; then other functions of one tile.
+EXP, MATERN_1, MATERN_3, MATERN_5, RATIONAL, POWER, COSINE, EXPONENTIAL, TABLE = range(9)
+ADD, MULTIPLY = range(9, 11)
+DOT, SPARSE_DOT, SQUARED_DIFFERENCE, ABSOLUTE_DIFFERENCE = range(11, 15)
 
 #: Centres paired at once, each with its sum in registers.
 GROUP = 6
@@ -46,10 +51,34 @@ _CENTRE_BYTES = 1 << 19
 _FAR = 1e5
 _LOG2_E = 1 / math.log(2)
 
-#: The pairing, the shape, and t = factor * pairing, the shape's argument; then its power.
-Recipe = tuple[int, int, float, float]
-#: Values, and for `SPARSE_DOT` their columns and how many each centre has.
-Centres = tuple[Array, Array, Array]
+
+class Step(NamedTuple):
+    """Writes the tile numbered `target`. The recipe's result is tile 0.
+
+    A pairing is of the features from `start` to `bias`. A shape is of factor * source, and `TABLE`
+    has the pieces of a `curves.Table` from row `start`. `ADD` gives weight * target + factor *
+    source + constant, and `MULTIPLY` gives target * source + constant.
+    """
+
+    operation: int
+    target: int
+    source: int = 0
+    start: int = 0
+    bias: int = 0
+    bits: int = 0
+    factor: float = 1.0
+    power: float = 1.0
+    weight: float = 1.0
+    constant: float = 0.0
+    low: float = 0.0
+    high: float = 0.0
+
+
+STEP = np.dtype(list(Step.__annotations__.items()))
+#: An array of `STEP`, and the cubics of their tables.
+Recipe = tuple[Array, Array]
+#: Values; and for `SPARSE_DOT` their columns, with how many a centre has in place of the bias.
+Centres = tuple[Array, Array]
 
 
 @compiled
@@ -66,18 +95,18 @@ def squared_distances(X: Array, centre: Array) -> Array:
 
 @compiled
 def pack_panels(
-    X: Array, rows: Array, shift: Array, scale: float, norm_weight: float, panels: Array
+    X: Array, rows: Array, shift: Array, scale: float, norm_weight: float, start: int, panels: Array
 ) -> None:
-    """Fills `panels` with (X[rows] - shift) * scale. Spare lanes repeat the last row."""
+    """Writes (X[rows] - shift) * scale from feature `start`. Spare lanes repeat the last row."""
     width, lanes = X.shape[1], panels.shape[2]
     for index in range(len(panels) * lanes):
-        row, panel, lane = rows[min(index, len(rows) - 1)], index // lanes, index % lanes
-        norm = 0.0
+        row, panel = rows[min(index, len(rows) - 1)], panels[index // lanes, start:]
+        lane, norm = index % lanes, 0.0
         for k in range(width):
             value = (X[row, k] - shift[k]) * scale
-            panels[panel, k, lane] = value
+            panel[k, lane] = value
             norm += value * value
-        panels[panel, width, lane] = norm_weight * norm
+        panel[width, lane] = norm_weight * norm
 
 
 @compiled
@@ -89,37 +118,37 @@ def pack_centres(
     norm_weight: float,
     multiplier: float,
     offset: float,
+    start: int,
+    sparse: bool,
     centres: Centres,
 ) -> None:
-    """Fills `centres` with multiplier * (X[rows] - shift) * scale, padded with the last row."""
-    values, columns, counts = centres
+    """Likewise writes multiplier * (X[rows] - shift) * scale, padded with the last row."""
     width = X.shape[1]
-    for j in range(len(values)):
-        row, norm = rows[min(j, len(rows) - 1)], 0.0
+    for j in range(len(centres[0])):
+        row, values, norm = rows[min(j, len(rows) - 1)], centres[0][j, start:], 0.0
         for k in range(width):
             value = (X[row, k] - shift[k]) * scale
-            values[j, k] = multiplier * value
+            values[k] = multiplier * value
             norm += value * value
-        values[j, width] = norm_weight * norm + offset
-    for j in range(len(counts)):
-        count = 0
-        for k in range(width):
-            columns[j, count] = k
-            values[j, count] = values[j, k]
-            count += values[j, k] != 0
-        counts[j] = count
+        values[width] = norm_weight * norm + offset
+        if sparse:
+            columns, count = centres[1][j, start:], 0
+            for k in range(width):
+                columns[count], values[count] = start + k, values[k]
+                count += values[k] != 0
+            columns[width] = count
 
 
 @inlined
-def _pair_by_dot(panel: Array, values: Array, first: int, count: int, tile: Array) -> None:
-    width = len(panel) - 1
+def _pair_by_dot(panel: Array, values: Array, count: int, step: Any, tile: Array) -> None:
+    start, last = np.uintp(step.start), np.uintp(step.bias)
     for i in range(0, count, GROUP):
-        j, bias = np.uintp(first + i), load(panel, width)
+        j, bias = np.uintp(i), load(panel, last)
         z0, z1, z2 = values[j], values[j + np.uintp(1)], values[j + np.uintp(2)]
         z3, z4, z5 = values[j + np.uintp(3)], values[j + np.uintp(4)], values[j + np.uintp(5)]
-        s0, s1, s2 = bias + z0[width], bias + z1[width], bias + z2[width]
-        s3, s4, s5 = bias + z3[width], bias + z4[width], bias + z5[width]
-        for k in range(width):
+        s0, s1, s2 = bias + z0[last], bias + z1[last], bias + z2[last]
+        s3, s4, s5 = bias + z3[last], bias + z4[last], bias + z5[last]
+        for k in range(start, last):
             x = load(panel, k)
             s0, s1, s2 = fma(x, z0[k], s0), fma(x, z1[k], s1), fma(x, z2[k], s2)
             s3, s4, s5 = fma(x, z3[k], s3), fma(x, z4[k], s4), fma(x, z5[k], s5)
@@ -133,26 +162,24 @@ def _pair_by_dot(panel: Array, values: Array, first: int, count: int, tile: Arra
 
 @inlined
 def _pair_by_sparse_dot(
-    panel: Array, centres: Centres, first: int, count: int, tile: Array
+    panel: Array, values: Array, columns: Array, count: int, step: Any, tile: Array
 ) -> None:
-    values, columns, counts = centres
-    width = len(panel) - 1
+    start, last = np.uintp(step.start), np.uintp(step.bias)
     for i in range(count):
-        j = np.uintp(first + i)
-        total = load(panel, width) + values[j, width]
-        for entry in range(counts[j]):
-            total = fma(load(panel, columns[j, entry]), values[j, entry], total)
+        total = load(panel, last) + values[i, last]
+        for entry in range(start, start + columns[i, last]):
+            total = fma(load(panel, columns[i, entry]), values[i, entry], total)
         store(tile, i, total)
 
 
 @inlined
-def _pair_by_difference(
-    panel: Array, values: Array, first: int, count: int, squared: bool, tile: Array
-) -> None:
+def _pair_by_difference(panel: Array, values: Array, count: int, step: Any, tile: Array) -> None:
+    start, last = np.uintp(step.start), np.uintp(step.bias)
+    squared = step.operation == SQUARED_DIFFERENCE
     for i in range(0, count, 2):
-        z0, z1 = values[first + i], values[first + i + 1]
+        z0, z1 = values[i], values[i + 1]
         s0 = s1 = filled(load(panel, 0), 0)
-        for k in range(len(panel) - 1):
+        for k in range(start, last):
             x = load(panel, k)
             d0, d1 = x - z0[k], x - z1[k]
             if squared:
@@ -164,19 +191,29 @@ def _pair_by_difference(
 
 
 @inlined
-def _apply_shape(tile: Array, count: int, shape: int, factor: float, power: float) -> None:
+def _apply_shape(source: Array, count: int, step: Any, pieces: Array, tile: Array) -> None:
+    shape, factor, power = step.operation, step.factor, step.power
     if shape == EXP:
         for i in range(count):
-            store(tile, i, exp2(load(tile, i) * (-_LOG2_E * factor)))
+            store(tile, i, exp2(load(source, i) * (-_LOG2_E * factor)))
+    elif shape == EXPONENTIAL:  # 2 ** high is infinite
+        high = step.high
+        for i in range(count):
+            store(tile, i, exp2(minimum(load(source, i) * (_LOG2_E * factor), high)))
+    elif shape == TABLE:
+        table, bits, low, high = pieces[step.start :], step.bits, step.low, step.high
+        for i in range(count):
+            t = minimum(maximum(load(source, i) * factor, low), high)
+            store(tile, i, cubic(table, t, low, bits))
     elif shape == RATIONAL:
         for i in range(count):
-            store(tile, i, exp2(log2(fma(load(tile, i), factor, 1)) * -power))
+            store(tile, i, exp2(log2(fma(load(source, i), factor, 1)) * -power))
     elif shape == COSINE:
         for i in range(count):
-            store(tile, i, cos_turns(load(tile, i) * factor))
+            store(tile, i, cos_turns(load(source, i) * factor))
     elif shape == POWER:
         for i in range(count):
-            base, remaining = load(tile, i) * factor, int(power)
+            base, remaining = load(source, i) * factor, int(power)
             result = filled(base, 1)
             while remaining > 0:
                 if remaining & 1:
@@ -187,22 +224,47 @@ def _apply_shape(tile: Array, count: int, shape: int, factor: float, power: floa
         linear = 0.0 if shape == MATERN_1 else 1.0
         quadratic = 1 / 3 if shape == MATERN_5 else 0.0
         for i in range(count):
-            s = sqrt(minimum(maximum(load(tile, i) * factor, 0), _FAR))
+            s = sqrt(minimum(maximum(load(source, i) * factor, 0), _FAR))
             store(tile, i, fma(fma(s, quadratic, linear), s, 1) * exp2(s * -_LOG2_E))
+
+
+@inlined
+def _combine(source: Array, count: int, step: Any, tile: Array) -> None:
+    weight, factor, constant = step.weight, step.factor, step.constant
+    if step.operation == ADD:
+        for i in range(count):
+            store(tile, i, fma(load(tile, i), weight, fma(load(source, i), factor, constant)))
+    else:
+        for i in range(count):
+            store(tile, i, fma(load(tile, i), load(source, i), constant))
+
+
+@inlined
+def _run(
+    panel: Array, centres: Centres, first: int, count: int, recipe: Recipe, tiles: Array
+) -> None:
+    (steps, pieces), values = recipe, centres[0][first:]
+    for index in range(len(steps)):
+        step = steps[index]
+        tile, source = tiles[step.target], tiles[step.source]
+        if step.operation == DOT:
+            _pair_by_dot(panel, values, count, step, tile)
+        elif step.operation == SPARSE_DOT:
+            _pair_by_sparse_dot(panel, values, centres[1][first:], count, step, tile)
+        elif step.operation > SPARSE_DOT:
+            _pair_by_difference(panel, values, count, step, tile)
+        elif step.operation >= ADD:
+            _combine(source, count, step, tile)
+        else:
+            _apply_shape(source, count, step, pieces, tile)
 
 
 @compiled
 def _fill_tile(
-    panel: Array, centres: Centres, first: int, count: int, recipe: Recipe, tile: Array
+    panel: Array, centres: Centres, first: int, count: int, recipe: Recipe, tiles: Array
 ) -> None:
-    pairing, shape, factor, power = recipe
-    if pairing == DOT:
-        _pair_by_dot(panel, centres[0], first, count, tile)
-    elif pairing == SPARSE_DOT:
-        _pair_by_sparse_dot(panel, centres, first, count, tile)
-    else:
-        _pair_by_difference(panel, centres[0], first, count, pairing == SQUARED_DIFFERENCE, tile)
-    _apply_shape(tile, count, shape, factor, power)
+    """One copy of `_run`, for all that call it."""
+    _run(panel, centres, first, count, recipe, tiles)
 
 
 @inlined
@@ -218,18 +280,18 @@ def _accumulate(out: Array, p: int, lane: int, term: float) -> None:
 
 @compiled
 def add_product(
-    panels: Array, centres: Centres, weights: Array, recipe: Recipe, tile: Array, out: Array
+    panels: Array, centres: Centres, weights: Array, recipe: Recipe, scratch: Array, out: Array
 ) -> None:
     """Adds the sum over centres of kernel * weight to out[panel, 0, lane] + out[panel, 1, lane].
 
     The tiles' sums are joined by a compensated sum, so the error does not grow with their number.
     """
-    batch = _batch_size(centres[0])
+    batch, tile = _batch_size(centres[0]), scratch[0]
     for start in range(0, len(weights), batch):
         for p in range(len(panels)):
             for first in range(start, min(start + batch, len(weights)), TILE):
                 count = min(TILE, len(weights) - first)
-                _fill_tile(panels[p], centres, first, count, recipe, tile)
+                _fill_tile(panels[p], centres, first, count, recipe, scratch)
                 total = load(tile, 0) * weights[first]
                 for i in range(1, count):
                     total = fma(load(tile, i), weights[np.uintp(first + i)], total)
@@ -253,13 +315,13 @@ def add_both_products(
     That has a weight for each lane of each panel, `weights[1]`. It is added to `back`, which is
     laid out for the centres as `out` is for the rows.
     """
-    (own, other), tile, sums, lanes = weights, scratch[0], scratch[1], out.shape[2]
+    (own, other), tile, sums, lanes = weights, scratch[0], scratch[-1], out.shape[2]
     for start in range(0, len(panels), _RUN):
         for first in range(0, len(own), TILE):
             count = min(TILE, len(own) - first)
             sums[:] = 0
             for p in range(start, min(start + _RUN, len(panels))):
-                _fill_tile(panels[p], centres, first, count, recipe, tile)
+                _fill_tile(panels[p], centres, first, count, recipe, scratch)
                 weight = load(other, p)
                 total = filled(weight, 0)
                 for i in range(count):
@@ -292,27 +354,24 @@ def fill_block(
     indices: Array,
     recipe: Recipe,
     mix: Array,
-    add: bool,
-    tile: Array,
+    scratch: Array,
     out: Array,
     start: int,
     stop: int,
 ) -> None:
     """out[indices[j], start:stop] = the kernel between centre j and the rows of the panels.
 
-    It is multiplied by mix[0]. Then mix[1] is added; or with `add`, what `out` held.
+    It is multiplied by mix[0], and then mix[1] is added.
     """
-    batch, lanes, weight, constant = _batch_size(centres[0]), tile.shape[1], mix[0], mix[1]
+    batch, tile, lanes = _batch_size(centres[0]), scratch[0], scratch.shape[2]
+    weight, constant = mix[0], mix[1]
     for batch_start in range(0, len(indices), batch):
         for p in range(len(panels)):
             left = start + p * lanes
             for first in range(batch_start, min(batch_start + batch, len(indices)), TILE):
                 count = min(TILE, len(indices) - first)
-                _fill_tile(panels[p], centres, first, count, recipe, tile)
+                _fill_tile(panels[p], centres, first, count, recipe, scratch)
                 for i in range(count):
                     index = indices[first + i]
                     for lane in range(min(lanes, stop - left)):
-                        at = np.uintp(left + lane)
-                        out[index, at] = weight * tile[i, lane] + (
-                            out[index, at] if add else constant
-                        )
+                        out[index, np.uintp(left + lane)] = weight * tile[i, lane] + constant

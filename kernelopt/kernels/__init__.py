@@ -17,6 +17,7 @@ from kernelopt.kernels.maps import Columns, LengthScales, Mapped
 from kernelopt.kernels.nodes import Diffusion, RegularizedLaplacian
 from kernelopt.kernels.nystroem import Nystroem
 from kernelopt.kernels.precomputed import Precomputed
+from kernelopt.kernels.radial import Radial
 from kernelopt.kernels.repaired import Repaired
 from kernelopt.kernels.stationary import Matern, Periodic, RationalQuadratic
 from kernelopt.kernels.strings import (
@@ -56,6 +57,7 @@ __all__ = [
     "Polynomial",
     "Precomputed",
     "Profile",
+    "Radial",
     "RandomFourier",
     "RationalQuadratic",
     "RegularizedLaplacian",

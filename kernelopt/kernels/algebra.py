@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -21,7 +22,17 @@ from kernelopt.kernels.base import (
     traits,
 )
 from kernelopt.kernels.distances import inner_products
-from kernelopt.kernels.hints import ENCODED_FEATURES, Hints, Profile, Shape, in_part, lone_term
+from kernelopt.kernels.hints import (
+    ENCODED_FEATURES,
+    Composite,
+    Hints,
+    Profile,
+    Shape,
+    Term,
+    constant_diagonal,
+    in_part,
+    lone_term,
+)
 from kernelopt.kernels.rows import Bundle, is_objects, joined, scaled_rows
 from kernelopt.kernels.wrappers import (
     Wrapper,
@@ -99,9 +110,6 @@ class _Combination(Kernel):
     def diagonal(self, X: Rows) -> Array:
         return functools.reduce(self._operation, map(checked_diagonal, self.parts, X.parts))
 
-    def __hints__(self) -> Hints:
-        return Hints(threadsafe=all(hints(part).threadsafe for part in self.parts))
-
     def _traits(self) -> Traits:
         return shared_traits(*self.parts)
 
@@ -127,7 +135,7 @@ class Sum(_Combination):
         given = [hints(part) for part in self.parts]
         found = Hints(threadsafe=all(each.threadsafe for each in given))
         if all(each.profiles for each in given):
-            terms = [in_part(term, i) for i, each in enumerate(given) for term in each.profiles]
+            terms = [term for i, each in enumerate(given) for term in in_part(each.profiles, i)]
             found = replace(found, profiles=terms)
         maps = [each.features for each in given if each.features is not None]
         if len(maps) < len(given):
@@ -151,6 +159,12 @@ class Product(_Combination):
 
     _operation = np.multiply
 
+    def __hints__(self) -> Hints:
+        given = [hints(part) for part in self.parts]
+        factors = tuple(in_part(each.profiles, i) for i, each in enumerate(given))
+        terms = [Composite(factors)] if all(factors) else ()
+        return Hints(profiles=terms, threadsafe=all(each.threadsafe for each in given))
+
     def __repr__(self) -> str:
         return " * ".join(map(_operand, self.parts))
 
@@ -158,6 +172,12 @@ class Product(_Combination):
 def _operand(kernel: Kernel) -> str:
     compound = isinstance(kernel, _Combination | Scaled | Power)
     return f"({kernel!r})" if compound else repr(kernel)
+
+
+def _weighted(terms: Sequence[Term], weight: float) -> list[Term]:
+    """No terms, if one's weight would lose digits."""
+    terms = [replace(term, weight=weight * term.weight) for term in terms]
+    return terms if all(TINY < abs(term.weight) < math.inf for term in terms) else []
 
 
 class _Elementwise(Wrapper):
@@ -171,8 +191,6 @@ class _Elementwise(Wrapper):
 
     def diagonal(self, X: Rows) -> Array:
         return self._apply(super().diagonal(X))
-
-    __hints__ = Wrapper._hints_of_other_values
 
     def _traits(self) -> Traits:
         return shared_traits(self.kernel)
@@ -200,9 +218,7 @@ class Scaled(_Elementwise):
         if self._traits().explicit:
             return ENCODED_FEATURES
         given = hints(self.kernel)
-        terms = [replace(term, weight=self.weight * term.weight) for term in given.profiles]
-        if not all(TINY < abs(term.weight) < math.inf for term in terms):  # they lost digits
-            terms = []
+        terms = _weighted(given.profiles, self.weight)
         if (inner := given.features) is None:
             return replace(given, profiles=terms)
         return replace(given, profiles=terms, features=lambda X: math.sqrt(self.weight) * inner(X))
@@ -232,14 +248,16 @@ class Power(_Elementwise):
 
     def __hints__(self) -> Hints:
         given = hints(self.kernel)
-        profile, plain = lone_term(given.profiles), Hints(threadsafe=given.threadsafe)
-        if profile is None or profile.weight != 1 or self.exponent == 0:
+        terms, plain = tuple(given.profiles), Hints(threadsafe=given.threadsafe)
+        if not terms or self.exponent == 0:
             return plain
-        if profile.shape == Shape.EXP:
-            return replace(plain, profiles=[replace(profile, gamma=profile.gamma * self.exponent)])
-        if profile.shape == Shape.POWER:
-            return replace(plain, profiles=[replace(profile, power=profile.power * self.exponent)])
-        return plain
+        term: Term = Composite((terms,), self.exponent)
+        if (profile := lone_term(terms)) is not None and profile.weight == 1:
+            if profile.shape == Shape.EXP:
+                term = replace(profile, gamma=profile.gamma * self.exponent)
+            elif profile.shape == Shape.POWER:
+                term = replace(profile, power=profile.power * self.exponent)
+        return replace(plain, profiles=[term])
 
     def __repr__(self) -> str:
         return f"{_operand(self.kernel)} ** {self.exponent}"
@@ -251,6 +269,11 @@ class Exp(_Elementwise):
 
     def _apply(self, values: Array) -> Array:
         return np.exp(values)
+
+    def __hints__(self) -> Hints:
+        given = hints(self.kernel)
+        terms = [Composite((tuple(given.profiles),), exponential=True)] if given.profiles else ()
+        return Hints(profiles=terms, threadsafe=given.threadsafe)
 
 
 @dataclass(frozen=True)
@@ -271,7 +294,7 @@ class Normalized(Wrapper):
             )
         factors = (squares > TINY) / np.sqrt(np.maximum(squares, TINY))
         explicit = self._traits().explicit
-        return scaled_rows(encoded, factors) if explicit else Bundle(encoded, factors)
+        return scaled_rows(encoded, factors) if explicit else Bundle(encoded, factors[:, None])
 
     def block(self, X: Rows, Z: Rows) -> Array:
         if self._traits().explicit:
@@ -279,9 +302,20 @@ class Normalized(Wrapper):
         return super().block(X.parts[0], Z.parts[0]) * np.outer(X.parts[1], Z.parts[1])
 
     def diagonal(self, X: Rows) -> Array:
-        return super().diagonal(X) if self._traits().explicit else np.sign(X.parts[1])
+        return super().diagonal(X) if self._traits().explicit else np.sign(X.parts[1][:, 0])
 
-    __hints__ = Wrapper._hints_of_other_values
+    def __hints__(self) -> Hints:
+        if self._traits().explicit:
+            return ENCODED_FEATURES
+        given = hints(self.kernel)
+        terms, plain = in_part(given.profiles, 0), Hints(threadsafe=given.threadsafe)
+        if not terms:
+            return plain
+        diagonal = constant_diagonal(terms)
+        if diagonal is not None and 2 * TINY < diagonal < 1 / TINY:
+            return replace(plain, profiles=_weighted(terms, 1 / diagonal))
+        factors = in_part(ENCODED_FEATURES.profiles, 1)  # a linear kernel on one column
+        return replace(plain, profiles=[Composite((terms, factors))])
 
     def _traits(self) -> Traits:
         return replace(traits(self.kernel), feature_map=None)

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from types import ModuleType
@@ -14,7 +15,15 @@ from kernelopt.base.errors import InputError
 from kernelopt.base.parts import goes_with, is_builtin, require_part
 from kernelopt.base.validation import number
 from kernelopt.kernels.distances import inner_products
-from kernelopt.kernels.hints import ENCODED_FEATURES, Hints, Profile, Shape, lone_term
+from kernelopt.kernels.hints import (
+    ENCODED_FEATURES,
+    Hints,
+    Profile,
+    Shape,
+    Term,
+    lone_term,
+    needs_table,
+)
 from kernelopt.kernels.pacing import paced
 from kernelopt.kernels.rows import same_rows, unpacked
 from kernelopt.runtime.clock import spans
@@ -225,9 +234,15 @@ def hints(kernel: Kernel) -> Hints:
     return found
 
 
+def known_terms(kernel: Kernel) -> Sequence[Term]:
+    """The kernel's formula, if it may be believed. A table of a function has no error bound."""
+    terms = hints(kernel).profiles if traits(kernel).psd else ()
+    return () if needs_table(terms) else terms
+
+
 def known_profile(kernel: Kernel) -> Profile | None:
     """The kernel's formula, if it is a single profile that may be believed."""
-    return lone_term(hints(kernel).profiles) if traits(kernel).psd else None
+    return lone_term(known_terms(kernel))
 
 
 def require_same_width(X: Rows, training: Rows) -> None:

@@ -1,11 +1,41 @@
 """Compiled inner loops. Importing this module imports numba, so do it only when needed."""
 
-from kernelopt.base.arrays import Array
-from kernelopt.compiled import compiled
-from kernelopt.compiled.simd import VECTOR_BYTES, absolute, filled, fma, load, maximum, store
+import numpy as np
 
-#: Strings that are compared with another at once.
+from kernelopt.base.arrays import Array, read_only_view
+from kernelopt.compiled import compiled, compiled_in_order
+from kernelopt.compiled.simd import VECTOR_BYTES, absolute, filled, fma, load, maximum, sqrt, store
+
+#: Strings or rows that are compared with another at once.
 LANES = VECTOR_BYTES // 8
+
+
+def euclidean_distances(X: Array, Z: Array, factor: float) -> Array:
+    """Times `factor`. They are by differences, so a pair's is the same in any block and order."""
+    count = -(-len(Z) // LANES)
+    out = np.empty((len(X), count, LANES))
+    _fill_distances(
+        read_only_view(X), read_only_view(Z), factor, np.empty((X.shape[1], LANES)), out
+    )
+    return out.reshape(len(X), count * LANES)[:, : len(Z)]
+
+
+@compiled_in_order
+def _fill_distances(X: Array, Z: Array, factor: float, panel: Array, out: Array) -> None:
+    for p in range(out.shape[1]):
+        for lane in range(LANES):
+            for k in range(len(panel)):
+                panel[k, lane] = Z[min(p * LANES + lane, len(Z) - 1), k]
+        for a in range(0, len(X), 3):
+            b, c = min(a + 1, len(X) - 1), min(a + 2, len(X) - 1)
+            sa = sb = sc = filled(load(panel, 0), 0)
+            for k in range(len(panel)):
+                z = load(panel, k)
+                da, db, dc = z - X[a, k], z - X[b, k], z - X[c, k]
+                sa, sb, sc = fma(da, da, sa), fma(db, db, sb), fma(dc, dc, sc)
+            store(out[a], p, sqrt(sa) * factor)
+            store(out[b], p, sqrt(sb) * factor)
+            store(out[c], p, sqrt(sc) * factor)
 
 
 @compiled

@@ -98,15 +98,19 @@ class LengthScales(Transformed):
         set_fields(self, scales=scales)
 
     def _transform(self, X: Rows) -> Any:
-        X, scales = as_matrix(unpacked(X)), np.array(self.scales)
-        if X.shape[1] != len(scales):
-            raise InputError(
-                f"X has {X.shape[1]} columns, but there are {len(scales)} length scales. "
-                "Give one for each."
-            )
-        if not is_sparse(X):
-            return X / scales
-        return type(X)((X.data / scales[X.indices], X.indices, X.indptr), shape=X.shape)
+        return divided(as_matrix(unpacked(X)), self.scales)
+
+
+def divided(X: Rows, scales: tuple[float, ...]) -> Rows:
+    """Each column of a dense or CSR matrix over its length scale."""
+    if X.shape[1] != len(scales):
+        raise InputError(
+            f"X has {X.shape[1]} columns, but there are {len(scales)} length scales. "
+            "Give one for each."
+        )
+    if not is_sparse(X):
+        return X / np.array(scales)
+    return type(X)((X.data / np.array(scales)[X.indices], X.indices, X.indptr), shape=X.shape)
 
 
 @dataclass(frozen=True, repr=False)

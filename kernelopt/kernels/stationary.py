@@ -54,7 +54,10 @@ class Matern(_WithLengthScale):
         return 2 * self.nu / self.length_scale**2
 
     def block(self, X: Rows, Z: Rows) -> Array:
-        s = np.minimum(np.sqrt(self._gamma * distances(X, Z, "sqeuclidean")), _FAR)
+        return self._shape(self._gamma * distances(X, Z, "sqeuclidean"))
+
+    def _shape(self, t: Array) -> Array:
+        s = np.minimum(np.sqrt(t), _FAR)
         if self.nu == 0.5:
             return np.exp(-s)
         if self.nu == 1.5:
@@ -66,9 +69,8 @@ class Matern(_WithLengthScale):
         return np.where(powers < _NEAR, 1.0, factor * (powers * special.kv(self.nu, s)))
 
     def __hints__(self) -> Hints:
-        if not self._has_closed_form:
-            return Hints(threadsafe=True)
-        return compiled_as(Profile(_MATERN_SHAPES[self.nu], "sqeuclidean", self._gamma))
+        shape = _MATERN_SHAPES.get(self.nu, self._shape)
+        return compiled_as(Profile(shape, "sqeuclidean", self._gamma))
 
 
 @dataclass(frozen=True)
@@ -86,11 +88,14 @@ class RationalQuadratic(_WithLengthScale):
         return 0.5 / self.alpha / self.length_scale**2
 
     def block(self, X: Rows, Z: Rows) -> Array:
-        return np.exp(-self.alpha * np.log1p(self._gamma * distances(X, Z, "sqeuclidean")))
+        return self._shape(self._gamma * distances(X, Z, "sqeuclidean"))
+
+    def _shape(self, t: Array) -> Array:
+        return np.exp(-self.alpha * np.log1p(t))
 
     def __hints__(self) -> Hints:
         if self.alpha > _LARGEST_COMPILED_ALPHA:
-            return Hints(threadsafe=True)
+            return compiled_as(Profile(self._shape, "sqeuclidean", self._gamma))
         return compiled_as(Profile(Shape.RATIONAL, "sqeuclidean", self._gamma, power=self.alpha))
 
 

@@ -78,6 +78,23 @@ KERNELS = [
         kernels.Gaussian(0.3) ** 3 * kernels.Linear() + kernels.Columns(kernels.Laplace(2), 1),
         lambda X: exp(-0.3 * squares(X)) ** 3 * (X @ X.T) + exp(-2 * abs(apart(X[:, 1]))),
     ),
+    (
+        (3 * kernels.Gaussian(0.3) * kernels.Gaussian(0.1)) * (kernels.Gaussian(7) / 7),
+        lambda X: 3 * mpmath.mpf(1 / 7) * exp(-(mpmath.mpf(0.3) + 0.1 + 7) * squares(X)),
+    ),
+    (
+        (kernels.Gaussian(1e-3) + 0.3 * kernels.Matern(0.7, 2.5) + 0.1) ** 5,
+        lambda X: (exp(-1e-3 * squares(X)) + 0.3 * matern(X, 2.5) + 0.1) ** 5,
+    ),
+    (
+        kernels.Normalized(0.3 * kernels.Matern(0.7, 0.5) * kernels.Gaussian(0.3) + 0.7),
+        lambda X: normalised(0.3 * matern(X, 0.5) * exp(-0.3 * squares(X)) + 0.7),
+    ),
+    (
+        kernels.Normalized(kernels.Polynomial(3) + 0.1 * kernels.Linear() * kernels.Laplace(2)),
+        lambda X: normalised((X @ X.T + 1) ** 3 + 0.1 * (X @ X.T) * exp(-2 * sqrt(squares(X)))),
+    ),
+    (kernels.Exp(30 * kernels.Gaussian(0.3)), lambda X: exp(30 * exp(-0.3 * squares(X)))),
     (kernels.LengthScales(kernels.Gaussian(1), SCALES), lambda X: exp(-squares(X / mp(SCALES)))),
     (
         kernels.LengthScales(kernels.Columns(kernels.Linear(), [2, 0]), SCALES),
@@ -179,10 +196,11 @@ def test_a_square_holds_for_every_point_in_a_ball(kernel, distance):
 def test_a_square_near_the_coefficients_takes_no_second_pass_of_a_slow_kernel():
     random = np.random.default_rng(0)
     X, coef = random.normal(size=(12, 2)), random.normal(size=12)
-    judge = judge_of(X, kernels.Gaussian(0.3) * kernels.Linear())
+    X = np.abs(X)
+    judge = judge_of(X, kernels.Gaussian(0.3) * kernels.Intersection())
     known, u = judge.product(coef), 0.3 * coef + 1e-6 * random.normal(size=12)
     judge.gram.times = lambda a: pytest.fail("a second pass")
-    exact = mp(u) @ (exp(-0.3 * squares(mp(X))) * (mp(X) @ mp(X).T)) @ mp(u)
+    exact = mp(u) @ (exp(-0.3 * squares(mp(X))) * mp(np.minimum(X[:, None], X)).sum(-1)) @ mp(u)
     assert exact <= judge.products(False).square(Ball(u), known).upper <= exact * (1 + 1e-8)
 
 

@@ -15,7 +15,7 @@ from kernelopt import kernels
 from kernelopt.base.errors import InputError, TooLargeError
 from kernelopt.gram import GramSource
 from kernelopt.gram.fused import FusedGram
-from kernelopt.kernels.base import hints, known_profile, traits
+from kernelopt.kernels.base import hints, known_terms, traits
 from kernelopt.runtime.resources import Resources
 
 RANDOM = np.random.default_rng(0)
@@ -67,6 +67,8 @@ CASES = [
     (kernels.from_function(dot, vectorized=True), dot),
     (kernels.from_function(2 * gp.RBF() + gp.WhiteKernel()), 2 * gp.RBF()),
     (kernels.Dissimilarity(square_distance, 0.5), gp.RBF(0.5)),
+    (kernels.Radial(lambda r: np.exp(-r), 0.8), gp.Matern(0.8, nu=0.5)),
+    (kernels.Radial(lambda r: np.exp(-r * r / 2), [1, 2, 0.3]), gp.RBF([1, 2, 0.3])),
 ]
 each_case = pytest.mark.parametrize(("kernel", "oracle"), CASES, ids=[repr(k) for k, _ in CASES])
 
@@ -83,7 +85,7 @@ def test_values_match_the_oracle_dense_and_sparse(kernel, oracle):
 def test_the_solvers_path_agrees_with_block(kernel, oracle):
     source, rows = GramSource(kernel, kernel.prepare(X[:40])), np.arange(40)
     gram, weights, expected = source.gram(Resources()), RANDOM.normal(size=40), kernel(X[:40])
-    compiled = known_profile(kernel) is not None and not traits(kernel).explicit
+    compiled = bool(known_terms(kernel)) and not traits(kernel).explicit
     assert isinstance(gram, FusedGram) == compiled
     assert_allclose(gram.square(rows), expected, atol=1e-12)
     assert_allclose(gram.times(weights), expected @ weights, atol=1e-11)
@@ -124,7 +126,7 @@ def test_a_composition_is_believed_only_if_its_parts_are(compose):
     assert traits(compose(GAUSSIAN)).psd
     for doubtful in (SIGMOID, Negated(1), kernels.from_function(np.dot)):
         known = traits(compose(doubtful))
-        assert not any([known.psd, known_profile(compose(doubtful)), known.explicit])
+        assert not any([known.psd, known_terms(compose(doubtful)), known.explicit])
 
 
 def test_a_subclass_keeps_its_own_block_inside_a_composition():

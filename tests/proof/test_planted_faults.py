@@ -11,7 +11,7 @@ from proof.search import search
 from kernelopt import KerneloptError, certify, kernels, losses, solve
 from kernelopt.backends import improve
 from kernelopt.certificate import dual, products
-from kernelopt.gram import fused
+from kernelopt.gram import pairings
 from kernelopt.numerics.ball import Ball
 
 
@@ -25,13 +25,13 @@ def kinds_of_failure(seeds):
 )
 def test_a_wrong_compiled_kernel_certifies_nothing(monkeypatch, kernel, factor):
     problem = make(losses.Hinge(), kernel=kernel)
-    right, plan = solve(problem), fused.FusedGram._plan
+    right, plan = solve(problem), pairings.Pairing._plan
 
     def wrong(*arguments):
         found = plan(*arguments)
         return dataclasses.replace(found, scale=found.scale * factor**0.5)
 
-    monkeypatch.setattr(fused.FusedGram, "_plan", wrong)
+    monkeypatch.setattr(pairings.Pairing, "_plan", wrong)
     for attempt in (
         lambda: solve(problem),
         lambda: right.verify(problem.X, problem.y),

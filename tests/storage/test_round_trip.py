@@ -35,6 +35,10 @@ def apart(x, z):
     return np.abs(x - z).sum()
 
 
+def decay(r):
+    return np.exp(-r)
+
+
 def weight(text):
     return 0.5 ** len(text)
 
@@ -71,6 +75,8 @@ def exported(module):
 
 
 def example(kind):
+    if kind is kernels.Radial:
+        return kind(decay, (1, 2, 3))
     parameters = inspect.signature(kind).parameters.values()
     return kind(**{p.name: REQUIRED[p.name] for p in parameters if p.default is p.empty})
 

@@ -28,7 +28,7 @@ _LEAST_WORK, _MOST_WORK, _ENTRY_WORK = 2e7, 2e9, 50
 _ROUNDS, _AIM = 5, 0.9
 #: Beyond this a squared distance may overflow float32.
 _FARTHEST = 1e15
-_GAUSSIAN = Shape.EXP, "sqeuclidean", 1
+_GAUSSIAN = Shape.EXP, "sqeuclidean"
 
 
 def _is_hinge(form: Form) -> bool:
@@ -42,11 +42,14 @@ def _is_hinge(form: Form) -> bool:
 
 
 def has_sweeps(gram: Gram, rows: int, memory: float) -> bool:
-    """Whether the kernel is the Gaussian, and a problem of so many rows fits in this memory."""
-    if not isinstance(gram, FusedGram):
+    """Whether the kernel is a Gaussian, and a problem of so many rows fits in this memory.
+
+    It may have a weight; and a constant, which has no effect as alpha sums to zero.
+    """
+    if not isinstance(gram, FusedGram) or gram.profile is None:
         return False
     profile, width = gram.profile, gram.X.shape[1]
-    if (profile.shape, profile.pairing, profile.weight) != _GAUSSIAN:
+    if (profile.shape, profile.pairing) != _GAUSSIAN or profile.weight < 0:
         return False
     needed = 4 * min(rows, sweeps.BLOCK) ** 2 + 16 * rows * width
     return gram.has_float32 and width <= _WIDTH and needed <= memory
@@ -75,6 +78,8 @@ class Sweeper:
 
     def __init__(self, gram: Gram, rows: Index, buffer: Array) -> None:
         assert isinstance(gram, FusedGram)
+        assert gram.profile is not None
+        self.weight = gram.profile.weight
         self.buffer, self.state, self.steps = buffer, np.zeros((4, len(rows))), 0
         self.points = np.empty((len(rows), gram.X.shape[1]), np.float32)
         scale = math.sqrt(gram.profile.gamma / math.log(2))
@@ -86,9 +91,14 @@ class Sweeper:
     def descend(self, goals: tuple[float, float], most_steps: int) -> bool:
         """One compiled call. Returns whether the relative gap or the violation has been met."""
         limits = min(_CALL_WORK, float(self.work_left)), int(most_steps - self.steps)
+        state, scaled = self.state, self.state.copy()
+        scaled[:3] *= self.weight  # the sweeps' Gaussian has no weight
         met, steps, work = sweeps.descend(
-            self.points, self.state, goals, limits, self.steps, self.buffer
+            self.points, scaled, goals, limits, self.steps, self.buffer
         )
+        state[0], state[3] = scaled[0] / self.weight, scaled[3]
+        for bound in (1, 2):  # SMO tells a bound by equality
+            np.copyto(state[0], state[bound], where=scaled[0] == scaled[bound])
         self.steps, self.work_left = self.steps + steps, self.work_left - work
         return met
 
