@@ -12,6 +12,7 @@ from kernelopt.base.arrays import Array, Index, Rows
 from kernelopt.base.errors import NotPSDError
 from kernelopt.gram.base import Gram
 from kernelopt.kernels.base import Kernel, traits
+from kernelopt.kernels.cubic import mirrored_tiles
 from kernelopt.kernels.definite import (
     FLOAT32_ERROR,
     Definiteness,
@@ -62,7 +63,8 @@ def examine(kernel: Kernel, rows: Rows, gram: Gram, used: Index, *, needs_psd: b
         matrix = gram.square(subset)
         float32 = looks_rounded(matrix)
         # Asymmetry that is rounding beside the largest entry is the lesser fault, so it comes last.
-        slight = np.ptp(matrix - matrix.T) <= FLOAT32_ERROR * max(matrix.max(), -matrix.min())
+        skew = np.max([np.abs(tile - mirror).max() for tile, mirror in mirrored_tiles(matrix)])
+        slight = 2 * skew <= FLOAT32_ERROR * max(matrix.max(), -matrix.min())
         if not slight:
             require_symmetric(kernel, matrix, subset, float32)
         if needs_psd:

@@ -1,6 +1,6 @@
 """Algebra of cubic cost in a kernel's fit or check, which a time limit or Ctrl-C can end."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,7 +14,7 @@ T = TypeVar("T")
 _WORK = 1e10
 #: An eigendecomposition takes as long as this many products of matrices of its size.
 EIGEN_PRODUCTS = 4
-#: The rows of a Cholesky factor that are found at once.
+#: The rows of a Cholesky factor that are found at once, and the side of a tile.
 _PANEL = 384
 
 
@@ -58,3 +58,14 @@ def factor_in_place(matrix: Array) -> int:
             triangle, rows[:, count:], trans="T", check_finite=False
         )
     return 0
+
+
+def mirrored_tiles(matrix: Array) -> Iterator[tuple[Array, Array]]:
+    """Views of each tile on or above the diagonal, and of the same tile of the transpose.
+
+    A large matrix is read against its transpose several times faster this way, and with pauses.
+    """
+    for rows in spans(len(matrix), _PANEL):
+        for start in range(rows.start, len(matrix), _PANEL):
+            columns = slice(start, start + _PANEL)
+            yield matrix[rows, columns], matrix[columns, rows].T

@@ -20,7 +20,7 @@ import numpy as np
 
 from kernelopt.base.arrays import EPS, Array, Index
 from kernelopt.base.errors import InputError
-from kernelopt.kernels.cubic import factor_in_place
+from kernelopt.kernels.cubic import factor_in_place, mirrored_tiles
 
 
 @dataclass(frozen=True)
@@ -220,7 +220,7 @@ def _row_sizes(matrix: Array) -> Array:
 
 def asymmetric_pair(matrix: Array, *, float32: bool) -> tuple[int, int] | None:
     """The entry that differs most from its mirror image, if by more than rounding."""
-    if np.array_equal(matrix, matrix.T):
+    if all(np.array_equal(*pair) for pair in mirrored_tiles(matrix)):
         return None
     precision = _FLOAT32 if float32 else _FLOAT64
     allowed = _OUTLIER * precision.error
@@ -337,7 +337,8 @@ def _breakdown(matrix: Array, scales: Array, tolerance: float) -> Array | None:
     from scipy.linalg import cho_solve
 
     shifted = _scaled(matrix, 2 * np.minimum(scales, np.finfo(float).max / 2))
-    shifted += shifted.T
+    for tile, mirror in mirrored_tiles(shifted):
+        tile[:] = mirror[:] = tile + mirror
     shifted[np.diag_indices_from(shifted)] += tolerance
     factor = np.asfortranarray(shifted.T)
     size = factor_in_place(factor)
