@@ -77,7 +77,7 @@ class Interrupted(KeyboardInterrupt):
     @cached_property
     def fit(self) -> Fit:
         """It is judged when first asked for, so Ctrl-C acts at once."""
-        self._run.clock = self._run.clock.run_out()
+        self._run.clock = self._run.gram.resources.clock = self._run.clock.run_out()
         with self._run.gram.resources:
             solution = conclude(self._problem, self._run, Status.INTERRUPTED, INTERRUPTED)
         return Fit(dataclasses.replace(solution, time=self._time), self._run)
@@ -211,6 +211,7 @@ def minimise(
         Interrupted: On Ctrl-C.
         Unready: If there is no `evidence`, and the time is up before the kernel has been checked.
     """
+    gram.resources.clock = clock
     judge = Judge(form_of(problem), source_of(problem), gram, goal.tol, evidence)
     if isinstance(start, Fit):
         judge.follow(start.run.judge)

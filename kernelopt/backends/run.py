@@ -24,8 +24,6 @@ _FEW_ROWS, _TINY_ROWS = 1000, 64
 #: Rounding up to this share of the allowed gap is cheaper to meet by more steps than by a precise
 #: pass over the kernel.
 _SMALL_DOUBT = 0.25
-#: Seconds past the time limit in which further points may still be judged.
-GRACE = 0.25
 INTERRUPTED = "The solve was interrupted. Go on from here with warm_start=solution."
 
 
@@ -74,7 +72,7 @@ class Run:
     """Backends `offer` candidates and `report` progress; the run keeps what is best.
 
     The time limit ends a backend's pass over the kernel wherever it is, but not a verdict. After
-    the first verdict that ends more than `GRACE` too late, no other begins.
+    the first verdict that ends in overtime, no other begins.
 
     Attributes:
         start: Where to begin, if anywhere.
@@ -197,7 +195,7 @@ class Run:
                 verdict = self.judge.bound(primal, np.zeros(len(dual)), np.zeros(len(dual)))
         if verdict.undecided and verdict.doubt >= _SMALL_DOUBT * verdict.allowed:
             verdict = self._climb(verdict, given)
-        self._late = self._is_overtime
+        self._late = self.clock.is_overtime
         return verdict
 
     def _check_late(self) -> None:
@@ -294,13 +292,9 @@ class Run:
         _check_time(self.clock)
 
     def check_overtime(self) -> None:
-        """`check_time`, with `GRACE` more for work that may be about to end."""
-        if self._is_overtime:
+        """`check_time`, for work that may be about to end."""
+        if self.clock.is_overtime:
             _check_time(self.clock)
-
-    @property
-    def _is_overtime(self) -> bool:
-        return self.time_left < -GRACE or self.clock.interrupted.is_set()
 
     def check_separable(self, verdict: Verdict) -> None:
         """Under a hard margin, a dual point u bounds every margin by |u|_K / sum |u|."""

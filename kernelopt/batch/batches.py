@@ -220,7 +220,7 @@ def _solve_on_cluster(batch: _Batch, cluster: Cluster) -> None:
     shared = source, source.fitted, source.kernel, jobs.arguments["loss"]
     settings = pool.worker_options(), batch.goal, batch.evidence
     items = [(jobs, np.sort(order[start::count]), *settings) for start in range(count)]
-    for turn, taken in cluster.map(_solve_batch, shared, items):
+    for turn, taken in cluster.map(_solve_batch, shared, items, pool.clock):
         batch.table.put(taken)
         pool.show(finished=len(items[turn][1]))
 

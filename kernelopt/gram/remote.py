@@ -41,7 +41,7 @@ class _Shards:
         The numbers are None if they are all of its rows in order, and so need not travel.
         """
         if not self.spans:
-            self.spans = self.cluster.divide(self.size)
+            self.spans = self.cluster.divide(self.size, self.resources.clock)
             self.shards = [functools.partial(self.cut, span) for span in self.spans]
         found = []
         for span in self.spans:

@@ -11,8 +11,8 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-#: Seconds past the limit that a kernel's preparation may take, so that a small one always ends.
-_PREPARATION_GRACE = 0.25
+#: Seconds past the limit that are left to work that may be about to end, as a small problem's is.
+GRACE = 0.25
 
 
 class Unready(Exception):
@@ -86,8 +86,12 @@ class Clock:
 
     def check_preparation(self) -> None:
         """The check under which a kernel is made ready."""
-        if self.time_left < -_PREPARATION_GRACE:
+        if self.time_left < -GRACE:
             raise Unready
+
+    @property
+    def is_overtime(self) -> bool:
+        return self.time_left < -GRACE or self.interrupted.is_set()
 
     def run_out(self) -> "Clock":
         """The same clock, with its limit at this moment."""

@@ -15,7 +15,7 @@ from typing import Any, Self, TypeVar
 
 from kernelopt.base.errors import InputError
 from kernelopt.base.validation import byte_count
-from kernelopt.runtime.clock import checking, current_check
+from kernelopt.runtime.clock import Clock, checking, current_check
 
 DEFAULT_MEMORY = "2GB"
 #: Work, in multiply-adds, below which waking another thread costs more than it saves.
@@ -69,6 +69,9 @@ class Resources:
     Attributes:
         kernel_memory: What fitting a kernel may take. On a worker it is the whole job's `memory`.
     """
+
+    #: That of the solve which is using them. It bounds the wait for the client's workers.
+    clock = Clock()
 
     def __init__(
         self, memory: int | str = DEFAULT_MEMORY, n_jobs: int | None = None, client: Any = None

@@ -77,7 +77,7 @@ class Validation:
         ]
         done = {}
         shared = self.problem, self.folds, self.scorer, self.tol
-        for turn, found in cluster.map(_fit_batch, shared, batches):
+        for turn, found in cluster.map(_fit_batch, shared, batches, self.pool.clock):
             done[turn] = found
             self.pool.show(finished=len(batches[turn][0]) * len(batches[turn][1]))
         for turn in range(len(batches)):

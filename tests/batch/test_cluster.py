@@ -5,6 +5,7 @@ import threading
 
 import joblib
 import numpy as np
+import psutil
 import pytest
 from sklearn.datasets import make_blobs
 from sklearn.model_selection import LeaveOneOut, cross_val_score
@@ -228,3 +229,26 @@ def test_fits_inside_joblib_s_workers(backend):
             joblib.delayed(fit_everything)() for _ in range(2)
         )
     np.testing.assert_allclose(found, [fit_everything()] * 2, atol=1e-3)
+
+
+def test_a_frozen_worker_is_passed_over(client):
+    process = psutil.Process(min(client.run(os.getpid).values()))
+    process.suspend()
+    try:
+        with on(client):
+            assert set(tune(PROBLEM, GRID).table["status"]) == {"optimal"}
+    finally:
+        process.resume()
+
+
+def test_workers_that_never_begin_do_not_stretch_the_limit(client):
+    release = distributed.Event(client=client)
+    hogs = [client.submit(release.wait, workers=[each], pure=False) for each in client.nthreads()]
+    try:
+        with on(client), pytest.warns(UserWarning) as caught:
+            model = KernelClassifier(time_limit=0.1).fit(X, Y)
+    finally:
+        release.set()
+    assert any("busy or frozen" in str(each.message) for each in caught)
+    assert {each.status for each in model.solutions_} == {"time_limit"}
+    client.gather(hogs)

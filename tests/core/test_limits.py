@@ -7,11 +7,11 @@ import pytest
 from cases import make
 
 from kernelopt import certify, losses, penalties
-from kernelopt.backends.run import GRACE, Goal, Run
+from kernelopt.backends.run import Goal, Run
 from kernelopt.certificate import Judge
 from kernelopt.gram import blocks
 from kernelopt.modelling.problem import source_of
-from kernelopt.runtime.clock import Clock
+from kernelopt.runtime.clock import GRACE, Clock
 from kernelopt.runtime.resources import Resources
 from kernelopt.solving import Interrupted, minimise, starting_point
 

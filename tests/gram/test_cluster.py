@@ -1,15 +1,21 @@
 """Sharded solves on a real cluster of worker processes, against the same on one machine."""
 
+import contextlib
 import os
 import pickle
 import threading
 
 import numpy as np
+import psutil
 import pytest
 from cases import GAUSSIAN, data, make, objective
 from distributed import Client, LocalCluster
 
 from kernelopt import certify, kernels, losses, solve
+from kernelopt.modelling.problem import source_of
+from kernelopt.runtime.clock import Clock
+from kernelopt.runtime.resources import Resources
+from kernelopt.solving import Goal, minimise
 
 NYSTROEM = kernels.Nystroem(GAUSSIAN, 60)
 OPTIONS = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 100}
@@ -93,6 +99,43 @@ def test_a_worker_killed_in_mid_solve_costs_only_time(client, kernel):
     assert set(client.run(os.getpid).values()) != set(pids.values())
     assert solution.status == "optimal"
     assert objective(solution) == pytest.approx(objective(solve(problem)), rel=1e-6)
+
+
+@pytest.fixture
+def freeze(client):
+    """Suspends a worker, given its address, until the test ends."""
+    pids = client.run(os.getpid)
+    with contextlib.ExitStack() as thaw:
+
+        def suspend(worker):
+            process = psutil.Process(pids[worker])
+            process.suspend()
+            thaw.callback(process.resume)
+
+        yield suspend
+
+
+def test_a_worker_that_is_frozen_from_the_start_gets_no_rows(client, freeze):
+    freeze(min(client.nthreads()))
+    assert solve(make(losses.Hinge()), client=client, time_limit=1e3).status == "optimal"
+    assert client.tasks > 0
+
+
+@pytest.mark.parametrize("kernel", [GAUSSIAN, NYSTROEM], ids=["exact", "features"])
+def test_a_worker_that_freezes_is_not_waited_for_beyond_the_limit(client, freeze, kernel):
+    class UntilFrozen(Clock):
+        @property
+        def elapsed(self):
+            return 0.0 if client.tasks < 9 else 200.0
+
+    problem = make(losses.Logistic(), rows=2600, kernel=kernel, lam=1e-5)
+    client.hook = lambda worker: client.tasks == 8 and (freeze(worker), setattr(client, "tasks", 9))
+    with Resources(client=client) as resources:
+        gram = source_of(problem).gram(resources)
+        solution = minimise(problem, gram, Goal(1e-12), UntilFrozen(time_limit=100)).solution
+    assert solution.status == "time_limit"
+    again = certify(problem, solution.coef, solution.intercept, solution.dual)
+    assert again.gap == pytest.approx(solution.certificate.gap, rel=1e-6)
 
 
 @pytest.mark.parametrize("kernel", [GAUSSIAN, NYSTROEM, GAUSSIAN + kernels.Linear()], ids=str)
