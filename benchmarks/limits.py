@@ -18,7 +18,7 @@ import numpy as np
 from measure import Table, peak_megabytes
 from scipy import sparse
 
-from kernelopt import Problem, kernels, losses, solve
+from kernelopt import Problem, kernels, losses, penalties, solve
 from kernelopt.base.errors import TooLargeError
 from kernelopt.estimators import KernelClassifier
 
@@ -58,7 +58,7 @@ def many_classes(size):
 @case("NuHinge, 200,000 rows")
 def nu_hinge(size):
     data = labelled(size(200_000), 20)
-    return solving(data, kernels.Gaussian(0.05), losses.NuHinge(0.5), lam=0.5)
+    return solving(data, kernels.Gaussian(0.05), losses.NuHinge(0.5), lam=None)
 
 
 @case("Subsequences, 60 strings of 2,000")
@@ -107,6 +107,20 @@ def nystroem(size):
 def repaired(size):
     kernel = kernels.Repaired(kernels.Sigmoid(0.1, 1.0))
     return solving(labelled(size(4000), 20), kernel, losses.Hinge())
+
+
+def large(kernel, loss, model, size):
+    X, y = labelled(size(200_000), 20)
+    return solving((X, None if loss.task == "novelty" else y), kernel, loss, **model)
+
+
+for label, *parts in [
+    ("OneClass", losses.OneClass(0.5), {"lam": None}),
+    ("NuInsensitive", losses.NuInsensitive(0.5), {}),
+    ("Logistic", losses.Logistic(), {}),
+    ("L1", losses.Hinge(), {"penalty": penalties.L1(), "lam": 1e-4}),
+]:
+    CASES[f"{label}, 200,000 rows"] = functools.partial(large, kernels.Gaussian(0.05), *parts)
 
 
 def by_cvxpy(solver, size):

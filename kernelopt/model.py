@@ -199,7 +199,9 @@ def fitted_model(problem: Problem, verdict: Verdict) -> Model:
     kernel = source.fitted if coef.any() or source.is_fitted else source.kernel
     intercept, offsets = form_of(problem).published(verdict.primal.offsets)
     support = np.flatnonzero(coef)
-    rows = support_rows(kernel, problem.X, support)
+    X, dense_model = problem.X, len(support) == len(coef) and not traits(kernel).pairwise
+    shares = dense_model and isinstance(X, np.ndarray) and X.flags.owndata  # as it is read-only
+    rows = X if shares else support_rows(kernel, X, support)
     expansion = Expansion(kernel, rows, support, coef[support], columns_of(problem))
     covariates = 0 if problem.covariates is None else problem.covariates.shape[1]
     threshold = _inlier_threshold(problem, verdict) if problem.loss.task == "novelty" else 0.0

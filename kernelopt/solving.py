@@ -224,14 +224,18 @@ def minimise(
     try:
         if optimum is not None:
             run.offer_from("cholesky", optimum)
-        with checking(run.check_time):
-            cause = reach_goal(problem, run, backend)
-        solution = conclude(problem, run, Status.STALLED, cause)
-    except Stop as stop:
-        solution = conclude(problem, run, stop.status, str(stop))
+        return Fit(conclude(problem, run, *_outcome(problem, run, backend)), run)
     except KeyboardInterrupt:
         raise Interrupted(problem, run) from None
-    return Fit(solution, run)
+
+
+def _outcome(problem: Problem, run: Run, backend: str) -> tuple[Status, str]:
+    """Why the backends ended. On return no traceback is left to hold their memory."""
+    try:
+        with checking(run.check_time):
+            return Status.STALLED, reach_goal(problem, run, backend)
+    except Stop as stop:
+        return stop.status, str(stop)
 
 
 def minimise_stack(
@@ -256,16 +260,22 @@ def suit_sweeps(gram: Gram, loss: Loss, rows: int, memory: float) -> bool:
     return type(loss) is Hinge and has_sweeps(gram, rows, memory)
 
 
-def direct_optima(problems: Iterator[Problem], outputs: float, gram: Gram) -> list[Candidate]:
+def direct_optima(
+    problems: Iterator[Problem], outputs: float, gram: Gram, clock: Clock
+) -> list[Candidate]:
     """The optima of problems that differ in their targets and lam, or none if iterating is cheaper.
 
-    There are about `outputs` problems for each lam. They are drawn only if they are needed.
+    There are about `outputs` problems for each lam. They are drawn only if they are needed. There
+    are no optima either if the time runs out first.
     """
     first = form_of(next(problems))
     if not direct.is_cheaper(first, outputs, gram):
         return []
-    with single_threaded_blas():
-        return direct.solve_together([first, *map(form_of, problems)], gram)
+    try:
+        with single_threaded_blas(), checking(clock.check_preparation):
+            return direct.solve_together([first, *map(form_of, problems)], gram)
+    except Unready:
+        return []
 
 
 def leave_one_out(

@@ -1,5 +1,7 @@
 """The squared loss under the squared norm, where one factorisation serves many fits."""
 
+import functools
+
 import numpy as np
 
 from kernelopt.backends.saddle import Bordered, cholesky_inverse
@@ -9,7 +11,9 @@ from kernelopt.base.lazy import linalg
 from kernelopt.base.validation import size_text
 from kernelopt.form import Candidate, Form
 from kernelopt.gram import Gram
+from kernelopt.kernels.cubic import EIGEN_PRODUCTS, stoppable
 from kernelopt.losses import Squared
+from kernelopt.runtime.clock import pause
 
 #: Cholesky beats conjugate gradients for one output up to about this many rows.
 _DIRECT_ROWS = 2000
@@ -47,6 +51,7 @@ def solve_together(forms: list[Form], gram: Gram) -> list[Candidate]:
         system = Bordered(cholesky_inverse(matrix), first.offsets.basis)
         for index, form in enumerate(forms):
             if ridge_of(form) == ridge:
+                pause()
                 coef, theta = system(form.blocks[0].targets, form.offsets.totals)
                 found[index] = _candidate(form, coef, theta @ form.offsets.change)
     return [found[index] for index in range(len(forms))]
@@ -77,7 +82,8 @@ class Spectrum:
         mixed -= free @ (free.T @ mixed - marker * np.eye(free.shape[1])) / 2
         matrix -= free @ mixed.T
         matrix -= mixed @ free.T
-        values, vectors = linalg.eigh(matrix.T, overwrite_a=True, driver="evd")
+        decompose = functools.partial(linalg.eigh, overwrite_a=True, driver="evd")
+        values, vectors = stoppable(EIGEN_PRODUCTS * len(matrix) ** 3, decompose, matrix.T)
         self.values = np.maximum(values[free.shape[1] :], 0)
         self.vectors = vectors[:, free.shape[1] :]
         self.squares = self.vectors**2

@@ -61,19 +61,29 @@ def _widest_margin(pieces: Pieces, p: Array, move: Array) -> float:
     return _middle(lower, upper) / move[0]
 
 
+def _kinks(pieces: Pieces, weights: Array, p: Array, move: Array) -> tuple[Array, Array]:
+    """The steps at which a term meets a kink, and the slope that it has on the other side."""
+    up, down = (pieces.high > 0) & (move != 0), (pieces.low < 0) & (move != 0)
+
+    def both(of_up: Array, of_down: Array) -> Array:
+        return np.concatenate([of_up[up], of_down[down]])
+
+    kinks, pulls = both(pieces.target_up, pieces.target_down), both(weights, weights)
+    kinks -= both(p, p)
+    kinks /= both(move, move)
+    pulls *= both(move, move)
+    pulls *= both(pieces.high, pieces.low)
+    return kinks, pulls
+
+
 def _weighted_quantile(
     pieces: Pieces, weights: Array, p: Array, move: Array, price: float
 ) -> float:
     """For a piecewise linear loss the slope is a staircase, with a step at each kink."""
-    up = np.flatnonzero((pieces.high > 0) & (move != 0))
-    down = np.flatnonzero((pieces.low < 0) & (move != 0))
-    terms = np.concatenate([up, down])
-    targets = np.concatenate([pieces.target_up[up], pieces.target_down[down]])
-    pulls = np.concatenate([pieces.high[up], pieces.low[down]]) * (weights * move)[terms]
-    kinks = (targets - p[terms]) / move[terms]
-    order = np.argsort(kinks)
-    climbed = np.cumsum(np.abs(pulls)[order])
-    deficit, slack = np.maximum(pulls, 0).sum() - price, _FLAT * climbed[-1]
+    kinks, pulls = _kinks(pieces, weights, p, move)
+    deficit, order = np.maximum(pulls, 0).sum() - price, np.argsort(kinks)
+    climbed = np.abs(pulls, out=pulls)[order]
+    slack = _FLAT * np.cumsum(climbed, out=climbed)[-1]
     lower, upper = np.minimum(
         np.searchsorted(climbed, [deficit - slack, deficit + slack]), len(order) - 1
     )

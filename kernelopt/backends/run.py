@@ -47,6 +47,7 @@ class Goal:
             millisecond. Their fits then do not depend on the order of the rows, or on whether a
             row is repeated or weighted, by more than rounding.
         aim: For a smooth loss under the squared norm, a gap below `tol` to try for at any size.
+        disposable: Whether the caller has no use for an interrupted fit, so that none is judged.
     """
 
     tol: float
@@ -55,6 +56,7 @@ class Goal:
     unit: float = 1.0
     polish: bool = False
     aim: float | None = None
+    disposable: bool = False
 
 
 def _check_time(clock: Clock) -> None:
@@ -175,7 +177,8 @@ class Run:
     def assess(self, candidate: Candidate) -> Verdict:
         """Improves and judges a candidate; in double-double, if rounding stands in the way."""
         self._check_late()
-        with checking(go_on):
+        self._check_wanted()
+        with checking(self._check_wanted):
             primal = improved(self.judge, candidate.coef, candidate.offsets)
         return self._bound(primal, candidate.dual, candidate, needed=bool(primal.coef.any()))
 
@@ -188,7 +191,7 @@ class Run:
         feasible dual point has at least a share nu of the rows.
         """
         try:
-            with checking(go_on if needed else self.check_overtime):
+            with checking(self._check_wanted if needed else self.check_overtime):
                 verdict = bound(self.judge, primal, dual)
         except Stop:
             with checking(go_on):
@@ -197,6 +200,11 @@ class Run:
             verdict = self._climb(verdict, given)
         self._late = self.clock.is_overtime
         return verdict
+
+    def _check_wanted(self) -> None:
+        """Ctrl-C reaches only the main thread, so on any other this stands in for it."""
+        if self.goal.disposable and self.clock.interrupted.is_set():
+            raise KeyboardInterrupt
 
     def _check_late(self) -> None:
         if self._late and self.best is not None:
@@ -220,12 +228,14 @@ class Run:
 
     def wind_up(self) -> None:
         """Judges whatever may still beat the best: the backend's point, the start, and f = 0."""
-        latest, start = self.latest, self.start
-        if self.certified or (self.best and self.best is self._wound_up and not (latest or start)):
-            return
-        with contextlib.suppress(Stop), checking(go_on):
-            self._check_late()
-            self._judge_the_rest(None if latest is None else latest(), start)
+        is_new = self.best is None or self.best is not self._wound_up or self.latest or self.start
+        if is_new and not self.certified:
+            with contextlib.suppress(Stop), checking(go_on):
+                self._check_late()
+                last = None if self.latest is None else self.latest()
+                if last is not None:
+                    self.latest = lambda: last  # which lets go of the backend's memory
+                self._judge_the_rest(last, self.start)
         self.latest, self.start, self._wound_up = None, None, self.best
 
     def _judge_the_rest(self, *candidates: Candidate | None) -> None:

@@ -6,9 +6,19 @@ import numpy as np
 
 from kernelopt.base.arrays import EPS, Array
 from kernelopt.base.lazy import linalg
+from kernelopt.kernels.cubic import factor_in_place
 
 #: Applies the inverse of a positive definite matrix to the columns of its argument.
 Inverse = Callable[[Array], Array]
+#: A factor of more rows than this takes too long to be one call, which cannot be stopped.
+_AT_ONCE = 4000
+
+
+def _factor(matrix: Array) -> tuple[Array, int]:
+    """LAPACK's `dpotrf`, which leaves the matrix's strict lower triangle alone."""
+    if len(matrix) <= _AT_ONCE:
+        return linalg.lapack.dpotrf(matrix.T, lower=True, overwrite_a=True, clean=False)
+    return matrix.T, factor_in_place(matrix)
 
 
 def cholesky_inverse(matrix: Array) -> Inverse:
@@ -21,7 +31,7 @@ def cholesky_inverse(matrix: Array) -> Inverse:
     raised = 8 * EPS
     while True:
         matrix[np.diag_indices_from(matrix)] = diagonal * (1 + raised)
-        factor, failed = linalg.lapack.dpotrf(matrix.T, lower=True, overwrite_a=True, clean=False)
+        factor, failed = _factor(matrix)
         if not failed:
             return lambda right: linalg.lapack.dpotrs(factor, right, lower=True)[0]
         if raised > len(matrix):

@@ -157,7 +157,7 @@ class _Batch:
             problems, outputs = map(self._problem, indices), len(indices) / self.jobs.lams
             with pool.until_interrupted():
                 if not pool.clock.has_run_out:
-                    found = direct_optima(problems, max(outputs, 1), shared.whole)
+                    found = direct_optima(problems, max(outputs, 1), shared.whole, pool.clock)
                     optima = dict(zip(indices, found, strict=False))
 
         def solve(index: int, resources: Resources) -> None:

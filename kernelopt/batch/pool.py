@@ -3,7 +3,7 @@
 import dataclasses
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
@@ -111,7 +111,7 @@ class Pool:
 
         def work(index: int) -> None:
             if not self.interrupted:
-                with Resources(*share) as resources:
+                with Resources(*share) as resources, suppress(Interrupted):
                     results[index] = task(items[index], resources)
 
         indices, failed = range(len(items)), self.clock.interrupted
@@ -138,11 +138,16 @@ class Pool:
             raise KeyboardInterrupt
 
     def solve(self, problem: Problem, gram: Gram, goal: Goal, **options: Any) -> Fit:
-        """`minimise` on the pool's clock. Ctrl-C gives the best point and sets `interrupted`."""
+        """`minimise` on the pool's clock. Ctrl-C sets `interrupted`, and gives the best point.
+
+        For a `disposable` goal it is raised instead.
+        """
         try:
             fit = minimise(problem, gram, goal, self.clock.lap(), backend=self.backend, **options)
         except Interrupted as interrupt:
             self.clock.interrupted.set()
+            if goal.disposable:
+                raise
             fit = interrupt.fit
         self.show(finished=1)
         if fit.solution.status not in (Status.TIME_LIMIT, Status.INTERRUPTED):

@@ -5,6 +5,9 @@ All of it is in terms of v = -l'(p) and phi(v) = l*(-v), the convention of the d
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +17,23 @@ from kernelopt.numerics.ball import TINY, Ball, U
 from kernelopt.numerics.intervals import known
 
 ALL = slice(None)
+#: Terms that a formula is applied to at once, so that its temporaries stay small.
+_RUN = 1 << 15
+
+
+def in_runs(formula: Callable[[slice], tuple[Any, Any]], size: int) -> tuple[Any, Any]:
+    """`formula(ALL)`, for one that gives two numbers for each term from that term alone."""
+    if size <= _RUN:
+        return formula(ALL)
+    first, second = np.empty(size), np.empty(size)
+    for start in range(0, size, _RUN):
+        run = slice(start, start + _RUN)
+        first[run], second[run] = formula(run)
+    return first, second
+
+
+def _ball_in_runs(formula: Callable[[slice], Ball], size: int) -> Ball:
+    return Ball(*in_runs(lambda run: attrgetter("value", "error")(formula(run)), size))
 
 
 class BoundLoss(ABC):
@@ -82,6 +102,8 @@ class Declared(BoundLoss):
         return self.dual_and_curvature(p, terms)[0]
 
     def dual_and_curvature(self, p: Array, terms: Index | slice = ALL) -> tuple[Array, Array]:
+        if terms is ALL and len(p) > _RUN:
+            return in_runs(lambda run: self.dual_and_curvature(p[run], run), len(p))
         if self.pieces is not None:
             return (self.pieces if terms is ALL else self.pieces.take(terms)).respond(p)
         with np.errstate(all="ignore"):
@@ -126,21 +148,27 @@ class FormulaLoss(Declared):
         return self.weight * self.loss.conjugate(s, self.y)
 
     def enclose(self, p: Ball) -> Ball:
-        return self._weighted(self.loss._enclose(p, self.y))
+        return _ball_in_runs(lambda run: self._enclose(p, run), len(self.y))
 
     def enclose_phi(self, v: Ball, near: Array) -> Ball:
+        return _ball_in_runs(lambda run: self._enclose_phi(v, run), len(self.y))
+
+    def _enclose(self, p: Ball, run: slice) -> Ball:
+        return self._weighted(self.loss._enclose(p if run is ALL else p[run], self.y[run]))
+
+    def _enclose_phi(self, v: Ball, run: slice) -> Ball:
+        v, y = v if run is ALL else v[run], self.y[run]
         if self.pieces is not None:
-            return self.pieces.enclose_phi(v)
+            return (self.pieces if run is ALL else self.pieces.take(run)).enclose_phi(v)
         # The conjugate is convex, so it is greatest at an end of the ball or of its domain.
         moved = (v.value != 0) | (v.error != 0)
         s = -v
         if self.weight != 1:
             error = (v.error + U * np.abs(v.value)) / self.weight + TINY * moved
             s = Ball(-v.value / self.weight, error)
-        domain = self.loss.conjugate_domain(self.y)
+        domain = self.loss.conjugate_domain(y)
         left, right = (
-            self.loss._enclose_conjugate(np.clip(end, *domain), self.y)
-            for end in (s.lower, s.upper)
+            self.loss._enclose_conjugate(np.clip(end, *domain), y) for end in (s.lower, s.upper)
         )
         error = np.maximum(left.error, right.error) + TINY * moved
         return self._weighted(known(np.maximum(left.value, right.value), error))

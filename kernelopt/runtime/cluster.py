@@ -167,8 +167,10 @@ class Cluster:
     def _awake(self, clock: Clock) -> dict[str, int]:
         """The threads of each worker that is not frozen; or of all, if none answers."""
         threads = dict(sorted(self._client.nthreads().items()))
-        answered = self._ask(time.time, threads, clock)
-        return {worker: threads[worker] for worker in threads if worker in answered} or threads
+        for _ in range(_ATTEMPTS):
+            if answered := self._ask(time.time, threads, clock):
+                return {worker: threads[worker] for worker in threads if worker in answered}
+        return threads
 
     def divide(self, size: int, clock: Clock) -> list[slice]:
         """Consecutive rows for each worker, in proportion to its threads."""

@@ -109,7 +109,9 @@ class Preset(Renamed):
 
     def _goal(self) -> Goal:
         steps = self.max_iter if self.max_iter >= 0 else sys.maxsize
-        return Goal(min(self.tol, 0.5), violation=self.tol, max_steps=steps, polish=True)
+        return Goal(
+            min(self.tol, 0.5), violation=self.tol, max_steps=steps, polish=True, disposable=True
+        )
 
     def _solve(self, jobs: Sequence[Job]) -> Fits:
         fits = self._solve_quietly(jobs)

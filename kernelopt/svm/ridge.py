@@ -25,7 +25,7 @@ from kernelopt.solving import Goal
 from kernelopt.svm.base import keep_certificates, named_kernel, source_of
 
 #: Users expect a direct solver's digits.
-_GOAL = Goal(1e-6, aim=1e-14)
+_GOAL = Goal(1e-6, aim=1e-14, disposable=True)
 
 
 class KernelRidge(Renamed, kernel_ridge.KernelRidge):

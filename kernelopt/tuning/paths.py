@@ -107,7 +107,8 @@ def path(
         evidence, gram = shared.evidence(problem), shared.whole
         for index in np.argsort(-lams, kind="stable"):
             current = problem.replace(lam=float(lams[index]))
-            previous = pool.solve(current, gram, Goal(tol), evidence=evidence, start=previous)
+            goal = Goal(tol, disposable=True)
+            previous = pool.solve(current, gram, goal, evidence=evidence, start=previous)
             found[index] = previous.solution
             pool.raise_if_interrupted()
     solutions = tuple(found[index] for index in range(len(lams)))

@@ -83,7 +83,7 @@ def tune(
         best = int(np.nanargmax(scores))
         chosen = problem.replace(**nested.updated(parts_of(problem), points[best]))
         gram = source_of(chosen).gram(pool.resources)
-        solution = pool.solve(chosen, gram, Goal(refit_tol(tol, backend))).solution
+        solution = pool.solve(chosen, gram, Goal(refit_tol(tol, backend), disposable=True)).solution
         pool.raise_if_interrupted()
     _warn_of_faults(rows)
     if found := edges(axes, points[best]):

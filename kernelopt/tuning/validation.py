@@ -158,7 +158,7 @@ class Validation:
         weights = fold.counts(form_of(self.problem).size)
         if self.problem.sample_weight is not None:
             weights *= self.problem.sample_weight
-        gram, goal = chain.shared.gram(resources), Goal(self.tol)
+        gram, goal = chain.shared.gram(resources), Goal(self.tol, disposable=True)
         outcomes, previous = [], None
         for _, whole in chain.points:
             if self.pool.interrupted:

@@ -245,10 +245,13 @@ def test_workers_that_never_begin_do_not_stretch_the_limit(client):
     release = distributed.Event(client=client)
     hogs = [client.submit(release.wait, workers=[each], pure=False) for each in client.nthreads()]
     try:
-        with on(client), pytest.warns(UserWarning) as caught:
+        with (
+            on(client),
+            pytest.warns(NotCertifiedWarning),
+            pytest.warns(UserWarning, match="busy or frozen"),
+        ):
             model = KernelClassifier(time_limit=0.1).fit(X, Y)
     finally:
         release.set()
-    assert any("busy or frozen" in str(each.message) for each in caught)
     assert {each.status for each in model.solutions_} == {"time_limit"}
     client.gather(hogs)

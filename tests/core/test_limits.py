@@ -1,19 +1,27 @@
-"""Time limits, on a clock that counts passes over the kernel."""
+"""Time limits, on a clock that counts passes over the kernel; and memory, in bytes a row."""
 
 import dataclasses
+import tracemalloc
 
 import numpy as np
 import pytest
-from cases import make
+from cases import LOSSES, data, make
 
-from kernelopt import certify, losses, penalties
+from kernelopt import certify, kernels, losses, penalties, solve
+from kernelopt.backends import saddle
 from kernelopt.backends.run import Goal, Run
+from kernelopt.backends.smo import coordinate
+from kernelopt.batch.pool import Pool
 from kernelopt.certificate import Judge
 from kernelopt.gram import blocks
-from kernelopt.modelling.problem import source_of
+from kernelopt.kernels import cubic
+from kernelopt.losses import bound as bound_losses
+from kernelopt.modelling.problem import form_of, source_of
+from kernelopt.numerics.ball import Ball
 from kernelopt.runtime.clock import GRACE, Clock
 from kernelopt.runtime.resources import Resources
-from kernelopt.solving import Interrupted, minimise, starting_point
+from kernelopt.solving import Interrupted, direct_optima, minimise, starting_point
+from kernelopt.tuning import path, tune
 
 ROWS = 600
 #: A pass over all pairs of rows takes this many seconds of the test's clock.
@@ -34,7 +42,7 @@ def limited(monkeypatch):
     """Solves with too little memory to keep the kernel; returns the solution and the clock."""
     evaluate = blocks.checked_block
 
-    def solve(problem, limit, **options):
+    def solve_within(problem, limit, **options):
         source, clock = source_of(problem), WorkClock(time_limit=limit)
 
         def counted(kernel, A, B):
@@ -46,7 +54,7 @@ def limited(monkeypatch):
         gram = blocks.BlockGram(source.fitted, source.encoded, source.diagonal, resources)
         return minimise(problem, gram, Goal(1e-9), clock, **options).solution, clock
 
-    return solve
+    return solve_within
 
 
 def assert_true_bounds(problem, solution):
@@ -121,3 +129,80 @@ def test_ctrl_c_is_raised_before_anything_is_judged(limited, monkeypatch):
     monkeypatch.setattr(Judge, "bound", lambda *_: pytest.fail("It judged a point."))
     with pytest.raises(Interrupted):
         limited(make(losses.NuHinge(0.6), rows=ROWS), np.inf)
+
+
+@pytest.mark.parametrize("search", [path, lambda problem: tune(problem, {"C": [1, 2]})])
+def test_a_search_judges_nothing_after_ctrl_c(monkeypatch, search):
+    def interrupt(run, *estimates):
+        monkeypatch.setattr(Judge, "bound", lambda *_: pytest.fail("It judged a point."))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Run, "report", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        search(make(losses.Absolute()))
+
+
+def test_a_disposable_fit_on_another_thread_ends_unjudged(monkeypatch):
+    problem = make(losses.Absolute())
+    monkeypatch.setattr(Run, "report", lambda run, *_: run.clock.interrupted.set())
+    monkeypatch.setattr(Judge, "bound", lambda *_: pytest.fail("It judged a point."))
+    with Pool(n_jobs=1) as pool:
+        gram, goal = source_of(problem).gram(pool.resources), Goal(1e-6, disposable=True)
+        assert pool.map(lambda *_: pool.solve(problem, gram, goal), [0]) == {}
+    assert pool.interrupted
+
+
+def test_coordinate_descent_takes_the_same_steps_in_short_calls(monkeypatch):
+    problem, checks = make(losses.Hinge(), rows=1500, kernel=kernels.Linear()), []
+    monkeypatch.setattr(Run, "check_time", lambda run: checks.append(1))
+    whole, few = solve(problem, backend="smo"), len(checks)
+    monkeypatch.setattr(coordinate, "_CALL_WORK", 100 * coordinate._STEP_WORK)
+    parts = solve(problem, backend="smo")
+    assert len(checks) - few > few + 1500 / 100
+    np.testing.assert_allclose(parts.coef, whole.coef, atol=1e-9)
+
+
+def test_a_large_factorisation_can_be_stopped(monkeypatch):
+    monkeypatch.setattr(saddle, "_AT_ONCE", 10)
+    monkeypatch.setattr(cubic, "_WORK", 10)
+    monkeypatch.setattr(cubic, "_PANEL", 16)
+    X, y = data(50)
+    K = kernels.Gaussian(1)(X) + np.eye(50)
+    np.testing.assert_allclose(saddle.cholesky_inverse(K.copy())(y), np.linalg.solve(K, y))
+    indefinite = np.ones((50, 50)) - 1e-9 * np.eye(50)
+    assert y @ saddle.cholesky_inverse(indefinite)(y) > 0
+    problem = make(losses.Squared())
+    gram = source_of(problem).gram(Resources())
+    assert direct_optima(iter([problem]), 1, gram, Clock())
+    assert not direct_optima(iter([problem]), 1, gram, Clock(time_limit=1, spent=2))
+
+
+@pytest.mark.parametrize("loss", [*LOSSES, 3 * losses.Logistic()], ids=str)
+def test_a_loss_in_runs_is_the_same_loss(loss, monkeypatch):
+    bound, p = form_of(make(loss)).blocks[0].bound, data(seed=1)[1]
+    v = np.clip(p / 4, bound.low, bound.high)
+
+    def everything():
+        balls = bound.enclose(Ball(p, 1e-9)), bound.enclose_phi(Ball(v, 1e-9 * abs(v)), p)
+        arrays = [part for ball in balls for part in (ball.value, ball.error)]
+        return np.broadcast_arrays(*arrays, *bound.dual_and_curvature(p))
+
+    with np.errstate(all="ignore"):
+        whole = everything()
+        monkeypatch.setattr(bound_losses, "_RUN", 7)
+        np.testing.assert_allclose(everything(), whole, rtol=1e-14)
+
+
+def test_a_linear_solve_holds_what_the_manual_lists():
+    X, y = data(40_000, columns=60)
+    small = make(losses.Squared(), rows=1500, kernel=kernels.Linear())
+    solve(small)
+    problem = small.replace(X=X, y=y)
+    tracemalloc.start()
+    try:
+        solution = solve(problem, memory="1MB")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert solution.status == "optimal"
+    assert peak < 1e6 + 400 * len(X)  # a copy of X would take 480 a row

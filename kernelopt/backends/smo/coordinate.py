@@ -7,6 +7,7 @@ of `backends.finish`.
 
 import itertools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from kernelopt.backends.finish import scaled_pieces
 from kernelopt.backends.ridge import RidgeSolver
 from kernelopt.backends.run import Run
 from kernelopt.backends.work import StallCounter
-from kernelopt.base.arrays import Array, Index
+from kernelopt.base.arrays import Array, Index, read_only_view
 from kernelopt.compiled import compiled, inlined
 from kernelopt.compiled.rows import Flat, prefetch_row, row_add, row_dot
 from kernelopt.form import Candidate
@@ -29,12 +30,32 @@ _STIFFNESS = 0.1
 _REDUCTION, _ROUND_PASSES = 0.1, 5
 #: In a focused round, a term is dropped after two visits below this share of the typical violation.
 _CALM = 0.3
-#: Entries of F that a round may read, which bounds the time for which Ctrl-C goes unnoticed.
-_ROUND_ENTRIES = 2e8
+#: The work between two looks at the clock, as in `backends.work`; and a step's, beside its row.
+_CALL_WORK, _STEP_WORK = 3e9, 3e3
 #: Passes' worth of work that may go by without halving the gap.
 _PATIENCE = 60
 #: Terms are fetched from memory this many steps before they are needed.
 _AHEAD = 4
+
+
+class _Round(NamedTuple):
+    """Where `descend` has got to.
+
+    Attributes:
+        active: How many terms are, and `typical` their violation in the pass before.
+        steps: Those of the passes that are finished.
+        place: Of the next term in this pass. The rest is about those before it.
+    """
+
+    active: int
+    typical: float
+    seed: int
+    steps: int = 0
+    place: int = 0
+    kept: int = 0
+    moved: int = 0
+    worst: float = 0.0
+    squares: float = 0.0
 
 
 @inlined
@@ -96,25 +117,30 @@ def descend(
     rows: Index,
     records: Array,
     columns: Array,
-    active: Index,
+    terms: tuple[Index, Array],
     vectors: tuple[Array, Array, Array],
-    scales: tuple[float, float, float, float],
+    scales: tuple[float, float, float],
+    state: _Round,
     most_steps: int,
-    seed: int,
-) -> int:
-    """Passes over the `active` terms in random order, dropping settled ones; returns its steps.
+    steps_now: int,
+) -> _Round:
+    """Passes over the active terms in random order, dropping settled ones.
 
-    `vectors` are w, the offsets and their constraints' residual, all updated in place. `scales`
-    are the constraints' stiffness, the typical violation, the greatest violation that may remain,
-    and the share of the typical violation below which a term counts as calm.
+    It goes on from `state` for up to `steps_now` steps. The round is over once no term is active,
+    which it sees to after the pass in which it reaches `most_steps`.
+
+    `terms` are the active ones, and whether each of all was calm at its last visit. `vectors` are
+    w, the offsets and their constraints' residual. All are updated in place. `scales` are the
+    constraints' stiffness, the greatest violation that may remain, and the share of the typical
+    violation below which a term counts as calm.
     """
-    (w, theta, residual), (stiffness, typical, enough, calm) = vectors, scales
-    count, steps, state = len(active), 0, np.uint64(seed)
-    was_calm = np.zeros(len(records), np.bool_)
-    while count and steps < most_steps:
-        state = _shuffle(active, count, state)
-        kept, moved, worst, squares = 0, 0, 0.0, 0.0
-        for place in range(count):
+    (active, was_calm), (w, theta, residual), (stiffness, enough, calm) = terms, vectors, scales
+    count, typical, seed, steps, first, kept, moved, worst, squares = state
+    while count and steps_now:
+        if first == 0:
+            seed = np.int64(_shuffle(active, count, np.uint64(seed)))  # type: ignore[assignment]
+        last = min(count, first + steps_now)
+        for place in range(first, last):
             ahead = active[min(place + _AHEAD, count - 1)]
             prefetch_row(matrix, rows[ahead], records, ahead)
             t = active[place]
@@ -139,14 +165,18 @@ def descend(
             for k in range(len(theta)):
                 residual[k] += (best - alpha) * columns[t, k]
                 theta[k] += stiffness * (best - alpha) * columns[t, k]
+        steps_now, first = steps_now - (last - first), last
+        if last < count:
+            break
         steps, count, typical = steps + count, kept, math.sqrt(squares / max(moved, 1))
         for k in range(len(theta)):
             shift = stiffness * residual[k]
             theta[k] += shift
             worst, typical = max(worst, abs(shift)), typical + abs(shift)
-        if worst <= enough:
-            break
-    return steps
+        if worst <= enough or steps >= most_steps:
+            count = 0
+        first, kept, moved, worst, squares = 0, 0, 0, 0.0, 0.0
+    return _Round(count, typical, seed, steps, first, kept, moved, worst, squares)
 
 
 class Coordinate(RidgeSolver):
@@ -156,7 +186,7 @@ class Coordinate(RidgeSolver):
         assert isinstance(gram.space.table, StoredTable)
         self.run, self.form, self.gram, self.table = run, form, gram, gram.space.table
         self.typical = float(np.mean(gram.diagonal[form.rows])) or 1.0
-        self.columns = form.offsets.basis.T.copy()
+        self.columns = read_only_view(form.offsets.basis.T)
         self.records = np.zeros((len(form.rows), 8))
         squares = _STIFFNESS * self.typical * (self.columns**2).sum(axis=1)
         self.records[:, _SQUARE] = gram.diagonal[form.rows] + squares
@@ -165,12 +195,13 @@ class Coordinate(RidgeSolver):
         self._restart(rho, np.zeros(len(form.rows)) if start is None else start.dual)
 
     def _restart(self, rho: float, dual: Array) -> None:
-        self.rho, pieces = rho, scaled_pieces(self.form, rho)
-        self.records[:, :_SQUARE] = np.transpose(pieces)
+        pieces = scaled_pieces(self.form, rho)
+        for column, values in enumerate(pieces):
+            self.records[:, column] = values
         alpha = np.clip(dual / (2 * rho), pieces.low, pieces.high)
         for bound in pieces[:2] if dual.any() else ():  # a bound is told by equality
             alpha = np.where(np.isclose(alpha, bound, rtol=1e-14, atol=0), bound, alpha)
-        self.records[:, _ALPHA] = alpha
+        self.records[:, _ALPHA], self.rho = alpha, rho
         self._refresh(self.form.per_row(alpha))
 
     def _refresh(self, coef: Array) -> None:
@@ -192,8 +223,8 @@ class Coordinate(RidgeSolver):
 
     def advance(self, tol: float) -> bool:
         form, size = self.form, len(self.form.rows)
-        totals, rows = form.offsets.totals / (2 * self.rho), np.array(form.rows)
-        most = int(min(_ROUND_PASSES * size, 20 * _ROUND_ENTRIES / (self.table.cost + 1)))
+        totals, rows = form.offsets.totals / (2 * self.rho), read_only_view(form.rows)
+        at_once = 1 + int(_CALL_WORK / (_STEP_WORK + self.table.cost))
         violations, last, focused = np.empty(size), math.inf, False
         stall, steps = StallCounter(_PATIENCE * size), 0
         for count in itertools.count():
@@ -216,10 +247,13 @@ class Coordinate(RidgeSolver):
             typical += self.typical * imbalance
             # A few nearly equal rows can hold everything up, and need many steps of their own.
             focused, last = focused != (gap > last / 2), gap
-            scales = _STIFFNESS * self.typical, typical, enough, _CALM if focused else -math.inf
+            scales = _STIFFNESS * self.typical, enough, _CALM if focused else -math.inf
             active, self.rounds = np.flatnonzero(violations >= -typical), self.rounds + 1
-            arrays = self.table.flat, rows, self.records, self.columns, active
-            steps = size + descend(
-                *arrays, (self.w, self.theta, residual), scales, most, self.rounds
-            )
+            terms, vectors = (active, np.zeros(size, bool)), (self.w, self.theta, residual)
+            given = self.table.flat, rows, self.records, self.columns, terms, vectors, scales
+            state = _Round(len(active), typical, self.rounds)
+            while state.active:
+                self.run.check_time()
+                state = descend(*given, state, _ROUND_PASSES * size, at_once)
+            steps = size + state.steps
         return False
