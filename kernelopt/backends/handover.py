@@ -67,6 +67,8 @@ def _take_turns(run: Run, backend: str) -> str:
     with checking(preparation_check(run.clock, run.start)):
         run.judge.check_kernel()
     _check_bounded(run)
+    if run.start is not None and run.clock.time_limit is not None:
+        run.offer(run.start)  # there may be no time for it at the end
     if run.form.cost.may_vanish:
         run.offer_zero()
     if goal.violation is not None:
