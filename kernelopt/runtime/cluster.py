@@ -27,6 +27,8 @@ from kernelopt.runtime.resources import Resources, single_threaded_blas
 
 #: Seconds to wait for a worker when there is none, and between looks at who is still alive.
 _WAIT, _POLL = 30.0, 0.5
+#: Seconds between looks at which of `map`'s tasks are finished.
+_GLANCE = 0.01
 #: Failures of one step after which this process takes over.
 _ATTEMPTS = 5
 #: Arguments larger than this many bytes are sent as data, and not inside the task graph.
@@ -103,8 +105,6 @@ class Cluster:
         return parallel(delayed(_run_item)(*each, parcel) for each in enumerate(messages))
 
     def _on_dask(self, shared: Sequence[Any], messages: list[bytes], clock: Clock) -> Iterable[Any]:
-        from distributed import wait
-
         names = {index: f"kernelopt-{uuid.uuid4().hex}" for index in range(len(messages))}
         replies: deque[tuple[int, bytes]] = deque()
         dropped = threading.Event()
@@ -119,9 +119,7 @@ class Cluster:
                 for i, name in list(names.items())
                 if not dropped.is_set()
             }
-            while pending and not dropped.is_set():
-                with contextlib.suppress(TimeoutError):
-                    wait(pending, _POLL, "FIRST_COMPLETED")
+            while pending and not dropped.wait(_GLANCE):
                 for future in [future for future in pending if future.done()]:
                     replies.append(future.result())
                     pending.remove(future)
