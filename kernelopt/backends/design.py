@@ -96,17 +96,18 @@ def has_precise_design(source: GramSource) -> bool:
 
 
 def precise_design(
-    form: Form, source: GramSource, most: int, pause: Callable[[], None]
+    form: Form, source: GramSource, most: int, pause: Callable[[], None], least: float = _NOISE
 ) -> tuple[Array, Callable[[Array], Array]]:
     """`design` for a norm penalty, by pivoted Cholesky in double-double, up to the rank `most`.
 
     Rounding K hides every direction of L below sqrt(eps), and at a large C the optimum uses those.
-    Rounding L, as here, hides only those below eps.
+    Rounding L, as here, hides only those below eps. Pivots below the share `least` of their row's
+    k(x, x) are left out.
     """
     used, kernel = form.used_rows, source.fitted
     rows, size = source.rows[used], len(used)
     left, most = precise_diagonal(kernel, rows), min(most, size)
-    noise, (high, low) = _NOISE * left.high, np.zeros((2, most, size))  # L', a row at a time
+    noise, (high, low) = least * left.high, np.zeros((2, most, size))  # L', a row at a time
     pivots: list[int] = []
     while (open_rows := left.high > noise).any() and len(pivots) < most:
         pause()

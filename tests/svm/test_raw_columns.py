@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from sklearn import svm as peer
 from sklearn.datasets import load_breast_cancer
+from sklearn.exceptions import ConvergenceWarning
 
 from kernelopt import KerneloptError, Problem, estimators, kernels, losses, solve, svm
 from kernelopt.tuning import tune
@@ -92,6 +93,16 @@ def test_predictions_are_those_of_the_certified_model_where_float64_cancels():
     gram = (Fraction(1e-7) * (exact(rows[:10]) @ exact(model.support_vectors_).T)) ** 2
     expected = (gram @ exact(model.dual_coef_[0]) + Fraction(model.intercept_[0])).astype(float)
     np.testing.assert_allclose(model.decision_function(rows[:10]), expected, atol=1e-7)
+
+
+@pytest.mark.parametrize("terms", [2000, 60], ids=["whole", "truncated"])
+def test_a_polynomial_far_from_zero_gives_a_useful_model(terms, monkeypatch):
+    monkeypatch.setattr("kernelopt.backends.newton.interior._MOST_TERMS", terms)
+    monkeypatch.setattr("kernelopt.backends._CONIC_ENTRIES", 0)
+    rows = X + 1e6
+    with pytest.warns(ConvergenceWarning, match="scale the data"):
+        model = svm.SVC(kernel="poly").fit(rows, SIGNS)
+    assert model.score(rows, SIGNS) > 0.9
 
 
 @pytest.mark.parametrize(

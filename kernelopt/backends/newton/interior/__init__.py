@@ -36,6 +36,8 @@ _MOST_TERMS = 2000
 _COPIES = 10
 #: The rank at which larger problems are solved, if their relative gap is still this wide.
 _LOW_RANK, _POOR = 300, 1e-3
+#: A pivot of this share of k(x, x) is still known to about ten digits in double-double.
+_SAFE_PIVOT = 1e-22
 #: The share of `tol` by which a model keeps clear of a hard margin.
 _CLEARANCE = 0.05
 
@@ -64,10 +66,9 @@ def solve_truncated(run: Run) -> None:
     The first few hundred directions then hold all that a model in float64 can.
     """
     cost, most = run.form.cost, min(_most_columns(run), _LOW_RANK)
-    best = run.best
-    poor = best is None or not best.certificate.gap + best.doubt < _POOR * best.allowed / run.tol
-    if poor and most > 0 and isinstance(cost, RadialCost) and has_precise_design(run.judge.source):
-        _follow_norm(run, cost, *precise_design(run.form, run.judge.source, most, run.check_time))
+    suited = most > 0 and _is_poor(run) and has_precise_design(run.judge.source)
+    if suited and isinstance(cost, RadialCost):
+        _follow_precisely(run, cost, most)
 
 
 def solve_by_interior(run: Run) -> str:
@@ -86,11 +87,27 @@ def _follow_norm(
     _offer(run, _follow(run, Path(run.form, OnNorm(cost), dense(matrix)), to_coef))
 
 
+def _is_poor(run: Run) -> bool:
+    best = run.best
+    return best is None or not best.certificate.gap + best.doubt < _POOR * best.allowed / run.tol
+
+
+def _follow_precisely(run: Run, cost: RadialCost, most: int) -> None:
+    """The smallest pivots may need coefficients that float64 cannot hold, and spoil the model."""
+    arguments = run.form, run.judge.source, most, run.check_time
+    whole, to_coef = precise_design(*arguments)
+    _follow_norm(run, cost, whole, to_coef)
+    if not run.certified and _is_poor(run):
+        part, to_coef = precise_design(*arguments, least=_SAFE_PIVOT)
+        if part.shape != whole.shape:
+            _follow_norm(run, cost, part, to_coef)
+
+
 def _solve_norm(run: Run, cost: RadialCost) -> None:
     form, source = run.form, run.judge.source
     _follow_norm(run, cost, *design(form, run.gram))
     if not run.certified and has_precise_design(source):
-        _follow_norm(run, cost, *precise_design(form, source, _most_columns(run), run.check_time))
+        _follow_precisely(run, cost, _most_columns(run))
     if run.certified and cost.ridge and run.form.loss.pieces is not None:
         _prefer_support_vectors(run, cost.ridge)
 
