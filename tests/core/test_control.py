@@ -172,15 +172,14 @@ def test_a_second_process_compiles_nothing():
     assert "compiling" not in log
 
 
-def test_compiled_code_with_bounds_checks_on_a_plain_processor(checkout):
-    chosen = [
-        "tests/gram",
-        "tests/backends/test_large.py",
-        "-k",
-        "not custom and not l1_working and not False",
-    ]
+def test_compiled_code_with_bounds_checks_on_a_plain_processor(checkout, tmp_path, full_grid):
+    """Most of its time is compilation, so only `--full-grid` has LLVM optimise."""
+    gram = "tests/gram" if full_grid else "tests/gram/test_grams.py"
+    large = "tests/backends/test_large.py"
+    chosen = [gram, large, "-k", "not custom and not l1_working and not False"]
     code = f"import sys, pytest; sys.exit(pytest.main({['-q', '-p', 'no:cacheprovider', *chosen]}))"
-    log = run_python(
-        code, checkout, NUMBA_BOUNDSCHECK="1", NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES=""
-    )
+    plain = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
+    # The cache does not tell optimised code from the other.
+    level = {"NUMBA_CACHE_DIR": str(tmp_path)} if full_grid else {"NUMBA_OPT": "0"}
+    log = run_python(code, checkout, **plain, **level)
     assert " passed" in log

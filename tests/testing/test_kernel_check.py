@@ -252,18 +252,19 @@ VALID = [
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(("kernel", "inputs"), VALID, ids=[repr(k) for k, _ in VALID])
-def test_no_false_alarm_on_built_in_kernels(kernel, inputs):
-    assert check_kernel(kernel, inputs, max_examples=25).sets > 0
+def test_no_false_alarm_on_built_in_kernels(kernel, inputs, full_grid):
+    assert check_kernel(kernel, inputs, max_examples=50 if full_grid else 8).sets > 0
 
 
 @settings(max_examples=30, deadline=None, derandomize=True)
-@given(strategies.compositions())
-def test_no_false_alarm_on_compositions(kernel):
+@given(kernel=strategies.compositions())
+def test_no_false_alarm_on_compositions(full_grid, kernel):
+    inputs, examples = strategies.vectors(scales=WIDE), 30 if full_grid else 5
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         warnings.filterwarnings("ignore", ".*overflows")
         try:
-            report = check_kernel(kernel, strategies.vectors(scales=WIDE), max_examples=15)
+            report = check_kernel(kernel, inputs, max_examples=examples)
         except NotFiniteError:
             reject()  # Hypothesis fails a test that rejects most of its examples
     assert report.sets > 0
