@@ -95,7 +95,8 @@ def test_the_folder_may_vanish_or_become_unwritable(fresh, tmp_path, monkeypatch
     shutil.rmtree(folder)
     folder.touch()  # a file in a folder's place cannot be written into, even by the superuser
     assert compiles(second)
-    monkeypatch.setattr(caching.UserWideCacheLocator, "get_cache_path", lambda _: str(folder))
+    for variable in ("HOME", "XDG_CACHE_HOME", "LOCALAPPDATA"):  # the user's cache folder too
+        monkeypatch.setenv(variable, str(folder))
     assert compiles(fresh())
     assert compiles(fresh())
 
