@@ -23,6 +23,8 @@ from kernelopt.svm.base import Preset
 
 #: The default of `probability`: scikit-learn's while it has one, which is False or "deprecated".
 _NO_PROBABILITY = getattr(svm.SVC(), "probability", False)
+#: A pickle may bring "deprecated" to a scikit-learn that takes only booleans.
+_PROBABILITY_TYPES = {"probability": ["boolean", str]}
 
 
 def _has_probabilities(preset: Any) -> bool:
@@ -216,6 +218,8 @@ class SVC(_Classifier, svm.SVC):
         probB_: Each pair's offset in it.
     """
 
+    _parameter_constraints = svm.SVC._parameter_constraints | _PROBABILITY_TYPES
+
     def __init__(
         self,
         *,
@@ -285,6 +289,8 @@ class NuSVC(_Classifier, svm.NuSVC):
         probA_: Each pair's slope in Platt's scaling; empty without `probability`.
         probB_: Each pair's offset in it.
     """
+
+    _parameter_constraints = svm.NuSVC._parameter_constraints | _PROBABILITY_TYPES
 
     def __init__(
         self,
