@@ -23,7 +23,6 @@ from kernelopt.numerics.convexity import concave_triple
 from kernelopt.numerics.functions import Convex, Evaluation
 from kernelopt.numerics.intervals import Interval, ends, exactly
 
-_TESTED_ROWS = 64
 #: Two forms of one loss agree if they are this close, relative to their size.
 _AGREEMENT = 1e-6
 
@@ -48,7 +47,7 @@ def bind(loss: Loss, y: Array) -> BoundLoss:
         bound = with_hints(loss, y, bound)
     except InputError as error:
         warnings.warn(f"{error} It is solved from its values alone, which is slower.", stacklevel=2)
-    bound.analyse(margins=loss.task == "classification", like=_like(loss, y))
+    bound.analyse(margins=loss.task == "classification")
     return bound
 
 
@@ -58,7 +57,8 @@ def by_values(loss: Loss, y: Array, *, test: bool = False) -> ValueLoss:
     parts = [(weight, part, _evaluation(part, y)) for weight, part in total.terms]
     function = functions.weighted_sum([(weight, each.function) for weight, _, each in parts])
     constant = sum((each.constant * weight for weight, _, each in parts), Ball(total.constant))
-    bound = ValueLoss(repr(loss), function, y, constant)
+    data = [*y.reshape(len(y), -1).T, *(column for *_, each in parts for column in each.data)]
+    bound = ValueLoss(repr(loss), function, y, constant, _like(data))
     for _, part, each in parts:
         if test and each.tested:
             _test(part, each, y, bound)
@@ -72,7 +72,7 @@ def with_hints(loss: Loss, y: Array, plain: ValueLoss) -> ValueLoss:
     try:
         if hints.pieces(loss, y) is None and hints.derivatives(loss, plain.inside, y) is None:
             return plain
-        hinted, sample = HintedLoss(loss, y, plain), _sample(y)
+        hinted, sample = HintedLoss(loss, y, plain), plain.sample
         if hinted.has_edge(sample):
             return plain
         if (fault := hinted.fault(sample)) is None:
@@ -82,19 +82,14 @@ def with_hints(loss: Loss, y: Array, plain: ValueLoss) -> ValueLoss:
     raise InputError(f"The hints of {loss!r} do not match its `value`: {fault}.")
 
 
-def _sample(y: Array) -> Index:
-    """Rows from the whole range of the targets."""
-    by_target = np.argsort(y.reshape(len(y), -1)[:, 0], kind="stable")
-    return by_target[np.linspace(0, len(y) - 1, _TESTED_ROWS).astype(np.intp)]
-
-
-def _like(loss: Loss, y: Array) -> Index:
-    """For each row, the first with the same target. An expression may hold other data on a row."""
-    if y.ndim > 1 or any(isinstance(part, CvxpyLoss) for _, part in summands(loss).terms):
-        return np.arange(len(y))
-    bits = y.astype(float).view(np.int64)  # which tell -0.0 from 0.0
-    _, first, group = np.unique(bits, return_index=True, return_inverse=True)
-    return first[group]
+def _like(columns: list[Array]) -> Index:
+    """For each row, the first that is the same in every column, and so has the same function."""
+    bits = np.array(columns, float).view(np.int64)  # which tell -0.0 from 0.0
+    order = np.lexsort(bits)
+    new = np.append(True, np.diff(bits.take(order, axis=1)).any(axis=0))
+    like = np.empty_like(order)
+    like[order] = order[new][np.cumsum(new) - 1]
+    return like
 
 
 def require_best_intercept(loss: Loss, bound: BoundLoss) -> None:
@@ -118,7 +113,7 @@ def _evaluation(loss: Loss, y: Array) -> Evaluation:
         loss._check_targets(y)
 
     def function(p: Array, rows: Index) -> Array:
-        values = np.asarray(loss.value(p, y[rows]), dtype=float) if len(p) else p
+        values = np.asarray(loss.value(p, y.take(rows, axis=0)), dtype=float) if len(p) else p
         if values.shape != p.shape:
             raise InputError(
                 f"The loss {loss!r} must be elementwise: it returned shape {values.shape} for "
@@ -146,8 +141,8 @@ def _from_expression(loss: CvxpyLoss, y: Array) -> Evaluation:
         raise InputError(f"The loss {loss!r} adds a constant that is not finite. Check y.")
     name, proved = f"the loss {loss!r}", expressions.has_convex_domain(varying)
     if expressions.is_entrywise(varying):
-        tested = "" if proved else "convex"
-        return Evaluation(expressions.as_function(name, varying), constant, tested)
+        tested, data = "" if proved else "convex", expressions.row_data(varying)
+        return Evaluation(expressions.as_function(name, varying), constant, tested, data)
 
     def rebuilt(rows: Index) -> Any:
         return expressions.split_constant(loss.checked_expression(y[rows]))[0]
@@ -164,7 +159,7 @@ def _from_expression(loss: CvxpyLoss, y: Array) -> Evaluation:
 
 def _test(loss: Loss, evaluation: Evaluation, y: Array, bound: ValueLoss) -> None:
     function = evaluation.function.value
-    random, rows = np.random.default_rng(0), _sample(y)
+    random, rows = np.random.default_rng(0), bound.sample
     centres, scales = bound.inside[rows], bound.scale[rows]
     points = centres + scales * random.normal(size=len(rows)) * np.geomspace(1e-3, 3, len(rows))
     together = function(points, rows)
@@ -177,7 +172,7 @@ def _test(loss: Loss, evaluation: Evaluation, y: Array, bound: ValueLoss) -> Non
             "Each row's loss may depend on its own p and y only; put other data in columns of y."
         )
     if "convex" in evaluation.tested:
-        distinct = rows[np.unique(_like(loss, y[rows]))]
+        distinct = np.unique(bound.like[rows])
         for around in (bound.inside[distinct], bound.columns[distinct, 0]):
             if found := concave_triple(function, distinct, around, bound.scale[distinct]):
                 row, a, b, c = found
@@ -198,7 +193,7 @@ def _test_claims(loss: Loss, y: Array, points: Array, values: Array, inside: Arr
         _require_agreement(loss, "expression", expressions.evaluator(built)(points, None), values)
     if type(loss).conjugate is not Loss.conjugate:
         numeric = by_values(loss, y)
-        numeric.analyse(margins=loss.task == "classification", like=_like(loss, y))
+        numeric.analyse(margins=loss.task == "classification")
         points = np.where(np.isfinite(values), points, inside)
         v = np.clip(numeric.dual(points), numeric.low, numeric.high)
         v = np.clip(

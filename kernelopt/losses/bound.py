@@ -45,7 +45,8 @@ class BoundLoss(ABC):
         constant: What was taken out of each term's loss.
         base: `constant` plus `floor`, if there is one: the level from which heights are measured.
         pieces: phi as data, if it is piecewise linear-quadratic.
-        smooth: Whether `dual_and_curvature` is exact and the loss has no kink.
+        smooth: Whether the loss has no kink, so that `dual_and_curvature` describes it.
+        straightens: Whether a loss with no pieces was found to be flat or straight in places.
         unit: The size of a typical difference between predictions.
         assumptions: What a certificate must say about it.
     """
@@ -57,6 +58,7 @@ class BoundLoss(ABC):
     base: Ball
     pieces: Pieces | None = None
     smooth: bool = False
+    straightens: bool = False
     unit: float = 1.0
     assumptions: tuple[str, ...] = ()
 

@@ -1,5 +1,6 @@
 """A convex loss that is known by its values alone."""
 
+import copy
 from dataclasses import replace
 from functools import cached_property
 from itertools import product
@@ -10,6 +11,7 @@ from kernelopt.base.arrays import EPS, Array, Index
 from kernelopt.base.errors import InputError
 from kernelopt.losses.bound import ALL, BoundLoss, spread
 from kernelopt.losses.sketch import Sketch
+from kernelopt.losses.smoothness import smoothness
 from kernelopt.numerics.ball import Ball, U
 from kernelopt.numerics.conjugate import (
     DISTANT,
@@ -23,6 +25,13 @@ from kernelopt.numerics.intervals import Interval, exactly, known
 
 #: Half-widths of difference quotients, in units: for slopes and kinks, and for curvature.
 _NARROW, _WIDE = 2.0**-25, (2.0**-13, 2.0**-7)
+#: The half-width for both, if the loss is smooth.
+_SMOOTH = 2.0**-15
+#: The bits of a float64 below its exponent.
+_FRACTION = 2**52 - 1
+_SAMPLE, _NEWTON_STEPS = 64, 4
+#: A guessed maximum is kept if its proof loses less than this relative change of it would.
+_TIGHT = 2.0**-40
 #: A loss has no floor if, very far out, it still falls by this share of what it fell before.
 _STILL_FALLING = 1e-3
 #: An edge of the domain may bind if it is within this share of the predictions' range.
@@ -41,22 +50,28 @@ def _levelled(ends: Array) -> Array:
 
 
 class ValueLoss(BoundLoss):
-    """Finds the domain, the floor, slopes and a bound on the conjugate by evaluation."""
+    """Finds the domain, the floor, slopes and a bound on the conjugate by evaluation.
 
-    def __init__(self, name: str, convex: Convex, y: Array, constant: Ball) -> None:
+    Attributes:
+        like: For each row, the first that has the same function.
+        sample: Rows from the whole range of the targets, for what is too costly to try on all.
+    """
+
+    def __init__(self, name: str, convex: Convex, y: Array, constant: Ball, like: Index) -> None:
         self.constant, self.base = constant.value, constant
         self.name, self.convex, self.function = name, convex, convex.value
-        self.rows = np.arange(len(y))
+        self.rows, self.like = np.arange(len(y)), like
         self.columns = columns = np.where(np.isfinite(y), y, 0).reshape(len(y), -1)
         self.scale = 1 + np.abs(columns).max(axis=1)
         self.inside = self._inside(name, columns)
+        by_target = np.argsort(y.reshape(len(y), -1)[:, 0], kind="stable")
+        self.sample = by_target[np.linspace(0, len(y) - 1, _SAMPLE).astype(np.intp)]
 
-    def analyse(self, *, margins: bool, like: Index) -> None:
-        """Finds what needs convexity, once that is tested. Each row has the function of `like`."""
-        self.like = like
-        rows, group = np.unique(like, return_inverse=True)
+    def analyse(self, *, margins: bool) -> None:
+        """Finds what needs convexity, once that is tested."""
+        rows, group = np.unique(self.like, return_inverse=True)
         ends = slope_range(self.convex.take(rows), self.inside[rows], self.scale[rows])
-        zero = np.zeros(len(like))
+        zero = np.zeros(len(group))
         found = self._supremum(rows, zero, exactly(zero), self.inside)
         least, greatest = (each[group] for each in ends)
         lowest = Supremum(*(each[group] for each in found))
@@ -82,19 +97,30 @@ class ValueLoss(BoundLoss):
         self.lowest = np.where(pinned, lowest.point, self.inside)
         if not margins:
             self.unit = spread(lowest.point[pinned] if pinned.any() else self.columns)
+        self.smooth, self.straightens = self._smoothness()
+
+    def _smoothness(self) -> tuple[bool, bool]:
+        return smoothness(self)
+
+    def as_kinked(self) -> "ValueLoss":
+        """The same, for solvers that are to assume nothing of its shape."""
+        plain = copy.copy(self)
+        plain.smooth = False
+        return plain
 
     def _inside(self, name: str, y: Array) -> Array:
         """For each row, a point well inside the loss's domain."""
-        ones = np.ones(len(y))
-        bases = [0 * ones, *y.T, y.mean(axis=1)]
+        bases = [np.zeros(len(y)), *y.T, y.mean(axis=1)]
+        shifts = [sign * 4.0**power for power in range(-6, 16) for sign in (1, -1)]
         trials = [
-            *bases,
-            *(b + s * 4.0**k * ones for k in range(-6, 16) for s in (1, -1) for b in bases),
+            *product([0.0], bases),
+            (1.0, bases[0]),
+            (-1.0, bases[0]),
+            *product(shifts, bases),
         ]
-        trials[len(bases) : len(bases)] = [ones, -ones]
         inside, rows = np.zeros(len(y)), self.rows
-        for room, trial in product((4 * _WIDE[0], 4096 * EPS), trials):
-            point = trial[rows]
+        for room, (shift, base) in product((4 * _WIDE[0], 4096 * EPS), trials):
+            point = base[rows] + shift
             step = room * (np.abs(point) + (point == 0))
             found = np.isfinite(
                 self.function(point - step, rows) + self.function(point + step, rows)
@@ -113,8 +139,45 @@ class ValueLoss(BoundLoss):
     def phi(self, v: Array, near: Array) -> Array:
         return self.conjugate(v, exactly(-v), near)[0]
 
+    @np.errstate(all="ignore")
     def _supremum(self, rows: Index, s: Array, slopes: Interval, near: Array) -> Supremum:
-        """The conjugate of these rows. The other arguments are for every row."""
+        """The conjugate of these rows. The other arguments are for every row.
+
+        It is proved at a guess, if there is one, and searched for where that proof is not tight.
+        """
+        if (guess := self._maximum(s, near)) is None:
+            return self._search(rows, s, slopes, near)
+        found, tight = np.empty((3, len(s))), np.zeros(len(s), bool)
+        point, inverse, doubt = guess
+        value = self.value(point)
+        # Over this step, s p - l(p) falls by an ulp.
+        step = np.sqrt(8 * EPS * (np.abs(s * point) + np.abs(value)) * inverse)
+        step = np.maximum(step, 4 * EPS * (np.abs(point) + EPS * self.scale))
+        at = rows[(np.isfinite(step + value) & (np.abs(doubt) <= 1024 * step))[rows]]
+        point, value, scale = point[at], value[at], self.scale[at]
+        proof = conjugate_bound(
+            self.convex.take(at), s[at], point, scale, slopes.take(at), step[at]
+        )
+        move = _TIGHT * (np.abs(point) + _TIGHT * scale)
+        rise = np.maximum(*(self.function(point + each, at) for each in (-move, move))) - value
+        found[:, at] = proof
+        tight[at] = proof.bound - proof.attained <= rise + _TIGHT * np.abs(value)
+        if len(loose := rows[~tight[rows]]):
+            found[:, loose] = self._search(loose, s, slopes, near)
+        return Supremum(*found[:, rows])
+
+    def _maximum(self, s: Array, near: Array) -> tuple[Array, Array, Array] | None:
+        """A guess at the p with l'(p) = s, 1 / l'' there, and how far off the guess may be."""
+        if not self.smooth:
+            return None
+        point = near
+        for _ in range(_NEWTON_STEPS):
+            v, curvature = self.dual_and_curvature(point)
+            move = (s + v) / curvature
+            point = point + move
+        return point, 1 / curvature, move
+
+    def _search(self, rows: Index, s: Array, slopes: Interval, near: Array) -> Supremum:
         near, inside = near[rows], self.inside[rows]
         start = np.where(self.function(near, rows) <= self.function(inside, rows), near, inside)
         convex, scale = self.convex.take(rows), self.scale[rows]
@@ -185,15 +248,16 @@ class ValueLoss(BoundLoss):
 
     def _step(self, p: Array, share: float) -> Array:
         """A power of two, so that p plus or minus it is exact or nearly so."""
-        return np.exp2(np.ceil(np.log2(share * (self.unit + 2.0**-12 * np.abs(p)))))
+        bits = (share * (self.unit + 2.0**-12 * np.abs(p))).view(np.int64)
+        return ((bits + _FRACTION) & ~_FRACTION).view(float)
 
     def kink_width(self, p: Array) -> Array:
         """How near to p a kink must be for `tangent` and `curvature` to see it."""
         return self._step(p, _NARROW)
 
-    def tangent(self, p: Array, rows: Index) -> tuple[Array, Array]:
+    def tangent(self, p: Array, rows: Index, share: float = _NARROW) -> tuple[Array, Array]:
         """l(p) and l'(p), which is infinite beyond the domain and steep across a kink."""
-        step, size = self.kink_width(p), len(p)
+        step, size = self._step(p, share), len(p)
         both = self.function(np.concatenate([p - step, p + step]), np.concatenate([rows, rows]))
         left, right = both[:size], both[size:]
         with np.errstate(invalid="ignore", over="ignore"):
@@ -209,7 +273,7 @@ class ValueLoss(BoundLoss):
             return 2 * EPS * sizes / self.kink_width(p)
 
     def dual(self, p: Array, terms: Index | slice = ALL) -> Array:
-        return -self.tangent(p, self.rows[terms])[1]
+        return -self.tangent(p, self.rows[terms], _SMOOTH if self.smooth else _NARROW)[1]
 
     def curvature(self, p: Array) -> Array:
         """l''(p); huge on a kink or an edge of the domain, and unmoved by one nearby."""
@@ -235,4 +299,9 @@ class ValueLoss(BoundLoss):
         return np.where(np.isfinite(sharp), result, np.inf)
 
     def dual_and_curvature(self, p: Array) -> tuple[Array, Array]:
-        return self.dual(p), self.curvature(p)
+        if not self.smooth:
+            return self.dual(p), self.curvature(p)
+        (mean, slope), value = self.tangent(p, self.rows, _SMOOTH), self.value(p)
+        with np.errstate(invalid="ignore", over="ignore"):
+            rise, noise = mean - value, EPS * (np.abs(value) + np.abs(slope * p))
+            return -slope, np.where(rise > 2 * noise, 2 * rise / self._step(p, _SMOOTH) ** 2, 0)

@@ -7,26 +7,21 @@ from kernelopt.losses import hints
 from kernelopt.losses.base import Loss
 from kernelopt.losses.bound import Declared, spread
 from kernelopt.losses.by_values import ValueLoss
-from kernelopt.numerics.conjugate import DISTANT, HUGE, Supremum, conjugate_bound, domain_edge
-from kernelopt.numerics.intervals import Interval
-
-_NEWTON_STEPS = 4
-#: A hinted maximum is kept if its proof loses less than this relative change of it would.
-_TIGHT = 2.0**-40
+from kernelopt.numerics.conjugate import DISTANT, HUGE, domain_edge
 
 
 class HintedLoss(Declared, ValueLoss):
     """Make it only for a loss that has pieces or derivatives."""
 
     def __init__(self, loss: Loss, y: Array, plain: ValueLoss) -> None:
-        super().__init__(plain.name, plain.convex, y, plain.base)
+        super().__init__(plain.name, plain.convex, y, plain.base, plain.like)
         self.assumptions = plain.assumptions
         self.loss, self.y, self.pieces = loss, y, hints.pieces(loss, y)
         self.smooth = self.pieces is None or self.pieces.is_smooth
 
-    def analyse(self, *, margins: bool, like: Index) -> None:
+    def analyse(self, *, margins: bool) -> None:
         """Solvers keep to the proved range of v, which is a little narrower than the hinted one."""
-        super().analyse(margins=margins, like=like)
+        super().analyse(margins=margins)
         if self.pieces is not None:
             ends = np.array(self.pieces[:2])
             inner = np.clip(ends, np.minimum(self.low, 0), np.maximum(self.high, 0))
@@ -38,39 +33,16 @@ class HintedLoss(Declared, ValueLoss):
         assert found is not None
         return found
 
-    @np.errstate(all="ignore")
-    def _supremum(self, rows: Index, s: Array, slopes: Interval, near: Array) -> Supremum:
-        """Proves it at the hinted point, and searches only where that proof is not tight."""
-        found, tight = np.empty((3, len(s))), np.zeros(len(s), bool)
-        point, step = self._maximum(s, near)
-        hinted = rows[np.isfinite(step + self.value(point))[rows]]
-        convex, point, scale = self.convex.take(hinted), point[hinted], self.scale[hinted]
-        proof = conjugate_bound(convex, s[hinted], point, scale, slopes.take(hinted), step[hinted])
-        value, move = self.function(point, hinted), _TIGHT * (np.abs(point) + _TIGHT * scale)
-        rise = np.maximum(*(self.function(point + each, hinted) for each in (-move, move))) - value
-        found[:, hinted] = proof
-        tight[hinted] = proof.bound - proof.attained <= rise + _TIGHT * np.abs(value)
-        if len(loose := rows[~tight[rows]]):
-            found[:, loose] = super()._supremum(loose, s, slopes, near)
-        return Supremum(*found[:, rows])
+    def _smoothness(self) -> tuple[bool, bool]:
+        return self.smooth, False
 
-    def _maximum(self, s: Array, near: Array) -> tuple[Array, Array]:
-        """The p with l'(p) = s, and a step over which s p - l(p) falls by an ulp; or NaN."""
-        point, move = near, np.zeros(len(s))
+    def _maximum(self, s: Array, near: Array) -> tuple[Array, Array, Array] | None:
         if self.pieces is None:
-            for _ in range(_NEWTON_STEPS):
-                v, curvature = self.dual_and_curvature(point)
-                move = (s + v) / curvature
-                point = point + move
-            inverse = 1 / curvature
-        else:
-            low, high, up, down, curvature_up, curvature_down = self.pieces
-            inverse = np.where(s < 0, curvature_up, curvature_down)
-            middle = (up - self.scale * (high == 0) + down + self.scale * (low == 0)) / 2
-            point = np.where(s == 0, middle, np.where(s < 0, up, down) + inverse * s)
-        step = np.sqrt(8 * EPS * (np.abs(s * point) + np.abs(self.value(point))) * inverse)
-        step = np.maximum(step, 4 * EPS * (np.abs(point) + EPS * self.scale))
-        return point, np.where(np.abs(move) <= 1024 * step, step, np.nan)
+            return super()._maximum(s, near)
+        low, high, up, down, curvature_up, curvature_down = self.pieces
+        inverse = np.where(s < 0, curvature_up, curvature_down)
+        middle = (up - self.scale * (high == 0) + down + self.scale * (low == 0)) / 2
+        return np.where(s == 0, middle, np.where(s < 0, up, down) + inverse * s), inverse, 0 * s
 
     def has_edge(self, rows: Index) -> bool:
         """Whether the domain of these rows ends, other than by overflow. No hint can say that."""

@@ -163,6 +163,17 @@ def is_entrywise(expression: Any) -> bool:
     return (known or same_shape) and all(map(is_entrywise, expression.args))
 
 
+def row_data(node: Any) -> tuple[Array, ...]:
+    """Every constant part of an entrywise expression that has a value for each entry."""
+
+    def parts(part: Any) -> list[Array]:
+        own = [] if part.variables() or part.size != node.size else [dense(part.value).ravel()]
+        return own + [each for argument in part.args for each in parts(argument)]
+
+    with np.errstate(all="ignore"):
+        return tuple(parts(node))
+
+
 def evaluator(expression: Any) -> Callable[[Array, Index | None], Array]:
     """A function of (values, rows) that is +inf outside the expression's domain.
 

@@ -28,6 +28,8 @@ _SPACINGS = (2.0**-42, 2.0**-33, 2.0**-27, 2.0**-19, 2.0**-9)
 _OWN_SPACING = 2.0**-30
 #: The bound on the noise, as a multiple of the most that was seen.
 _NOISE_FACTOR = 16
+#: It is measured for this many points at once, whose stencils fit in a processor's cache.
+_BATCH = 4096
 
 
 def _unrestricted(x: Array, rows: Index) -> tuple[str, ...]:
@@ -67,8 +69,14 @@ class Convex:
         Curvature hides it at wide spacings, and a staircase at narrow ones, so several are tried.
         """
         seen = np.zeros(len(x))
-        if not self.measured:
-            return seen
+        if self.measured:
+            for start in range(0, len(x), _BATCH):
+                part = slice(start, start + _BATCH)
+                seen[part] = self._most_above_chords(x[part], rows[part], scale[part])
+        return _NOISE_FACTOR * seen
+
+    def _most_above_chords(self, x: Array, rows: Index, scale: Array) -> Array:
+        seen = np.zeros(len(x))
         for spacing in (_OWN_SPACING * x, *np.outer(_SPACINGS, np.abs(x) + scale)):
             points = x + _STENCIL[:, None] * spacing
             values = self.value(points.ravel(), np.tile(rows, len(points))).reshape(points.shape)
@@ -77,7 +85,7 @@ class Convex:
             above = values[1:-1] - left - share * (right - left)
             above -= 4 * U * (np.abs(left) + np.abs(right))
             seen = np.maximum(seen, np.where(np.isfinite(above), above, 0).max(axis=0))
-        return _NOISE_FACTOR * seen
+        return seen
 
     def within(self, x: Array, rows: Index, noise: Array) -> Interval:
         """`bounds`, with the noise."""
@@ -86,11 +94,15 @@ class Convex:
 
 
 class Evaluation(NamedTuple):
-    """A loss or a penalty as a function, less a constant; and what is only `tested` of it."""
+    """A loss or a penalty as a function, less a constant; and what is only `tested` of it.
+
+    `data` are the columns, beside the targets, by which one row's function differs from another's.
+    """
 
     function: Convex
     constant: Ball = Ball(0.0)
     tested: str = ""
+    data: tuple[Array, ...] = ()
 
     def assumptions(self, name: str) -> tuple[str, ...]:
         claims = [f"{self.tested}, as tested on samples"] if self.tested else []

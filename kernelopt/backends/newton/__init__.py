@@ -1,6 +1,7 @@
 """Second-order methods, for every loss and every penalty."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from kernelopt.backends.newton.sparse import solve_sparse
 from kernelopt.backends.newton.subspace import SubspaceNewton, suits_subspace
 from kernelopt.backends.ridge import solve_by_ridge
 from kernelopt.backends.run import Backend, Run
+from kernelopt.losses.by_values import ValueLoss
 from kernelopt.penalties.bound import CoefficientCost
 
 #: Up to this many rows the kernel's own steps take over, if those on its features stall.
@@ -31,8 +33,17 @@ def _solve_coefficients(run: Run, cost: CoefficientCost) -> str:
     return solve_sparse(run, cost, work.conic(terms) if run.has_successor else math.inf)
 
 
-@np.errstate(all="ignore")  # every method here notices a step that has overflowed, and stops
 def _solve(run: Run) -> str:
+    """A custom loss that only seemed smooth is solved again, with its kinks smoothed."""
+    reason, form, loss = _solve_as_it_seems(run), run.form, run.form.loss
+    if run.certified or run.at_rounding_floor or not (type(loss) is ValueLoss and loss.smooth):
+        return reason
+    run.form = replace(form, blocks=(replace(form.blocks[0], bound=loss.as_kinked()),))
+    return _solve_as_it_seems(run)
+
+
+@np.errstate(all="ignore")  # every method here notices a step that has overflowed, and stops
+def _solve_as_it_seems(run: Run) -> str:
     if isinstance(run.form.cost, CoefficientCost):
         return _solve_coefficients(run, run.form.cost)
     if run.prefers_features:

@@ -47,7 +47,7 @@ def suits_subspace(run: Run) -> bool:
     if not loss.smooth or len(run.form.rows) <= _FEW_TERMS or run.gram.space is not None:
         return False
     if loss.pieces is None:
-        return True
+        return not loss.straightens
     low, high, up, down = loss.pieces[:4]
     return bool(np.isinf([low, high]).all() and (up == down).all())
 
