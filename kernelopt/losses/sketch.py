@@ -110,7 +110,8 @@ class Sketch:
             (1, last, last - 1, greatest),
         ):
             own = (slope[end] - slope[next_in]) / (p[end] - p[next_in])
-            bend = np.fmax(own, turned / (p[last] - p[first]))
+            curved = np.abs(slope[end] - slope[next_in]) > noise[end]
+            bend = np.where(curved & (own > 0), own, turned / (p[last] - p[first]))
             change = np.clip(limit - slope[end], -_FARTHEST * turned, _FARTHEST * turned)
             slopes[side, end] += change
             points[side, end] += np.nan_to_num(change / bend)
@@ -169,8 +170,9 @@ class Sketch:
 
     def _beyond(self, ends: Index, p: Array) -> Array:
         """Nodes past these predictions, which lie beyond those outermost nodes."""
-        distance, unit = p - self.nodes[1, ends], self.loss.unit
-        reach = np.copysign(unit * np.exp2(np.ceil(np.log2(1 + np.abs(distance) / unit))), distance)
+        row, start = self.nodes[:2, ends]
+        distance = np.abs(p - self.loss.lowest[row.astype(np.intp)]) + self.loss.unit
+        reach = np.copysign(np.exp2(np.ceil(np.log2(distance))), p - start)
         distinct = np.unique(ends + 1j * reach)
         row, start = self.nodes[:2, distinct.real.astype(np.intp)]
         return _retreating(self.loss, row, start + distinct.imag, start)
@@ -184,7 +186,8 @@ class Sketch:
         above = (after == self.size) | (row[after % self.size] != rows)
         nearest, outside, errors = after - 1 + below, below | above, np.zeros(len(p))
         ends, limit = nearest[outside], -np.where(below, loss.high[rows], loss.low[rows])[outside]
-        errors[outside] = np.abs((limit - node_slope[ends]) * (p[outside] - node_p[ends]))
+        distance = np.abs(p[outside] - node_p[ends]) + loss.unit
+        errors[outside] = np.abs(limit - node_slope[ends]) * distance
         bent = np.flatnonzero(~outside)
         bent = bent[self._can_split(nearest[bent])]
         (_, a, _, slope_a), (_, b, _, slope_b) = self._ends(nearest[bent])

@@ -163,22 +163,19 @@ def most_urgent(
 ) -> Array:
     """About `count` places with the greatest sign * (rate - offset), each randomly discounted.
 
-    That is divided by the root of the curvature, the term's and the kernel's, to rank the gains.
+    To rank the gains, that is divided by the root of the curvature, but by 3 at most, so that the
+    greatest violations are still met. `stiffness` has the terms' curvatures and the kernel's.
     Terms that could move, though they do not yet want to, make up the number. A histogram of the
     scores' leading bits finds the threshold in one pass.
     """
-    scores = np.empty(len(rates), np.uint16)
-    curvatures, typical = stiffness
-    own = float_bits(np.float32(typical))
-    discount = np.float32(spread * 2**23 / 2**16)
+    scores, (curvatures, typical) = np.empty(len(rates), np.uint16), stiffness
+    discount, inverse = np.float32(spread * 2**23 / 2**16), 1 / typical
     for t in range(len(rates)):
         urgency = np.float32(sign * (rates[t] - offset))
-        softening = float_bits(np.float32(typical + curvatures[t])) - own
-        bits = float_bits(abs(urgency))
+        root = np.sqrt(np.float32(1 + min(curvatures[t] * inverse, 8.0)))
+        bits = float_bits(abs(urgency) / root)
         mixed = scramble(t + seed)
-        lowered = max(
-            bits - (softening >> 1) - np.int32(discount * np.float32(mixed >> np.uint32(16))), 0
-        )
+        lowered = max(bits - np.int32(discount * np.float32(mixed >> np.uint32(16))), 0)
         scores[t] = _BINS // 2 + (lowered >> 18) if urgency > 0 else (0x7F800000 - bits) >> 18
     histogram = np.zeros(_BINS, np.int32)
     threshold, above = cut_off(scores, histogram, count)

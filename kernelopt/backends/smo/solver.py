@@ -24,14 +24,13 @@ from kernelopt.backends.run import Run
 from kernelopt.backends.smo import inner, polylines
 from kernelopt.backends.smo.active import ActiveSet
 from kernelopt.backends.smo.cache import ActiveKernel
+from kernelopt.backends.smo.refining import Refiner
 from kernelopt.backends.smo.start import feasible_start
 from kernelopt.backends.terms import term_gram
 from kernelopt.backends.work import StallCounter
 from kernelopt.base.arrays import EPS, Array, Index
 from kernelopt.form import Candidate
 from kernelopt.losses.base import Pieces
-from kernelopt.losses.by_values import ValueLoss
-from kernelopt.losses.sketch import Sketch
 
 BLOCK = 1536
 #: Where many terms are free, a block's step is lengthened by this: successive over-relaxation.
@@ -50,9 +49,6 @@ _PATIENCE, _LAST_RESORT = 3e9, 15
 _RUNAWAY = 1e4
 #: The most free terms that the finishing step takes.
 _FINISH_LIMIT = 3000
-#: A sketch is refined whenever the gap has fallen to this share, until its own error is at most
-#: this share of the gap, or this share of the gap that is wanted.
-_REFINE_AT, _SKETCH_SHARE, _LAST_SKETCH_SHARE = 0.1, 0.03, 0.15
 
 
 class _Diverged(Exception):
@@ -64,13 +60,12 @@ class SMO(RidgeSolver):
         form, gram = run.form, term_gram(run.form, run.gram)
         self.run, self.form, self.gram, self.rho = run, form, gram, rho
         self.groups = form.offsets.group_count
-        self.sketch: Sketch | None = None
+        self.refiner: Refiner | None = None
         if form.loss.pieces is not None:
-            self.lines = polylines.from_pieces(form.loss.pieces, form.weights / (2 * rho))
+            self.lines = polylines.from_pieces(form.loss.pieces, self.C)
         else:
-            assert isinstance(form.loss, ValueLoss)
-            self.sketch = form.loss.sketch
-            self.lines = polylines.from_sketch(self.sketch, form.weights / (2 * rho))
+            self.refiner = Refiner(form.loss)
+            self.lines = polylines.from_sketch(self.refiner.sketch, self.C)
         self.alpha = polylines.snapped(self.lines, feasible_start(form, rho, start))
         self.fitted = np.zeros(len(form.rows))
         self.theta = np.zeros(form.offsets.count)
@@ -84,6 +79,10 @@ class SMO(RidgeSolver):
         self.random = np.random.default_rng(0)
         if self.alpha.any():
             self.fitted = form.map.apply(run.judge.times(form.per_row(self.alpha)))
+
+    @property
+    def C(self) -> Array:
+        return self.form.weights / (2 * self.rho)
 
     def candidate(self) -> Candidate:
         form, alpha = self.form, self.alpha.copy()
@@ -108,7 +107,7 @@ class SMO(RidgeSolver):
 
     def reweigh(self, rho: float) -> None:
         ratio, self.rho = self.rho / rho, rho
-        self.lines = polylines.rescaled(self.lines, self.form.weights / (2 * rho))
+        self.lines = polylines.rescaled(self.lines, self.C)
         self.alpha = polylines.snapped(self.lines, ratio * self.alpha)
         self.fitted = ratio * self.fitted
 
@@ -139,18 +138,14 @@ class SMO(RidgeSolver):
         )
         self.dual = -float(self.alpha @ self.fitted) / 2 - polylines.psi(self.lines, self.alpha)
         stall, seen, finest, first_dual = StallCounter(patience), self.work, None, self.dual
-        ceiling, refined_at = self._ceiling(), math.inf
+        ceiling = self._ceiling()
         for sweep in itertools.count():
             self.sweeps = sweep
             if not -math.inf < self.dual < ceiling:
                 raise _Diverged
             violation, gap = self._measure(active)
-            wanted_gap = tol * abs(self.dual + gap)
-            if self.sketch is not None and gap <= max(_REFINE_AT * refined_at, wanted_gap):
-                if self._refine(active, max(_SKETCH_SHARE * gap, _LAST_SKETCH_SHARE * wanted_gap)):
-                    violation, gap = self._measure(active)
-                    stall = StallCounter(patience)
-                refined_at = gap
+            if self._refine(active, violation, gap, tol):
+                (violation, gap), stall = self._measure(active), StallCounter(patience)
             relative = gap / (max(abs(self.dual), abs(self.dual + gap)) or 1.0)
             scale = 2 * self.rho
             self.report(relative, scale * (self.dual + gap), scale * self.dual)
@@ -161,7 +156,9 @@ class SMO(RidgeSolver):
             seen = self.work
             if violation <= max(finest, allowed) and len(active.extra) == 0:
                 return True
-            self.spent = self.run.has_successor and self.work > work.newton(len(self.alpha))
+            hopeless = self.refiner is not None and self.refiner.meets_edge
+            slow = self.work > work.newton(len(self.alpha))
+            self.spent = self.run.has_successor and (slow or hopeless)
             stuck = stall.stalled or self.steps >= self.step_limit
             if self.spent or stuck or not math.isfinite(gap):
                 return False
@@ -215,16 +212,15 @@ class SMO(RidgeSolver):
         drift = self.typical * float(np.abs(self.residual).sum())
         return violation, max(gap, 0.0) + (drift and drift * float(np.abs(active.alpha).sum()))
 
-    def _refine(self, active: ActiveSet, allowed: float) -> bool:
-        """Whether the sketch had to change, to add at most `allowed` to the gap."""
-        assert self.sketch is not None
-        C, p = self.form.weights / (2 * self.rho), active.predictions(np.arange(len(active.terms)))
-        finer = self.sketch.refined(active.terms, p, C[active.terms], allowed)
-        if finer is self.sketch:
+    def _refine(self, active: ActiveSet, violation: float, gap: float, tol: float) -> bool:
+        """Whether the loss has a sketch, which has had to change."""
+        if self.refiner is None or not self.refiner.is_due(active, violation, gap, self.dual, tol):
             return False
-        lines = polylines.from_sketch(finer, C)
+        if not self.refiner.refine(active, self.C):
+            return False
+        lines = polylines.from_sketch(self.refiner.sketch, self.C)
         self.dual += polylines.psi(self.lines, self.alpha) - polylines.psi(lines, self.alpha)
-        self.sketch, self.lines, self.lowest = finer, lines, None
+        self.lines, self.lowest = lines, None
         active.rates = inner.rates(lines, active.terms, active.alpha)
         return True
 
@@ -305,7 +301,7 @@ class SMO(RidgeSolver):
     def _finish(self, active: ActiveSet) -> bool:
         """Takes the finishing step, if SMO has worked as hard since the last as it would take."""
         places = np.flatnonzero(active.rise == active.fall)
-        if self.sketch is not None:  # the others are on short segments, which would pin them
+        if self.refiner is not None:  # the others are on short segments, which would pin them
             places = places[active.loose(places)]
         count = len(places)
         cost = 5 * _SWEEP_WORK + count**2 * (count + 300 + 2 * self.gram.cost)
