@@ -20,11 +20,11 @@ from kernelopt.numerics.intervals import known
 class Loss(ABC):
     """A convex function l(p, y) of a prediction p, applied to each row alone.
 
-    A subclass needs only `value`, which is enough for the `newton` backend and the certificate.
+    A subclass needs only `value`, which is enough for `smo`, `newton` and the certificate.
     `expression` adds the cvxpy backends, and the three conjugate methods give the dual program a
     closed form. Certificates never rely on a subclass's conjugate: they bound it from `value`.
 
-    Either of two more methods makes it as fast as a built-in loss. They are hints to the solvers,
+    Either of two more methods saves the solvers from learning its shape. They are only hints,
     and no certificate relies on them. `__derivatives__(p, y)` returns l'(p) and l''(p), for a loss
     with no kink. `__pieces__(y)` returns `losses.piecewise(...)`, for a linear-quadratic one.
 

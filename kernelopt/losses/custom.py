@@ -68,7 +68,7 @@ def from_cvxpy(f: Callable[[Any, Array], Any], *, task: str = "regression") -> L
 
 
 def from_function(f: Callable[[Array, Array], Array], *, task: str = "regression") -> Loss:
-    """A loss from `f(p, y)`, an elementwise convex NumPy function, for the `newton` backend.
+    """A loss from `f(p, y)`, an elementwise convex NumPy function, for `smo` and `newton`.
 
     Its convexity is tested rather than proved, and the certificate says so. It should return
     infinity or NaN outside its domain.

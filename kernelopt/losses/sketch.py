@@ -25,13 +25,15 @@ if TYPE_CHECKING:
 _REACH = -7.3, 7.9
 #: Nodes for each function and in all besides: at first, and at most.
 _FIRST_NODES, _MOST_NODES = (6, 100), (48, 20_000)
+#: Functions that are worked on at once, which bounds the working space.
+_BATCH = 4096
 #: Times that intervals are split in one call; and that a node is drawn back into the domain.
 _PASSES, _RETREATS = 12, 60
 #: The half-width, in units, of a difference quotient that is preferred where it is as good.
 _WIDE = 2.0**-7
 #: A chord is a tangent if it strays by at most the slope times this many units.
-_STRAIGHT = 2.0**-40
-#: Tangents that cross nearer than this to the middle of an interval suggest no straight stretch.
+_STRAIGHT = 2.0**-35
+#: Tangents suggest a parabola if they cross within this share of where a parabola's would.
 _LOPSIDED = 2.0**-14
 #: Beyond the nodes the slope goes on changing, by at most this many times as much as among them.
 _FARTHEST = 2.0**40
@@ -45,10 +47,15 @@ class Sketch:
     nodes: Array
 
     @classmethod
-    @np.errstate(all="ignore")
     def of(cls, loss: "ValueLoss") -> "Sketch":
         """A few nodes about each minimum, spent wherever the function bends."""
         rows = np.unique(loss.like)
+        batches = np.split(rows, range(_BATCH, len(rows), _BATCH))
+        return cls(loss, np.hstack([cls._first(loss, batch).nodes for batch in batches]))
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def _first(cls, loss: "ValueLoss", rows: Index) -> "Sketch":
         centre = loss.lowest[rows]
         centre = np.where(np.isfinite(loss.tangent(centre, rows)[1]), centre, loss.inside[rows])
         left, right = (_retreating(loss, rows, centre + x * loss.unit, centre) for x in _REACH)
@@ -65,6 +72,11 @@ class Sketch:
     @property
     def size(self) -> int:
         return self.nodes.shape[1]
+
+    def batches(self) -> list["Sketch"]:
+        """The same, a few whole functions at a time."""
+        starts = 1 + np.flatnonzero(np.diff(self.nodes[0]))[_BATCH - 1 :: _BATCH]
+        return [Sketch(self.loss, nodes) for nodes in np.split(self.nodes, starts, axis=1)]
 
     @np.errstate(all="ignore")
     def refined(self, terms: Index, p: Array, weights: Array, allowed: float) -> "Sketch":
@@ -165,7 +177,7 @@ class Sketch:
             share = np.where(joins | (height <= noise), share, 0.5)
         clear = 2 * self.loss.kink_width(a)
         x = np.clip(a + share * width, a + clear, b - clear)
-        wanted = parabolas | (np.abs(height - (slope_b - slope_a) * width / 8) > noise)
+        wanted = parabolas | (np.abs(8 * height / ((slope_b - slope_a) * width) - 1) > _LOPSIDED)
         return _probe(self.loss, row[wanted], x[wanted])
 
     def _beyond(self, ends: Index, p: Array) -> Array:

@@ -35,8 +35,12 @@ def _solve_coefficients(run: Run, cost: CoefficientCost) -> str:
 
 def _solve(run: Run) -> str:
     """A custom loss that only seemed smooth is solved again, with its kinks smoothed."""
-    reason, form, loss = _solve_as_it_seems(run), run.form, run.form.loss
-    if run.certified or run.at_rounding_floor or not (type(loss) is ValueLoss and loss.smooth):
+    form, loss, has_successor = run.form, run.form.loss, run.has_successor
+    if not (type(loss) is ValueLoss and loss.smooth):
+        return _solve_as_it_seems(run)
+    run.has_successor = True
+    reason, run.has_successor = _solve_as_it_seems(run), has_successor
+    if run.certified or run.at_rounding_floor:
         return reason
     run.form = replace(form, blocks=(replace(form.blocks[0], bound=loss.as_kinked()),))
     return _solve_as_it_seems(run)

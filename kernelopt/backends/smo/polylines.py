@@ -35,20 +35,28 @@ def from_pieces(pieces: Pieces, C: Array) -> Lines:
 
 
 def from_sketch(sketch: Sketch, C: Array) -> Lines:
-    """A segment wherever v changes between two corners of the sketch."""
-    row, p, v = (each[::-1] for each in sketch.corners())
+    tables, size, (first, last) = [], 0, np.empty((2, len(C)), np.intp)
+    for batch in sketch.batches():
+        table, rows, ends = _joined(*(each[::-1] for each in batch.corners()))
+        first[rows], last[rows] = size + np.append(0, ends[:-1] + 1), size + ends
+        tables.append(table)
+        size += len(table)
+    table, like = np.vstack([*tables, np.zeros((SPARE_ROWS, 3))]), sketch.loss.like
+    return _with_spare(table, first[like], last[like], C)
+
+
+def _joined(row: Index, p: Array, v: Array) -> tuple[Array, Index, Index]:
+    """A segment wherever v rises between corners. Also each line's row, and its last place."""
     last = np.append(row[1:] != row[:-1], True)
     starts = np.append(v[1:] > v[:-1], False) & ~last
-    starts |= np.roll(last, 1) & (v == v[last][np.cumsum(last) - last])  # an affine loss
+    starts |= np.roll(last, 1) & (v == v[last][np.cumsum(last) - last])  # an affine loss has one
     kept, at = np.flatnonzero(starts | last), np.flatnonzero(starts)
-    table, proper = np.zeros((len(kept) + SPARE_ROWS, 3)), np.flatnonzero(starts[kept])
+    table, proper = np.zeros((len(kept), 3)), starts[kept]
     rise, nearer = v[at + 1] - v[at], at + (np.abs(v[at + 1]) < np.abs(v[at]))
     curvature = (p[at] - p[at + 1]) / np.where(rise > 0, rise, np.inf)
-    table[: len(kept), EDGE] = v[kept]
+    table[:, EDGE] = v[kept]
     table[proper, TARGET], table[proper, CURVATURE] = p[nearer] + curvature * v[nearer], curvature
-    ends = np.flatnonzero(last[kept])
-    line = np.searchsorted(-row[last], -sketch.loss.like)
-    return _with_spare(table, np.append(0, ends + 1)[line], ends[line], C)
+    return table, row[last], np.flatnonzero(last[kept])
 
 
 def _with_spare(table: Array, first: Index, last: Index, C: Array) -> Lines:
