@@ -14,7 +14,7 @@ from kernelopt.modelling.problem import Problem, form_of, source_of
 from kernelopt.result import Result, model_of, term_dual
 from kernelopt.runtime.resources import Resources, single_threaded_blas
 from kernelopt.storage.absent import ask_for
-from kernelopt.storage.fingerprint import digest, fingerprint
+from kernelopt.storage.fingerprint import JOIN, by_class, digest, fingerprint
 from kernelopt.storage.refitting import REFIT_ROUNDING, agree, has_keys, unproved_part
 from kernelopt.storage.solutions import SavedProblem, saved_problem
 
@@ -74,7 +74,8 @@ def _require_same_problem(solution: Result, problem: Problem, known: dict[int, A
             f"This is not the data that the model was fitted on: it has {size:,} rows, not "
             f"{len(solution.coef):,}."
         )
-    found = fingerprint(problem, known)
+    is_joined = JOIN in str(saved.fingerprint["X"]) and problem.classes is not None
+    found = by_class(problem) if is_joined else fingerprint(problem, known)
     if differing := [name for name in found if found[name] != saved.fingerprint[name]]:
         raise Mismatch(
             "This is not the data that the model was fitted on: its fingerprint differs in "

@@ -46,18 +46,18 @@ def solve_jobs(
     jobs = jobs if isinstance(jobs, Jobs) else ListedJobs(jobs)
     batch = _Batch(jobs, pool, goal, evidence)
     pool.expected += len(jobs)
-    with pacing(pool.clock):
-        if len(jobs) > 1 and pool.cluster is not None:
-            _solve_on_cluster(batch, pool.cluster)
-        else:
-            batch.solve(np.arange(len(jobs)), keep=batch.can_keep_objects)
+    if len(jobs) > 1 and pool.cluster is not None:
+        _solve_on_cluster(batch, pool.cluster)
+    else:
+        batch.solve(np.arange(len(jobs)))
     source, status = jobs.source, Status.INTERRUPTED if pool.interrupted else Status.TIME_LIMIT
     if not batch.table.records["note"].all():
         message = f"This problem was not reached, so its model is zero. {pool.advice(status)}"
         psd = "unchecked" if batch.evidence is None else batch.evidence.psd
         batch.table.leave_blanks(Note(status, message, "none", goal.tol, psd, ()))
+    batch.table.drop_unused_notes()
     kernel = source.fitted if source.is_fitted else source.kernel
-    training = TrainingRows(kernel, source.rows, None, jobs.columns)
+    training = TrainingRows(kernel, source.rows, None, jobs.columns, jobs.weights)
     fits = Fits(batch.table, training, jobs.problem, Solution)
     fits.kept = batch.kept
     return fits
@@ -89,8 +89,8 @@ class _Batch:
                 f"Raise it, or fit {fewer}."
             )
 
-    @property
-    def can_keep_objects(self) -> bool:
+    @cached_property
+    def keeps_objects(self) -> bool:
         """Whether a `Solution` for each, with its own support rows, is small beside the budget."""
         rows, subsets = self.jobs.source.rows, self.jobs.subsets
         row = (2 * rows.data.nbytes if is_sparse(rows) else rows.nbytes) / rows.shape[0]
@@ -104,43 +104,42 @@ class _Batch:
     def first(self) -> Problem:
         return self.jobs[0].problem()
 
-    def solve(self, indices: Index, *, keep: bool) -> None:
-        jobs, pool, subsets = self.jobs, self.pool, self.jobs.subsets
-        needs_psd = self.stackable or form_of(self.first).cost.radial
-        share = np.ones(1) if subsets.whole else subsets.sizes[indices] / subsets.size
-        passes = len(indices) if subsets.whole else float(share @ share)
+    def solve(self, indices: Index) -> None:
+        clock = self.pool.clock
         try:
-            with checking(pool.clock.check_preparation):
-                self.shared = shared = SharedGram(jobs.source, pool.resources, passes)
-                used = np.flatnonzero(jobs.weights)
-                self.evidence = self.evidence or shared.evidence_for(used, needs_psd=needs_psd)
+            with pacing(clock):
+                with checking(clock.check_preparation):
+                    evidence = self.evidence = self._prepare(indices)
+                self._solve(indices, evidence)
         except Unready:
-            self.leave_unstarted(indices, keep=keep)
-            return
+            for index in indices.tolist() if len(self.jobs) <= _ALWAYS_JUDGED else ():
+                self._enter(index, unstarted(self._problem(index), self.goal.tol, clock))
+
+    def _prepare(self, indices: Index) -> Evidence:
+        """Fits and checks the kernel."""
+        jobs, subsets, resources = self.jobs, self.jobs.subsets, self.pool.resources
+        needs_psd = self.stackable or form_of(self.first).cost.radial
+        share = np.ones(len(indices)) if subsets.whole else subsets.sizes[indices] / subsets.size
+        self.shared = shared = SharedGram(jobs.source, resources, float(share @ share))
         if len(subsets) > 1:  # the budget is for the results too, but half of it is for solving
-            shared.held += min(self.held, max(pool.resources.memory - shared.held, 0) // 2)
+            shared.held += min(self.held, max(resources.memory - shared.held, 0) // 2)
+        used = np.flatnonzero(jobs.weights)
+        return self.evidence or shared.evidence_for(used, needs_psd=needs_psd)
+
+    def _solve(self, indices: Index, evidence: Evidence) -> None:
+        jobs, pool, subsets, shared = self.jobs, self.pool, self.jobs.subsets, self.shared
         if self.stackable:
             assert isinstance(jobs, ClassJobs)
             stacks = Stacks(jobs, self.table, shared, pool, self.goal)
-            stacks.solve(indices, self.evidence)
+            stacks.solve(indices, evidence)
             indices = indices[~stacks.done[indices]]
         # The largest go first, so that the workers finish together.
         indices = indices[np.argsort(-subsets.sizes[indices], kind="stable")]
         length = min(_WAVE, max(_ALWAYS_JUDGED, pool.resources.memory // 4 // self._form_bytes))
         for start in range(0, len(indices), length):
             if not self._leaves_the_rest:
-                self._solve_wave(indices[start : start + length].tolist(), keep)
+                self._solve_wave(indices[start : start + length].tolist())
         self._mark_cut_short()
-
-    def leave_unstarted(self, indices: Index, *, keep: bool) -> None:
-        """The kernel was not ready in time. A few problems get the best constant model."""
-        for index in indices.tolist() if len(self.jobs) <= _ALWAYS_JUDGED else ():
-            problem = self._problem(index)
-            solution = unstarted(problem, self.goal.tol, self.pool.clock)
-            self.table.enter(index, solution, with_dual=not keep)
-            drop_derived(problem)
-            if keep:
-                self.kept[index] = solution
 
     @property
     def _form_bytes(self) -> int:
@@ -150,7 +149,7 @@ class _Batch:
     def _leaves_the_rest(self) -> bool:
         return len(self.jobs) > _ALWAYS_JUDGED and self.pool.clock.has_run_out
 
-    def _solve_wave(self, indices: list[int], keep: bool) -> None:
+    def _solve_wave(self, indices: list[int]) -> None:
         pool, shared, waiting = self.pool, self.shared, set(indices)
         optima: dict[int, Candidate] = {}
         if pool.backend == "auto" and isinstance(self.jobs, ListedJobs):
@@ -162,7 +161,7 @@ class _Batch:
 
         def solve(index: int, resources: Resources) -> None:
             if not self._leaves_the_rest:
-                self._solve_one(index, resources, optima.get(index), keep)
+                self._solve_one(index, resources, optima.get(index))
                 waiting.remove(index)
 
         threaded = shared.threadsafe and runs_on_threads(self.jobs.arguments["loss"])
@@ -173,20 +172,20 @@ class _Batch:
     def _problem(self, index: int) -> Problem:
         return self.jobs[index].problem() if index else self.first
 
-    def _solve_one(
-        self, index: int, resources: Resources, optimum: Candidate | None, keep: bool
-    ) -> None:
+    def _solve_one(self, index: int, resources: Resources, optimum: Candidate | None) -> None:
         table, problem, rows = self.table, self._problem(index), self.jobs.subsets[index]
         options: dict[str, Any] = {"evidence": self.evidence, "optimum": optimum}
-        steps = table.records["steps"][index]
         if table.records["note"][index] and np.isfinite(table.records["gap"][index]):
             coef = table.subsets.at_rows(index, table.coef[table.span(index)])
             options["start"] = _starting_at(problem, coef, table.records["shift"][index])
         fit = self.pool.solve(problem, self.shared.gram(resources, rows), self.goal, **options)
-        table.enter(index, fit.solution, with_dual=not keep, earlier_steps=int(steps))
-        drop_derived(problem)
-        if keep:
-            self.kept[index] = fit.solution
+        self._enter(index, fit.solution)
+
+    def _enter(self, index: int, solution: Solution) -> None:
+        self.table.enter(index, solution, with_dual=len(self.jobs) > 1)
+        drop_derived(solution.problem)
+        if self.keeps_objects:
+            self.kept[index] = solution
 
     def _mark_cut_short(self) -> None:
         """A stack's point that is not certified has no message, unless the backends took it up."""
@@ -207,12 +206,6 @@ def _solve_on_cluster(batch: _Batch, cluster: Cluster) -> None:
     jobs, pool = batch.jobs, batch.pool
     source, subsets = batch.jobs.source, jobs.subsets
     _ = batch.first  # its arguments are checked here, where an error is plain to see
-    try:
-        with checking(pool.clock.check_preparation):
-            source.fit_within(pool.resources)
-    except Unready:
-        batch.leave_unstarted(np.arange(len(jobs)), keep=False)
-        return
     # A batch that waited for a worker would not know how much of a time limit had gone.
     rounds = 1 if subsets[0] is None or pool.clock.time_limit is not None else _ROUNDS
     count = min(len(jobs), rounds * cluster.size)
@@ -231,7 +224,8 @@ def _solve_batch(
     """On a worker. Only numbers go back."""
     jobs, indices, options, goal, evidence = item
     source.fitted = fitted  # a second fit might differ, and this is the kernel that will predict
-    with Pool(**options) as pool, pacing(pool.clock):
+    with Pool(**options) as pool:
         batch = _Batch(jobs, pool, goal, evidence)
-        batch.solve(indices, keep=False)
+        batch.keeps_objects = False
+        batch.solve(indices)
     return batch.table.take(indices)

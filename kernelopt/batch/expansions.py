@@ -87,8 +87,8 @@ class Expansions:
 
             def task(part: slice) -> Array:
                 with np.errstate(over="ignore", invalid="ignore"):
-                    with encoding:
-                        encoded = kernel.encode(rows[part])
+                    with encoding:  # with no support, the kernel may not have been fitted
+                        encoded = kernel.encode(rows[part]) if len(self.support) else rows[part]
                     values = self._precisely(rows[part]) if precise else evaluate(encoded)
                 return finish(self._shifted(values))
 
@@ -138,7 +138,7 @@ def _non_zeros(table: Table) -> tuple[Array, Array, Array]:
     values, rows, ends = np.empty(count), np.empty(count, kind), np.zeros(len(subsets) + 1, kind)
     for indices in subsets.chunks(CHUNK):
         first, start = table.starts[indices[0]], ends[indices[0]]
-        coef = table.coef[first : table.span(indices[-1]).stop]
+        coef = table.coef[table.run(indices)]
         used = np.flatnonzero(coef)
         lasts = table.starts[indices] + subsets.sizes[indices] - first
         ends[indices + 1] = start + np.searchsorted(used, lasts)

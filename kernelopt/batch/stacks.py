@@ -21,7 +21,7 @@ from kernelopt.kernels import Linear
 from kernelopt.losses import HardMargin
 from kernelopt.losses.base import Piecewise
 from kernelopt.losses.bound import FormulaLoss
-from kernelopt.modelling.problem import penalty_weight
+from kernelopt.modelling.problem import lam_and_C
 from kernelopt.penalties import SquaredNorm
 from kernelopt.runtime.resources import Resources
 from kernelopt.solution import Status
@@ -78,9 +78,7 @@ class Stacks:
         self.done = np.zeros(len(jobs), bool)
         given = jobs.arguments
         # It checks lam or C. With C, this is the lam of a problem whose weights add up to 1.
-        self._lam = penalty_weight(
-            given["loss"], SquaredNorm(), given.get("lam"), given.get("C"), 1
-        )
+        self._lam, _ = lam_and_C(given["loss"], SquaredNorm(), given.get("lam"), given.get("C"), 1)
 
     def solve(self, indices: Index, evidence: Evidence) -> None:
         # Only the `Judge` allows for a kernel that was checked on samples, or is rounded.

@@ -38,7 +38,7 @@ def finish(
         warnings.simplefilter("ignore", NotCertifiedWarning)
         model = _train(plan, options, start)
     seconds, solutions = time.perf_counter() - started, output.solutions_of(model)
-    certificates = [solution.certificate for solution in solutions]
+    certificates = output.certificates_of(model)
     worst = weakest(solutions)
     result = output.report(model, certificates, plan.data.X.shape[0])
     result |= {

@@ -1,6 +1,5 @@
 """What the commands print: results on standard output, and all else on standard error."""
 
-import dataclasses
 import json
 import math
 import sys
@@ -36,7 +35,18 @@ def _plain(value: Any) -> Any:
 
 
 def solutions_of(model: Any) -> list[Solution]:
-    return [model] if isinstance(model, Solution) else list(model.solutions_)
+    """They stand for all: the first, each kind of ending, the worst gap, and the extreme sizes."""
+    if isinstance(model, Solution):
+        return [model]
+    fits = model._fits
+    records, sizes = fits.table.records, fits.table.subsets.sizes
+    order = np.lexsort((-records["relative_gap"], records["note"]))
+    worst = order[np.unique(records["note"][order], return_index=True)[1]]
+    return [fits[index] for index in sorted({0, sizes.argmin(), sizes.argmax(), *worst})]
+
+
+def certificates_of(model: Any) -> Sequence[Certificate]:
+    return [model.certificate] if isinstance(model, Solution) else list(model.certificates_)
 
 
 def classes_of(model: Any) -> Any:
@@ -50,7 +60,8 @@ def _worst(certificates: Sequence[Certificate]) -> Certificate:
 
 
 def _fields(certificate: Certificate) -> dict[str, Any]:
-    return {k: v for k, v in dataclasses.asdict(certificate).items() if k != "row_gaps"}
+    fields = {name: value for name, value in vars(certificate).items() if name != "row_gaps"}
+    return fields | {"kkt": vars(certificate.kkt)}
 
 
 def _shared(values: list[float]) -> float | None:

@@ -23,7 +23,7 @@ from kernelopt.gram import GramSource
 from kernelopt.kernels import Gaussian, Kernel
 from kernelopt.kernels.base import traits
 from kernelopt.losses import Loss
-from kernelopt.modelling.problem import Problem, uses_lam
+from kernelopt.modelling.problem import uses_lam
 from kernelopt.moved import Renamed
 from kernelopt.penalties import SquaredNorm
 from kernelopt.solution import Solution, Status, model_of
@@ -98,9 +98,6 @@ class KernelEstimator(Renamed, Saveable, BaseEstimator):
     def _jobs(self, X: Any, y: Any, sample_weight: Any, *, reset: bool) -> Sequence[Job]:
         """What `fit` solves. With `reset`, it records what it learns of X and y."""
         raise NotImplementedError
-
-    def _problems(self, X: Any, y: Any, sample_weight: Any) -> list[Problem]:
-        return [job.problem() for job in self._jobs(X, y, sample_weight, reset=False)]
 
     def _data(
         self, X: Any, sample_weight: Any, *, reset: bool

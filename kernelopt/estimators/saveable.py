@@ -1,5 +1,7 @@
 """What the estimators inherit in order to be saved and verified."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,8 +14,18 @@ from kernelopt.storage.models import save
 from kernelopt.verifying import Mismatch, require_objective, verify
 
 
+@contextmanager
+def _as_mismatch() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except ValueError as error:
+        raise Mismatch(f"This is not the data that the model was fitted on. {error}") from None
+
+
 class Saveable:
-    """Needs `solutions_`, `_problems(X, y, sample_weight)`, and `_stored`, the state to write."""
+    """Needs `_solutions`, `_jobs`, and `_stored`, the names of the state to write."""
 
     _stored: ClassVar[tuple[str, ...]]
     #: Parameters and state that release 0.1.0 lacks, and the values that mean what it did. A file
@@ -38,26 +50,28 @@ class Saveable:
         """A certificate for each of `solutions_`, as `Solution.verify` computes it."""
         self._require_fitted()
         fitted: Any = self
-        for solution in fitted.solutions_:
-            require_objective(solution)
-        try:
-            problems = list(fitted._problems(X, y, sample_weight))
-        except MemoryError:
-            raise
-        except ValueError as error:
-            raise Mismatch(f"This is not the data that the model was fitted on. {error}") from None
-        if len(problems) != len(fitted.solutions_):
+        solutions = fitted._solutions
+        require_objective(solutions[0])
+        with _as_mismatch():
+            jobs = fitted._jobs(X, y, sample_weight, reset=False)
+        if len(jobs) != len(solutions):
             raise Mismatch(
-                f"This is not the data that the model was fitted on: it gives {len(problems)} "
-                f"problems, and the model has solutions to {len(fitted.solutions_)}."
+                f"This is not the data that the model was fitted on: it gives {len(jobs)} "
+                f"problems, and the model has solutions to {len(solutions)}."
             )
         classes = getattr(self, "classes_", None)
         if classes is not None and classes.tolist() != np.unique(np.asarray(y)).tolist():
             raise Mismatch("This is not the data that the model was fitted on: its labels differ.")
+        certificates = []
         known: dict[int, Any] = {}
         with Resources(memory, n_jobs) as resources:
-            pairs = zip(fitted.solutions_, problems, strict=True)
-            return [verify(solution, problem, tol, resources, known) for solution, problem in pairs]
+            for job, solution in zip(jobs, solutions, strict=True):
+                require_objective(solution)
+                with _as_mismatch():
+                    problem = job.problem()
+                digests = known if job.rows is None else {}  # it holds on to the rows
+                certificates.append(verify(solution, problem, tol, resources, digests))
+        return certificates
 
     def _written(self, values: dict[str, Any]) -> dict[str, Any]:
         """Those of the named values that a model file must hold."""

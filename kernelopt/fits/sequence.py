@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.base.arrays import Index, Rows, frozen, is_sparse
+from kernelopt.base.arrays import Array, Index, Rows, frozen, is_sparse
 from kernelopt.fits.subsets import FEW, Lazy, Subsets
 from kernelopt.fits.table import Certificates, Table
 from kernelopt.kernels.base import Kernel, traits
@@ -21,12 +21,14 @@ class TrainingRows:
     Attributes:
         kernel: Fitted to the training rows.
         places: The indices of `rows`, rising, if they are not all the training rows.
+        weights: The rows' sample weights, if they are all.
     """
 
     kernel: Kernel
     rows: Rows
     places: Index | None = None
     columns: tuple[str, ...] | None = None
+    weights: Array | None = None
 
     def at(self, indices: Index) -> Rows:
         """`Expansion.rows` for these training rows."""
@@ -53,7 +55,7 @@ class Fits(Lazy[Any]):
         problem: Callable[[int], Any],
         kind: type[Result],
     ) -> None:
-        self.table, self.training, self._problem, self._kind = table, training, problem, kind
+        self.table, self.training, self.problem, self._kind = table, training, problem, kind
         self.kept: dict[int, Any] = {}
 
     @classmethod
@@ -88,7 +90,7 @@ class Fits(Lazy[Any]):
         return self.kept.setdefault(index, solution) if len(self.kept) < FEW else solution
 
     def _made(self, index: int) -> Result:
-        table, training, problem = self.table, self.training, self._problem(index)
+        table, training, problem = self.table, self.training, self.problem(index)
         record, note, span = table.records[index], table.note(index), table.span(index)
         coef, rows = frozen(table.subsets.at_rows(index, table.coef[span])), table.subsets[index]
         dual = 2 * problem.lam * coef

@@ -1,5 +1,6 @@
 """The numbers in many solutions and their certificates, as a few arrays."""
 
+import itertools
 import math
 import threading
 from collections.abc import Mapping, Sequence
@@ -85,6 +86,10 @@ class Table:
     def span(self, index: int) -> slice:
         return slice(self.starts[index], self.starts[index] + self.subsets.sizes[index])
 
+    def run(self, indices: Index) -> slice:
+        """The `span` of consecutive problems."""
+        return slice(self.starts[indices[0]], self.span(indices[-1]).stop)
+
     def places(self, indices: Index) -> Index:
         """Where the members of these problems are among all."""
         return spans(self.starts[indices], self.subsets.sizes[indices])
@@ -105,13 +110,11 @@ class Table:
                 self.dual = np.zeros(len(self.coef))
             return self.dual
 
-    def enter(
-        self, index: int, solution: Result, *, with_dual: bool, earlier_steps: int = 0
-    ) -> None:
+    def enter(self, index: int, solution: Result, *, with_dual: bool) -> None:
         proof, span, pick = solution.certificate, self.span(index), self.subsets.at_members
         account = solution.status, solution.message, solution.backend
         note = self.number(Note(*account, proof.tol, proof.psd, proof.assumptions))
-        steps = earlier_steps + getattr(solution, "steps", 0)
+        steps = int(self.records["steps"][index]) + getattr(solution, "steps", 0)  # a stack's too
         self.records[index] = (
             *_numbers(proof), model_of(solution).shift, next(iter(solution.offsets), math.nan),
             solution.time, min(steps, 2**31 - 1), note,
@@ -141,6 +144,14 @@ class Table:
         if blanks.any():
             for name, value in (_UNKNOWN | {"note": self.number(note)}).items():
                 self.records[name][blanks] = value
+
+    def drop_unused_notes(self) -> None:
+        numbers = self.records["note"]
+        used = np.bincount(numbers, minlength=len(self.notes) + 1)[1:] > 0
+        if not used.all():
+            notes = itertools.compress(self.notes, used)
+            self.notes = {note: number for number, note in enumerate(notes, 1)}
+            numbers[:] = np.append(0, used.cumsum())[numbers]
 
     def take(self, indices: Index) -> tuple[Any, ...]:
         """What another process's table needs in order to `put` these problems."""
@@ -183,11 +194,10 @@ class Certificates(Lazy[Certificate]):
             return self[0]
         row_gaps = np.zeros(subsets.size)
         for indices in subsets.chunks(CHUNK):
-            gaps = table.row_gaps[table.starts[indices[0]] : table.span(indices[-1]).stop]
+            gaps = table.row_gaps[table.run(indices)]
             if gaps.any():
                 row_gaps += np.bincount(subsets.members(indices), gaps, subsets.size)
-        used = np.flatnonzero(np.bincount(table.records["note"]))
-        return _joint(table.records, [self._notes[each - 1] for each in used], row_gaps)
+        return _joint(table.records, self._notes, row_gaps)
 
 
 def joint_certificate(certificates: Sequence[Certificate], subsets: Subsets) -> Certificate:

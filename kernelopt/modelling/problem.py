@@ -110,10 +110,8 @@ class Problem:
         set_fields(self, y=y, classes=classes, sample_weight=sample_weight, covariates=covariates)
         set_fields(self, kernel=kernel, loss=loss, penalty=penalty)
         set_fields(self, fit_intercept=bool(fit_intercept), _given={"lam": lam, "C": C})
-        lam = penalty_weight(loss, penalty, lam, C, total)
-        if C is None or lam != 0.5 / C / total:
-            C = 0.5 / lam / total
-        set_fields(self, lam=lam, C=float(C))
+        lam, C = lam_and_C(loss, penalty, lam, C, total)
+        set_fields(self, lam=lam, C=C)
         set_fields(self, _form=self._reduce())
         offsets = self._form.offsets
         set_fields(self, offset_names=offsets.names[1:] if offsets.has_intercept else offsets.names)
@@ -240,8 +238,15 @@ def uses_lam(loss: Loss, penalty: Penalty) -> bool:
     return not all(is_plain(part, NormBall) for _, part in summands(penalty).terms)
 
 
-def penalty_weight(loss: Loss, penalty: Penalty, lam: Any, C: Any, total: float) -> float:
-    """lam, for sample weights that add up to `total`."""
+def lam_and_C(loss: Loss, penalty: Penalty, lam: Any, C: Any, total: float) -> tuple[float, float]:
+    """Both, from whichever was given, for sample weights that add up to `total`."""
+    lam = _penalty_weight(loss, penalty, lam, C, total)
+    if C is None or lam != 0.5 / C / total:
+        C = 0.5 / lam / total
+    return lam, float(C)
+
+
+def _penalty_weight(loss: Loss, penalty: Penalty, lam: Any, C: Any, total: float) -> float:
     if lam is not None and C is not None:
         raise InputError(f"Give lam or C, not both: got lam={lam!r} and C={C!r}.")
     if C is not None:

@@ -11,6 +11,8 @@ from kernelopt.modelling.problem import Problem
 from kernelopt.storage.values import Encoder
 
 _ENTRIES_AT_ONCE = 1 << 20
+#: Between the digests of the two classes, in a fingerprint that is made `by_class`.
+JOIN = "+"
 
 
 def fingerprint(problem: Problem, known: dict[int, Any] | None = None) -> dict[str, str | None]:
@@ -21,6 +23,17 @@ def fingerprint(problem: Problem, known: dict[int, Any] | None = None) -> dict[s
     others = {name: getattr(problem, name) for name in ("y", "sample_weight", "covariates")}
     digests = {name: None if value is None else digest(value) for name, value in others.items()}
     return {"X": known[id(problem.X)][1], **digests}
+
+
+def by_class(problem: Problem) -> dict[str, str | None]:
+    """With X and the weights digested class by class, so that the pairs share digests."""
+    assert problem.y is not None
+    assert problem.classes is not None
+    sides, found = [np.flatnonzero(problem.y == each) for each in problem.classes], {}
+    for name in ("X", "sample_weight", "covariates"):
+        value = getattr(problem, name)
+        found[name] = None if value is None else JOIN.join(digest(value[rows]) for rows in sides)
+    return found | {"y": digest(problem.y)}
 
 
 def digest(rows: Rows) -> str:

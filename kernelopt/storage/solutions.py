@@ -134,7 +134,9 @@ def _probe(expansion: Expansion) -> Array:
 def from_record(record: dict[str, Any], decode: Decoder, kind: type[Result]) -> Result:
     decode.require_code([record["kernel"], record["fitted_kernel"]])
     problem = _problem(record, decode)
-    dual, offsets, values = (_vector(decode(record[n]), n) for n in ("dual", "offsets", "coef"))
+    dual, offsets, values = (
+        checked_vector(decode(record[n]), n) for n in ("dual", "offsets", "coef")
+    )
     support, kernel = decode(record["support"]), decode(record["fitted_kernel"])
     require_part("fitted_kernel", kernel, Kernel, "a kernel")
     edges = np.concatenate([[-1], support, [len(dual)]])
@@ -145,7 +147,7 @@ def from_record(record: dict[str, Any], decode: Decoder, kind: type[Result]) -> 
     support, coef = frozen(support.astype(np.intp)), np.zeros(len(dual))
     coef[support] = values
     columns = decode(record["columns"])
-    rows = _support_rows(decode(record["support_rows"]), kernel, len(support), len(dual))
+    rows = checked_support_rows(decode(record["support_rows"]), kernel, len(support), len(dual))
     expansion = Expansion(kernel, rows, support, values, columns and tuple(map(str, columns)))
     if "probe" in record:
         _recognise(expansion, decode(record["probe"]), decode.users(record["fitted_kernel"]))
@@ -165,7 +167,7 @@ def from_record(record: dict[str, Any], decode: Decoder, kind: type[Result]) -> 
         certificate=Certificate(kkt=kkt, **proof),
         history=tuple(Step(time, high, low, bool(proved)) for time, high, low, proved in history),
         problem=cast(Problem, problem), _model=model, **{name: record[name] for name in _ACCOUNT},
-        _term_dual=None if terms is None else _vector(terms, "term_dual"),
+        _term_dual=None if terms is None else checked_vector(terms, "term_dual"),
     )  # fmt: skip
     repr(solution)  # raises if an entry of the account or the certificate has the wrong type
     return solution
@@ -196,14 +198,14 @@ def _problem(record: dict[str, Any], decode: Decoder) -> SavedProblem:
     )
 
 
-def _vector(value: Any, name: str) -> Array:
+def checked_vector(value: Any, name: str) -> Array:
     vector = as_floats(value, name)
     if vector.ndim != 1:
         raise ValueError(f"`{name}` must be a vector")
     return frozen(vector)
 
 
-def _support_rows(rows: Rows, kernel: Kernel, count: int, size: int) -> Rows:
+def checked_support_rows(rows: Rows, kernel: Kernel, count: int, size: int) -> Rows:
     pairwise = traits(kernel).pairwise
     if rows.shape[0] != (0 if pairwise else count) or (pairwise and rows.shape[1] != size):
         raise ValueError("`support_rows` must have a row for each entry of `support`")

@@ -81,7 +81,7 @@ def test_solutions_made_from_arrays_are_those_that_were_not_kept(loss, monkeypat
         real(table, index, solution, **options)
 
     monkeypatch.setattr(Table, "enter", enter)
-    monkeypatch.setattr(batches._Batch, "can_keep_objects", False)
+    monkeypatch.setattr(batches._Batch, "keeps_objects", False)
     model = KernelClassifier(kernel=KERNEL, loss=loss).fit(sparse.csr_array(X[:150]), Y[:150])
     model, kept = pickle.loads(pickle.dumps(model)), [entered[index] for index in range(10)]
     for found, expected in zip(model.solutions_, kept, strict=True):
@@ -200,3 +200,16 @@ def test_solutions_that_cannot_fit_in_the_memory_are_refused_at_once(alone):
     with pytest.raises(TooLargeError, match=r"4,498,500 problems.* GB.* 100 MB.*regress"):
         KernelClassifier(memory="100MB").fit(*classes(3000, 2))
     assert not alone
+
+
+@pytest.mark.parametrize("count", [2, 12])
+def test_a_kernel_that_is_not_ready_in_time_leaves_a_constant_model(count, monkeypatch):
+    monkeypatch.setattr(Clock, "time_left", -1.0)
+    model = KernelClassifier(kernel=kernels.Subsequences(2, 0.5), time_limit=1)
+    texts = ["ab" * (40 + number) for number in range(120)]
+    with pytest.warns(NotCertifiedWarning, match="time limit of 1 s"):
+        model.set_params(kernel=kernels.Nystroem(model.kernel, 100)).fit(
+            texts, np.arange(120) % count
+        )
+    assert {each.backend for each in model.solutions_} == {"none"}
+    assert len(set(model.predict(texts))) == 1
