@@ -1,6 +1,7 @@
 """Solves a batch of jobs side by side: on threads, or on the workers of a cluster."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -24,7 +25,7 @@ from kernelopt.kernels.pacing import pacing
 from kernelopt.modelling.problem import Problem, drop_derived, form_of
 from kernelopt.runtime.clock import Unready, checking
 from kernelopt.runtime.cluster import Cluster
-from kernelopt.runtime.resources import Resources
+from kernelopt.runtime.resources import Resources, single_threaded_blas
 from kernelopt.solution import Solution, Status
 from kernelopt.solving import Goal, direct_optima, unstarted
 
@@ -106,14 +107,20 @@ class _Batch:
 
     def solve(self, indices: Index) -> None:
         clock = self.pool.clock
+        # Setting the limit is slow beside a small fit, and free while it holds already.
+        holds_blas = self.stackable and traits(self.jobs.source.kernel).psd
         try:
-            with pacing(clock):
+            with pacing(clock), single_threaded_blas() if holds_blas else nullcontext():
                 with checking(clock.check_preparation):
                     evidence = self.evidence = self._prepare(indices)
                 self._solve(indices, evidence)
         except Unready:
-            for index in indices.tolist() if len(self.jobs) <= _ALWAYS_JUDGED else ():
-                self._enter(index, unstarted(self._problem(index), self.goal.tol, clock))
+            self.leave_unstarted(indices)
+
+    def leave_unstarted(self, indices: Index) -> None:
+        """The kernel was not ready in time. A few problems get the best constant model."""
+        for index in indices.tolist() if len(self.jobs) <= _ALWAYS_JUDGED else ():
+            self._enter(index, unstarted(self._problem(index), self.goal.tol, self.pool.clock))
 
     def _prepare(self, indices: Index) -> Evidence:
         """Fits and checks the kernel."""
@@ -206,6 +213,12 @@ def _solve_on_cluster(batch: _Batch, cluster: Cluster) -> None:
     jobs, pool = batch.jobs, batch.pool
     source, subsets = batch.jobs.source, jobs.subsets
     _ = batch.first  # its arguments are checked here, where an error is plain to see
+    try:
+        with pacing(pool.clock), checking(pool.clock.check_preparation):
+            source.fit_within(pool.resources)
+    except Unready:
+        batch.leave_unstarted(np.arange(len(jobs)))
+        return
     # A batch that waited for a worker would not know how much of a time limit had gone.
     rounds = 1 if subsets[0] is None or pool.clock.time_limit is not None else _ROUNDS
     count = min(len(jobs), rounds * cluster.size)

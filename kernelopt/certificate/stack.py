@@ -85,7 +85,7 @@ class StackJudge:
         stack, counts = self.stack, self.stack.counts
         # A lam that comes from C has the rounding of S in it, too.
         lam = Ball(stack.lam, (WEIGHT_ERROR + stack.sizes * U) * stack.lam)
-        inverse_total = _inverse(self._dots(counts, Ball(np.ones(len(counts)))))
+        inverse_total = _inverse(self._sum(counts))
         p = fitted + stack.each_term(intercepts)
         losses, square = stack.loss.enclose(p), self._dots(coef, fitted)
         penalty = lam * square
@@ -127,6 +127,11 @@ class StackJudge:
         error = stack.sizes * (U * stack.sums(np.abs(terms)) + 2 * TINY)
         return Ball(stack.sums(terms), SAFE * (error + stack.sums(np.abs(x) * y.error)))
 
+    def _sum(self, terms: Array) -> Ball:
+        """The same for terms that are not negative, and may each have been rounded once."""
+        total = self.stack.sums(terms)
+        return Ball(total, SAFE * self.stack.sizes * (U * total + TINY))
+
     def _product(self) -> Ball:
         """K a, with the bound of `FastProducts`. In any order, n terms are n roundings deep."""
         stack, coef, fitted = self.stack, self._coef, self._fitted
@@ -154,7 +159,9 @@ class StackJudge:
         stack, loss = self.stack, self.stack.loss
         v = coef / stack.C
         v = np.clip(np.where(np.isfinite(v), v, 0), loss.low, loss.high)
-        residual, both = (self._dots(stack.counts, Ball(each)) for each in (v, np.abs(v)))
+        terms = stack.counts * v
+        both = self._sum(np.abs(terms))
+        residual = Ball(stack.sums(terms), both.error)  # its terms have the same sizes
         least = np.where(both.lower > 0, both.lower, 0.0)
         share = np.fmin(2 * abs(residual).upper / least, 1.0)
         error = SAFE * stack.each_term(share) * np.abs(v) + TINY
@@ -170,7 +177,7 @@ class StackJudge:
         stack = self.stack
         factor = 2 * stack.lam * stack.sums(stack.counts)
         rest = v * stack.counts - Ball(coef) * stack.each_term(factor)
-        spill = self._dots(self._lengths, abs(rest)).upper
+        spill = self._sum(self._lengths * (np.abs(rest.value) + rest.error)).upper * SAFE
         root = np.sqrt(np.maximum(square.value, 0))
         error = np.fmin(square.error / root, np.sqrt(square.error)) + U * root
         return Ball(root, SAFE * error) * factor + Ball(0.0, spill)

@@ -15,6 +15,9 @@ from kernelopt.kernels.base import Kernel, VectorKernel, traits
 from kernelopt.modelling.ranges import require_squarable
 from kernelopt.modelling.targets import as_labels, checked_weights
 
+#: Beyond this many entries, scikit-learn's checks cost little beside the work.
+_SMALL = 1 << 16
+
 
 @contextmanager
 def own_errors() -> Iterator[None]:
@@ -32,6 +35,9 @@ def checked_inputs(estimator: Any, kernel: Kernel | None, X: Any, *, reset: bool
     numeric = kernel is None or isinstance(kernel, VectorKernel) or traits(kernel).pairwise
     table = getattr(X, "ndim", 0) == 2
     numeric |= table and getattr(getattr(X, "dtype", None), "kind", "O") in "biufc"
+    if numeric and _passes_as_it_is(estimator, X, reset=reset):
+        estimator.n_features_in_ = X.shape[1]
+        return X
     with own_errors():
         if is_sparse(X) and not (X.format == "csr" and X.has_canonical_format):
             X = canonical_csr(X)
@@ -42,6 +48,15 @@ def checked_inputs(estimator: Any, kernel: Kernel | None, X: Any, *, reset: bool
     for name in ("n_features_in_", "feature_names_in_") * reset:
         vars(estimator).pop(name, None)
     return X
+
+
+def _passes_as_it_is(estimator: Any, X: Any, *, reset: bool) -> bool:
+    """Whether scikit-learn's checks, which are slower than predicting a row, have nothing to do."""
+    if type(X) is not np.ndarray or X.dtype != np.float64 or X.ndim != 2:
+        return False
+    known = vars(estimator)
+    fits = (reset or known.get("n_features_in_") == X.shape[1]) and "feature_names_in_" not in known
+    return fits and 0 < X.size <= _SMALL and bool(np.isfinite(X).all())
 
 
 def require_targets(estimator: Any, y: Any) -> None:
@@ -62,7 +77,9 @@ def encode_labels(estimator: Any, y: Any, size: int) -> tuple[Array, Array]:
     """The sorted classes, and each row's index among them."""
     require_targets(estimator, y)
     with own_errors():
-        labels = column_or_1d(as_labels(y), warn=True)
+        labels = as_labels(y)
+        if labels.ndim != 1 or labels.dtype.kind not in "biuU":
+            labels = column_or_1d(labels, warn=True)
         require_length(labels, size)
         try:
             if labels.dtype.kind not in "biuU":  # these are always labels, and the check is slow

@@ -36,11 +36,17 @@ def thread_count(n_jobs: int | None) -> int:
         return int(n_jobs)
     from joblib import cpu_count
 
-    cores = cpu_count()  # within the process's affinity and its container's quota
+    cores = _cores(cpu_count, int(time.monotonic()))
     share = os.environ.get("OMP_NUM_THREADS", "")  # joblib and Dask give each worker its share
     if share.isdigit() and int(share) > 0:
         cores = min(cores, int(share))
     return max(1, cores + 1 + (n_jobs or -1))
+
+
+@functools.lru_cache(maxsize=1)
+def _cores(count: Callable[[], int], _second: int) -> int:
+    """Within the affinity and the container's quota. Reading those takes as long as a small fit."""
+    return count()
 
 
 def _checked_client(client: Any) -> Any:

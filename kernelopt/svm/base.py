@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from kernelopt.batch import Pool
 from kernelopt.batch.batches import solve_jobs
 from kernelopt.batch.expansions import Expansions
 from kernelopt.batch.jobs import Job
+from kernelopt.certificate import Certificate
 from kernelopt.estimators.inputs import checked_inputs, own_errors, scale_gamma, weights_of
 from kernelopt.fits import Fits
 from kernelopt.gram import GramSource
@@ -52,12 +54,26 @@ def source_of(kernel: kernels.Kernel, X: Any) -> GramSource:
     return GramSource(kernel, rows if is_sparse(rows) else read_only_view(rows))
 
 
-def keep_certificates(preset: Any, fits: Fits) -> None:
-    certificates = fits.certificates
-    preset.certificates_, preset.certificate_ = certificates.published(), certificates.joint()
+class Certified(Renamed):
+    """The proofs are made in `fit`, as arrays. The objects that show them are made when needed."""
+
+    def _keep_certificates(self, fits: Fits) -> None:
+        self._certificates = fits.certificates
+        for name in ("certificate_", "certificates_"):
+            vars(self).pop(name, None)
+
+    @cached_property
+    def certificate_(self) -> Certificate | None:
+        """One for all the problems, with the worst of their relative gaps."""
+        return self._certificates.joint()
+
+    @cached_property
+    def certificates_(self) -> Sequence[Certificate]:
+        """One for each problem."""
+        return self._certificates.published()
 
 
-class Preset(Renamed):
+class Preset(Certified):
     """Takes over fitting and prediction from the scikit-learn class that follows it.
 
     The parameters, their checks and the attributes that follow from others are inherited, so they
@@ -154,7 +170,7 @@ class Preset(Renamed):
                 4,
             )
         self.fit_status_ = int(not records["converged"].all())
-        keep_certificates(self, fits)
+        self._keep_certificates(fits)
         if self.fit_status_:
             gap = records["relative_gap"].max()
             cut_short = 0 <= self.max_iter <= records["steps"].max()

@@ -19,16 +19,15 @@ from kernelopt.batch.jobs import Job
 from kernelopt.estimators.base import warn_unless_certified
 from kernelopt.estimators.inputs import checked_inputs, own_errors, weights_of
 from kernelopt.estimators.regressor import output_jobs, real_targets
-from kernelopt.moved import Renamed
 from kernelopt.runtime.progress import Show
 from kernelopt.solving import Goal
-from kernelopt.svm.base import keep_certificates, named_kernel, source_of
+from kernelopt.svm.base import Certified, named_kernel, source_of
 
 #: Users expect a direct solver's digits.
 _GOAL = Goal(1e-6, aim=1e-14, disposable=True)
 
 
-class KernelRidge(Renamed, kernel_ridge.KernelRidge):
+class KernelRidge(Certified, kernel_ridge.KernelRidge):
     """`sklearn.kernel_ridge.KernelRidge`, with no need to hold the Gram matrix.
 
     Args:
@@ -110,7 +109,7 @@ class KernelRidge(Renamed, kernel_ridge.KernelRidge):
         self._expansions: Expansions | None = Expansions(fits)
         coef = fits.table.coef.reshape(len(jobs), -1).T.copy()
         self.dual_coef_ = coef[:, 0] if self._flat else coef
-        keep_certificates(self, fits)
+        self._keep_certificates(fits)
         warn_unless_certified(jobs, fits, stacklevel=3)
         return self
 

@@ -49,8 +49,10 @@ def solve_stack(judge: StackJudge, goal: Goal, clock: Clock) -> Solved:
         lines = polylines.from_pieces(stack.loss.pieces, stack.C)
         alpha, steps = np.zeros(len(stack.rows)), np.zeros(len(stack), np.intp)
         try:
-            descend = _on_matrix if judge.stored else _by_sweeps
-            descend(judge, goal, clock, lines, alpha, steps)
+            if judge.stored:
+                _on_matrix(judge, goal, clock, lines, alpha, steps)
+            else:
+                _by_sweeps(judge, goal, clock, alpha, steps)
         except KeyboardInterrupt:
             clock.interrupted.set()
         fitted, (violations, intercepts) = judge.times(alpha), np.empty((2, len(stack)))
@@ -76,20 +78,15 @@ def _on_matrix(
         )
 
 
-def _by_sweeps(
-    judge: StackJudge, goal: Goal, clock: Clock, lines: inner.Lines, alpha: Array, steps: Array
-) -> None:
+def _by_sweeps(judge: StackJudge, goal: Goal, clock: Clock, alpha: Array, steps: Array) -> None:
     stack, allowed = judge.stack, goal.violation or math.inf
-    low, high = inner.segments(lines, np.arange(len(alpha)), alpha)[:2]
+    y = stack.loss.y
+    low, high = np.minimum(y * stack.C, 0), np.maximum(y * stack.C, 0)
     buffer, waiting = sweeps_buffer(int(stack.sizes.max())), {}
     for index in range(len(stack)):
         span = stack.span(index)
         waiting[index] = sweeper = Sweeper(judge.gram, stack.rows[span], buffer)
-        sweeper.state[1:] = (
-            low[span],
-            high[span],
-            stack.loss.y[span],
-        )  # at f = 0 a rate is the label
+        sweeper.state[1:] = low[span], high[span], y[span]  # at f = 0 a rate is the label
     for _ in range(_ROUNDS):
         for index, sweeper in list(waiting.items()):
             for goals in ((0.0, _VIOLATION_AIM * allowed), (_AIM * goal.tol, 0.0)):
@@ -99,7 +96,7 @@ def _by_sweeps(
                     alpha[stack.span(index)], steps[index] = sweeper.state[0], sweeper.steps
             if not met:
                 del waiting[index]
-        rates = stack.loss.y - judge.times(alpha)
+        rates = y - judge.times(alpha)
         for index, sweeper in list(waiting.items()):
             sweeper.state[3] = rates[stack.span(index)]
             _, violation, gap = sweeps.measure(sweeper.state)

@@ -16,9 +16,11 @@ from kernelopt.compiled.simd import VECTOR_BYTES, exp2, filled, fma, load, store
 
 LANES = VECTOR_BYTES // 4
 #: The most rows in a working set, and those on each side that do not yet want to move.
-BLOCK, _SPARE = 1536, 32
+BLOCK, _SPARE = 1536, 64
 #: A working set is left when the violation has fallen to this share, or after so many steps a row.
 _REDUCTION, _STEPS = 0.08, 40
+#: Steps in a set of few rows cost little beside passing the change on, so it goes further.
+_FEW_ROWS, _FEW_REDUCTION = 400, 0.002
 #: Going past each pair's minimum shortens the zigzag at large C. Any factor below 2 descends.
 _OVERSHOOT = 1.5
 #: Work is counted in rates updated, so that decisions do not depend on the clock. These are the
@@ -273,7 +275,8 @@ def descend(
         size, part = len(rows), _gather(state, rows, offset)
         count, slots = -(-size // LANES), np.full(size, -1)
         lines = buffer[: size * count * LANES].reshape(size, count, LANES)
-        enough = max(violation * max(_REDUCTION, 0.5 * tol / gap), 0.9 * allowed)
+        reduction = _FEW_REDUCTION if size <= _FEW_ROWS else _REDUCTION
+        enough = max(violation * max(reduction, 0.5 * tol / gap), 0.9 * allowed)
         most = min(_STEPS * size, most_steps - steps)
         taken = _improve(points, rows, part, enough, most, lines, slots)
         moved, changes = _put_back(part[0], rows, lines, slots, state)
