@@ -13,10 +13,11 @@ import numpy as np
 from kernelopt.backends.run import Goal
 from kernelopt.backends.smo import inner, polylines, sweeps
 from kernelopt.backends.smo.hinge import Sweeper, sweeps_buffer
-from kernelopt.base.arrays import Array
+from kernelopt.base.arrays import Array, Index
 from kernelopt.certificate.stack import StackJudge, Verdicts
 from kernelopt.compiled import compiled
 from kernelopt.compiled.ranking import scramble
+from kernelopt.gram import Gram
 from kernelopt.runtime.clock import Clock
 
 #: Solvers aim for this share of the gap, and of a violation, as their estimates are not exact.
@@ -27,6 +28,8 @@ _CALL_WORK = 5e7
 _TINY_ROWS, _EXACT = 64, 1e-12
 #: Times that the sweeps go on from the float64 product.
 _ROUNDS = 5
+#: Float32 is good for this gap. From there, only rows this near the margin are likely to move.
+_FLOAT32_GAP, _NEAR = 1e-4, 0.02
 #: A slope is zero if it is this small beside the sum of the sizes of its terms.
 _FLAT = 1e-12
 
@@ -87,14 +90,25 @@ def _by_sweeps(judge: StackJudge, goal: Goal, clock: Clock, alpha: Array, steps:
         span = stack.span(index)
         waiting[index] = sweeper = Sweeper(judge.gram, stack.rows[span], buffer)
         sweeper.state[1:] = low[span], high[span], y[span]  # at f = 0 a rate is the label
-    for _ in range(_ROUNDS):
+
+    def reach(index: int, gap: float, violation: float) -> bool:
+        sweeper, met = waiting[index], False
+        while not met and sweeper.work_left > 0 and not clock.has_run_out:
+            met = sweeper.descend((gap, violation), goal.max_steps)
+            alpha[stack.span(index)], steps[index] = sweeper.state[0], sweeper.steps
+        return met
+
+    for turn in range(_ROUNDS):
         for index, sweeper in list(waiting.items()):
-            for goals in ((0.0, _VIOLATION_AIM * allowed), (_AIM * goal.tol, 0.0)):
-                met = False
-                while not met and sweeper.work_left > 0 and not clock.has_run_out:
-                    met = sweeper.descend(goals, goal.max_steps)
-                    alpha[stack.span(index)], steps[index] = sweeper.state[0], sweeper.steps
-            if not met:
+            span = stack.span(index)
+            if (
+                turn == 0
+                and min(goal.tol, allowed) < _FLOAT32_GAP
+                and reach(index, _FLOAT32_GAP, 0.0)
+            ):
+                _correct_near_margin(sweeper.state, judge.gram, stack.rows[span], y[span])
+            met = not goal.violation or reach(index, 0.0, _VIOLATION_AIM * allowed)
+            if not (met and reach(index, _AIM * goal.tol, 0.0)):
                 del waiting[index]
         rates = y - judge.times(alpha)
         for index, sweeper in list(waiting.items()):
@@ -104,6 +118,14 @@ def _by_sweeps(judge: StackJudge, goal: Goal, clock: Clock, alpha: Array, steps:
                 del waiting[index]
         if not waiting:
             return
+
+
+def _correct_near_margin(state: Array, gram: Gram, rows: Index, y: Array) -> None:
+    """Takes float32's errors out of the rates that matter, which saves a product with all rows."""
+    alpha, rates = state[0], state[3]
+    support = np.flatnonzero(alpha)
+    near = np.flatnonzero(np.abs(rates - sweeps.measure(state)[0]) < _NEAR)
+    rates[near] = y[near] - gram.strip(rows[near]).product(rows[support], alpha[support])
 
 
 @compiled
