@@ -12,7 +12,6 @@ from kernelopt.base.errors import InputError, TooLargeError
 from kernelopt.base.parts import MOST_SIZE
 from kernelopt.base.validation import integer
 from kernelopt.base.version import __version__
-from kernelopt.fits import Fits
 from kernelopt.result import Result, Status
 from kernelopt.runtime.memory import require_memory
 from kernelopt.storage import files, pairs, registry
@@ -20,7 +19,7 @@ from kernelopt.storage.files import PathLike
 from kernelopt.storage.solutions import from_record, to_record
 from kernelopt.storage.values import Decoder, Encoder, Unavailable
 
-FORMAT, VERSION = "kernelopt model", 2
+FORMAT, VERSION = "kernelopt model", 1
 _MANIFEST = "model.json"
 #: Bytes of memory for each byte of JSON, once it is parsed.
 _JSON_EXPANSION = 30
@@ -35,15 +34,11 @@ class _ModelEncoder(Encoder):
     def __init__(self) -> None:
         super().__init__()
         self._digests: dict[int, Any] = {}
-        self.version = 1  # the lowest that can hold it
 
     def _large(self, value: Any) -> Any:
         if isinstance(value, Result):
             return {"solution": to_record(value, self, self._digests)}
-        if pairs.are_many_pairs(value):
-            self.version = 2
-            return {"pairs": pairs.to_arrays(value, self)}
-        return self(tuple(value)) if isinstance(value, Fits) else super()._large(value)
+        return super()._large(value)
 
     def estimator(self, model: Any) -> dict[str, Any]:
         if (kind := registry.estimator_name(type(model))) is None:
@@ -53,11 +48,15 @@ class _ModelEncoder(Encoder):
             )
         names = (name for name in model._stored if name != "solutions_")
         state = {name: getattr(model, name) for name in names if hasattr(model, name)}
-        state = {"solutions_": model._solutions, **state}
+        # Release 0.1.0 knows no "pairs" in the state, and so asks for an upgrade.
+        if pairs.are_many_pairs(model._solutions):
+            solutions = {"pairs": pairs.to_arrays(model._solutions, self)}
+        else:
+            solutions = {"solutions_": self(tuple(model._solutions))}
         return {
             "estimator": kind,
             "parameters": self.each(model._written(model.get_params(deep=False))),
-            "state": self.each(model._written(state)),
+            "state": solutions | self.each(model._written(state)),
         }
 
 
@@ -75,20 +74,18 @@ class _ModelDecoder(Decoder):
         if "estimator" not in node:
             return from_record(node["solution"], self, self._solution_class)
         kind: Any = registry.estimator_class(node["estimator"])
-        if kind is None or not node["state"].keys() <= set(kind._stored):
+        if kind is None or not node["state"].keys() <= {*kind._stored, "pairs"}:
             raise Unavailable(
                 f"This release of kernelopt has no such {node['estimator']} as the file holds. "
                 "If a newer one wrote it, upgrade kernelopt."
             )
-        state = self.each(
-            {name: each for name, each in node["state"].items() if name != "solutions_"}
-        )
-        if "pairs" in (stored := node["state"]["solutions_"]):
-            solutions = pairs.from_arrays(
-                stored["pairs"], self, state["classes_"], state["_labels"]
-            )
+        stored = dict(node["state"])
+        packed, records = stored.pop("pairs", None), stored.pop("solutions_", ())
+        state = self.each(stored)
+        if packed is not None:
+            solutions = pairs.from_arrays(packed, self, state["classes_"], state["_labels"])
         else:
-            solutions = self(stored)
+            solutions = self(records)
             if {type(solution) for solution in solutions} != {self._solution_class}:
                 raise ValueError("`solutions_` must be a list of solutions")
         estimator = kind(**self.each(node["parameters"]))
@@ -102,7 +99,7 @@ def save(model: Any, path: PathLike, layout: dict[str, Any] | None = None) -> No
     encode = _ModelEncoder()
     try:
         node = encode(model) if isinstance(model, Result) else encode.estimator(model)
-        header = {"format": FORMAT, "version": encode.version, "written_by": __version__}
+        header = {"format": FORMAT, "version": VERSION, "written_by": __version__}
         body = {"model": node, "parts": encode.parts, "layout": layout}
         text = json.dumps(header | body, allow_nan=False, separators=(",", ":"))
     except RecursionError:
@@ -153,9 +150,9 @@ def is_marked_certified(path: PathLike) -> bool:
         try:
             with _archive(stream, str(path)) as archive:
                 model = _manifest(archive, str(path))["model"]
+            if "pairs" in model.get("state", ()):
+                return pairs.are_marked_optimal(model["state"]["pairs"])
             nodes = model["state"]["solutions_"] if "estimator" in model else [model]
-            if "pairs" in nodes:
-                return pairs.are_marked_optimal(nodes["pairs"])
             nodes = nodes["tuple"] if isinstance(nodes, dict) else nodes
             return all(node["solution"]["status"] == Status.OPTIMAL for node in nodes)
         except Unavailable:

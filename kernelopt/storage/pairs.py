@@ -43,8 +43,8 @@ class _SavedPairs:
         assert self.subsets.labels is not None
         labels = self.subsets.labels[self.subsets.members_of(index)]
         sides = [self.by_class[each] for each in self.subsets.pairs[index]]
-        given = (None, first.C) if self.given_by_C else (first.lam, None)
-        lam, C = lam_and_C(first.loss, first.penalty, *given, sum(side["total"] for side in sides))
+        lam, C = (None, first.C) if self.given_by_C else (first.lam, None)
+        lam, C = lam_and_C(first.loss, first.penalty, lam, C, sum(side["total"] for side in sides))
         digests = {name: JOIN.join(side[name] for side in sides) for name in ("X", "sample_weight")}
         digests |= {"y": digest(self.classes[labels])}
         classes = frozen(self.classes[np.unique(labels)])
@@ -125,7 +125,7 @@ def are_marked_optimal(node: dict[str, Any]) -> bool:
 
 
 def _note(fields: dict[str, Any]) -> Note:
-    note = Note(**fields | {"status": Status(fields["status"]), "tol": float(fields["tol"])})
+    note = Note(**fields)._replace(status=Status(fields["status"]), tol=float(fields["tol"]))
     if not all(isinstance(each, str) for each in (*note[:3], note.psd, *note.assumptions)):
         raise ValueError("a note must be text, but for its `tol`")
     return note

@@ -79,7 +79,7 @@ def test_other_data_is_refused(path, name):
 def altered(path, target, key, change):
     with np.load(path) as archive:
         members = dict(archive)
-    node = json.loads(members["model.json"])["model"]["state"]["solutions_"]["pairs"]
+    node = json.loads(members["model.json"])["model"]["state"]["pairs"]
     name = f"arrays/{(node | node['records'])[key]['array']}"
     members[name] = change(members[name])
     with zipfile.ZipFile(target, "w") as archive:
