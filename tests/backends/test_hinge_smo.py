@@ -103,7 +103,6 @@ def test_it_keeps_to_a_limit_on_steps():
         {"loss": losses.SquaredHinge()},
         {"loss": 2 * losses.Hinge()},
         {"kernel": kernels.Laplace(0.1)},
-        {"kernel": 2 * kernels.Gaussian(0.1)},
         {"kernel": kernels.Gaussian(1e40)},
         {"fit_intercept": False},
         {"covariates": np.arange(50.0)},

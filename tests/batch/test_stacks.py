@@ -39,6 +39,7 @@ def alone(monkeypatch):
     [
         (60, {}),
         (900, {"C": 10}),
+        (900, {"kernel": 3 * KERNEL + 1}),
         (900, {"multiclass": "ovr", "lam": 1e-3}),
         (200, {"multiclass": "ovr", "loss": losses.SquaredHinge()}),
         (200, {"loss": losses.SmoothedHinge(0.5), "kernel": KERNEL + kernels.Laplace(0.1)}),

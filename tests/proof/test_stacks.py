@@ -17,7 +17,7 @@ from kernelopt.certificate import stack as judging
 from kernelopt.certificate.products import FastProducts
 from kernelopt.estimators import KernelClassifier
 from kernelopt.form.stack import Stack
-from kernelopt.gram import fused
+from kernelopt.gram import pairings
 from kernelopt.losses.bound import FormulaLoss
 from kernelopt.modelling.problem import source_of, targets_of
 from kernelopt.numerics.ball import Ball
@@ -135,13 +135,13 @@ Y = (X[:, 0] > 0).astype(int) + (X[:, 1] > 0.5)
 
 @pytest.mark.parametrize("size", [90, 900])
 def test_a_wrong_compiled_kernel_certifies_nothing(monkeypatch, size):
-    plan = fused.FusedGram._plan
+    plan = pairings.Pairing._plan
 
     def wrong(*arguments):
         found = plan(*arguments)
         return dataclasses.replace(found, scale=found.scale * (1 + 1e-7))
 
-    monkeypatch.setattr(fused.FusedGram, "_plan", wrong)
+    monkeypatch.setattr(pairings.Pairing, "_plan", wrong)
     monkeypatch.setattr("kernelopt.batch.pool.minimise", None)  # so it is the stack that sees it
     with pytest.raises(KerneloptError, match="compiled form"):
         KernelClassifier().fit(X[:size], Y[:size])
