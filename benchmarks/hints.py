@@ -4,13 +4,11 @@ python benchmarks/hints.py [DATA_FOLDER] [--only kernel|loss]
 """
 
 import runpy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 from measure import Table, in_turns, run_suites
-from scipy.spatial.distance import cdist
 from workloads import Workload, warm_up
 
 from kernelopt import kernels, losses, solve
@@ -24,18 +22,8 @@ WORKLOADS = {
 }
 
 
-@dataclass(frozen=True)
-class Bell(kernels.Kernel):
-    """As in examples/custom_kernel.py."""
-
-    gamma: float
-
-    def block(self, X, Z):
-        return np.exp(-self.gamma * cdist(X, Z, "sqeuclidean"))
-
-    def __hints__(self):
-        profile = kernels.Profile("exp", "sqeuclidean", self.gamma)
-        return kernels.Hints(profiles=[profile], threadsafe=True)
+def example(name):
+    return runpy.run_path(str(Path(__file__).parents[1] / "examples" / name))
 
 
 def fit(workload, X, y, **changes):
@@ -45,6 +33,7 @@ def fit(workload, X, y, **changes):
 
 
 def kernel(folder):
+    Bell = example("custom_kernel.py")["Bell"]
     table = Table("A Gaussian kernel of one's own", "Loss", "Built in", "With hints", "Ratio")
     for name, workload in WORKLOADS.items():
         X, y = workload.data(folder)
@@ -55,10 +44,10 @@ def kernel(folder):
 
 
 def loss(folder):
-    example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "fast_losses.py"))
+    twins_by_name = example("fast_losses.py")
     table = Table("A loss of one's own", "Loss", "Built in", "With hints", "Ratio")
     for name, workload in WORKLOADS.items():
-        if twin := example.get(f"My{type(workload.loss).__name__}"):
+        if twin := twins_by_name.get(f"My{type(workload.loss).__name__}"):
             X, y = workload.data(folder)
             warm_up(workload, X, y)
             twins = workload, replace(workload, loss=twin())

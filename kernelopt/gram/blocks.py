@@ -14,9 +14,9 @@ from kernelopt.runtime.resources import Resources
 
 #: Entries in one block. A kernel's temporaries are a few times this, on each thread.
 _BLOCK_ENTRIES = 1 << 20
-#: The same for a formula on dense rows, whose temporaries then stay in the cache; and for a kernel
-#: that may be slow Python, so that time limits are noticed.
-_SMALL_BLOCK_ENTRIES = 1 << 16
+#: The same for a formula on dense rows, whose temporaries then stay in the cache while Python's
+#: share is small; and for a kernel that may be slow Python, so that time limits are noticed.
+_FORMULA_ENTRIES, _SMALL_BLOCK_ENTRIES = 384**2, 1 << 16
 #: Smaller blocks would save no memory worth having, and take for ever.
 _LEAST_ENTRIES = 1 << 10
 #: Copies of a block that NumPy expressions keep alive at once.
@@ -98,8 +98,10 @@ class BlockGram(_BlockwiseGram):
         self.threadsafe = given.threadsafe
         formula = given.profiles and given.features is None
         dense = all(isinstance(rows, np.ndarray) for rows in paired_rows(given.profiles, X))
-        if (formula and dense) or not given.threadsafe:
+        if not given.threadsafe:
             self.largest_block = _SMALL_BLOCK_ENTRIES
+        elif formula and dense:
+            self.largest_block = _FORMULA_ENTRIES
 
     def strip(self, rows: Index, *, float32: bool = False) -> Strip:
         return KernelStrip(self, self.X, rows)

@@ -19,6 +19,7 @@ from kernelopt.base.arrays import (
 from kernelopt.compiled.simd import VECTOR_BYTES
 from kernelopt.gram import tiles
 from kernelopt.gram.base import Gram, Strip
+from kernelopt.gram.tables import StoredTable
 from kernelopt.gram.terms import Formula, Path
 from kernelopt.kernels.hints import Term, leaves, rows_at
 from kernelopt.runtime.resources import Resources
@@ -123,7 +124,8 @@ class FusedStrip(Strip):
         self.gram, self.formula, self.matrices = gram, gram.formula, matrices
         self.rows, self.size = np.array(rows, np.intp), len(rows)
         self.float32, self.dtype = float32, np.dtype(np.float32 if float32 else np.float64)
-        self.recipe = self.formula.recipe(self.dtype)
+        steps, pieces = self.recipe = self.formula.recipe(self.dtype)
+        self.product_recipe = steps[: self.formula.product_steps], pieces
         self.lanes = VECTOR_BYTES // self.dtype.itemsize
         self.count = -(-self.size // self.lanes)
         self.panel_bytes = self.formula.width * VECTOR_BYTES
@@ -194,17 +196,18 @@ class FusedStrip(Strip):
         out, (unit, scaled) = np.zeros((self.count, 2, self.lanes)), self._scaled(weights)
 
         def task(panels: Array, part: slice, centres: Any, batch: slice, scratch: Array) -> None:
-            tiles.add_product(panels, centres, scaled[batch], self.recipe, scratch, out[part])
+            recipe = self.product_recipe
+            tiles.add_product(panels, centres, scaled[batch], recipe, scratch, out[part])
 
         self._for_tiles(columns, task)
-        return self._total(out, unit, weights)
+        return self._total(out, unit, columns, weights)
 
     def own_product(self, rows: Index, weights: Array, pause: Callable[[], None]) -> Array:
         """Each wave of columns meets the rows up to its own; those before it serve both sides.
 
         The error bound of an entry is symmetric in its two rows, so `roundings` holds for both.
         """
-        lanes, recipe = self.lanes, self.recipe
+        lanes, recipe = self.lanes, self.product_recipe
         out, (unit, scaled) = np.zeros((self.count, 2, lanes)), self._scaled(weights)
         earlier = np.zeros((self.count, lanes), self.dtype)
         length = min(_WAVE_UNIT * (1 + self.size // (_WAVES * _WAVE_UNIT)), _LONGEST_WAVE)
@@ -224,16 +227,28 @@ class FusedStrip(Strip):
             for first, back in backs:
                 tiles.add_sums(back, out[first:])
             earlier.reshape(-1)[wave] = scaled[wave]
-        return self._total(out, unit, weights)
+        return self._total(out, unit, rows, weights)
 
     def _scaled(self, weights: Array) -> tuple[float, Array]:
         """Weights near 1 stay within float32's range; a power of two scales them exactly."""
         unit = 2.0 ** (math.frexp(np.abs(weights).max(initial=0))[1] - 1)
         return unit, (weights / unit).astype(self.dtype)
 
-    def _total(self, out: Array, unit: float, weights: Array) -> Array:
-        """The constant multiplies the sum of the weights, which is rounded once."""
-        total = unit * (self.formula.weight * (out[:, 0] + out[:, 1]).ravel()[: self.size])
+    def _total(self, out: Array, unit: float, columns: Index, weights: Array) -> Array:
+        """The tiles' sums, with the linear terms and the constant.
+
+        Those multiply a sum over the columns that is compensated and rounded once, so a term goes
+        through fewer roundings than in a tile.
+        """
+        total = self.formula.product_weight * (out[:, 0] + out[:, 1]).ravel()[: self.size]
+        for term in self.formula.linear:
+            own, other = (
+                StoredTable(each[term._path], self.gram.resources)
+                for each in (self.gram.matrices, self.matrices)
+            )
+            vector = own.careful_gather(weights / unit, columns, np.zeros(len(columns)))[0]
+            total += term.weight * other.apply(vector, self.rows)
+        total *= unit
         if not self.formula.constant:
             return total
         try:

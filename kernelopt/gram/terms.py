@@ -45,6 +45,7 @@ _LEAST_SHARE, _LEAST_BESIDE_LOW_RANK = 1e-6, 1e-3
 _SHARED_RANGE = 1e8
 #: More than one operation can lose to underflow; and the square of the checker's least length.
 _UNDERFLOW, _LEAST_SQUARE = 2.0**-1070, 1e-280
+_LINEAR = Profile(Shape.POWER, "dot")
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,8 @@ class Formula:
 
     Attributes:
         profile: If that is one profile, plus the constant, that one.
+        linear: Multiples of x'z that are added last. A product with them needs no entries, so it
+            takes only the first `product_steps`, which leave a tile of `product_weight`.
         width: The features in a panel or a centre, and `tiles` how many the steps write.
         in_range: Whether nothing overflows on the diagonal, and `roundings` covers all underflow.
     """
@@ -86,8 +89,12 @@ class Formula:
         variable, self.constant = _apart(terms)
         lone = variable[0] if len(variable) == 1 else None
         self.profile = lone if isinstance(lone, Profile) else None
+        variable.sort(key=_is_linear)
+        self.linear = list(leaves([term for term in variable[1:] if _is_linear(term)]))
         with np.errstate(all="ignore"):
-            value = self._sum(variable, self.constant, add_constant=False)
+            values = self._partial_sums(variable, self.constant, add_constant=False)
+            self.product_steps, partial = values[-1 - len(self.linear)]
+            self.product_weight, value = partial.weight, values[-1][1]
             least = _least(abs(value.weight) * value.diagonal) + self.constant
         self.in_range &= abs(value.weight) * value.lost <= U * max(least, _LEAST_SQUARE)
         # The weight, the constant and underflow are each one more, in an entry or in a whole sum.
@@ -106,7 +113,7 @@ class Formula:
                     pieces.append(table.pieces)
                 elif step.operation == tiles.EXPONENTIAL:
                     step = step._replace(high=np.finfo(dtype).maxexp)
-                elif step.operation == tiles.MULTIPLY and dtype == np.float32:
+                elif step.operation in (tiles.MULTIPLY, tiles.TIMES_COLUMN) and dtype == np.float32:
                     step = step._replace(constant=_FLOAT32_FLOOR)
                 steps.append(step)
             self._recipes[dtype] = np.array(steps, tiles.STEP), np.concatenate(pieces)
@@ -129,23 +136,32 @@ class Formula:
         self.has_float32 &= _FLOAT32_RANGE[0] < min(sizes) and max(sizes) < _FLOAT32_RANGE[1]
         return value
 
-    def _sum(self, terms: Sequence[Term], constant: float, *, add_constant: bool = True) -> _Value:
+    def _sum(self, terms: Sequence[Term]) -> _Value:
+        return self._partial_sums(*_apart(terms), add_constant=True)[-1][1]
+
+    def _partial_sums(
+        self, terms: Sequence[Term], constant: float, *, add_constant: bool
+    ) -> list[tuple[int, _Value]]:
+        """Each with the number of steps so far."""
         total, pending = self._term(terms[0]), constant if add_constant else 0.0
+        sums = [(len(self._steps), total)]
         if len(terms) == 1 and not constant:
-            return total
+            return sums
         sizes = [abs(total.weight) * np.mean(total.diagonal)]
         for term in terms[1:]:
             value = self._term(term)
             sizes.append(abs(value.weight) * np.mean(value.diagonal))
             total, pending = self._add(total, value, pending), 0.0
             self._busy.remove(value.number)
+            sums.append((len(self._steps), total))
         if pending:
             total = self._add(total, replace(total, weight=0.0), pending)
+            sums.append((len(self._steps), total))
         polynomial = [all(each.pairing == "dot" for each in leaves([term])) for term in terms]
         low_rank = abs(constant) + np.dot(sizes, polynomial)
         least = max(_LEAST_SHARE * sum(sizes), _LEAST_BESIDE_LOW_RANK * low_rank)
         self.has_float32 &= bool(min(sizes) >= least)
-        return total
+        return sums
 
     def _add(self, a: _Value, b: _Value, constant: float) -> _Value:
         step = Step(tiles.ADD, a.number, b.number, weight=a.weight, factor=b.weight)
@@ -158,9 +174,9 @@ class Formula:
     def _term(self, term: Term) -> _Value:
         if isinstance(term, Profile):
             return self._checked(self._leaf(term))
-        value = self._sum(*_apart(term.factors[0]))
+        value = self._sum(term.factors[0])
         for factor in term.factors[1:]:
-            value = self._checked(self._multiply(value, self._sum(*_apart(factor))))
+            value = self._checked(self._multiply(value, self._sum(factor)))
         if term.exponential:
             value = self._exponential(value)
         elif term.power != 1:
@@ -169,7 +185,12 @@ class Formula:
         return self._checked(weighted)
 
     def _multiply(self, a: _Value, b: _Value) -> _Value:
-        self._emit(Step(tiles.MULTIPLY, a.number, b.number), _COMBINING_COST)
+        last = self._steps[-1][0]
+        is_dot = last.operation == tiles.DOT and self.pairings[-1].profile.pairing == "dot"
+        if is_dot and last.bias == last.start + 1:  # with no shape, b is that pairing itself
+            self._steps[-1] = last._replace(operation=tiles.TIMES_COLUMN, target=a.number), None
+        else:
+            self._emit(Step(tiles.MULTIPLY, a.number, b.number), _COMBINING_COST)
         self._busy.remove(b.number)
         roundings = _compounded(a.roundings + b.roundings + 2)  # the entries, and the weights
         lost = 2 * (a.lost * _largest(b.diagonal) + b.lost * _largest(a.diagonal)) + _UNDERFLOW
@@ -234,6 +255,10 @@ def _least(diagonal: Any) -> float:
 def _compounded(roundings: Any) -> Any:
     """Relative errors e_k of factors give at most exp(sum e_k) - 1."""
     return np.expm1(roundings * U) / U
+
+
+def _is_linear(term: Term) -> bool:
+    return isinstance(term, Profile) and replace(term, weight=1.0, _path=()) == _LINEAR
 
 
 def _apart(terms: Sequence[Term]) -> tuple[list[Term], float]:

@@ -35,8 +35,8 @@ from kernelopt.gram.lookup import cubic
 #: The operations of a `Step`. First the shapes, in the order of `kernels.hints.Shape`, repeated
 #: because numba's cache cannot see that file; then other functions of one tile.
 EXP, MATERN_1, MATERN_3, MATERN_5, RATIONAL, POWER, COSINE, EXPONENTIAL, TABLE = range(9)
-ADD, MULTIPLY = range(9, 11)
-DOT, SPARSE_DOT, SQUARED_DIFFERENCE, ABSOLUTE_DIFFERENCE = range(11, 15)
+ADD, MULTIPLY, TIMES_COLUMN = range(9, 12)
+DOT, SPARSE_DOT, SQUARED_DIFFERENCE, ABSOLUTE_DIFFERENCE = range(12, 16)
 
 #: Centres paired at once, each with its sum in registers.
 GROUP = 6
@@ -57,7 +57,8 @@ class Step(NamedTuple):
 
     A pairing is of the features from `start` to `bias`. A shape is of factor * source, and `TABLE`
     has the pieces of a `curves.Table` from row `start`. `ADD` gives weight * target + factor *
-    source + constant, and `MULTIPLY` gives target * source + constant.
+    source + constant, and `MULTIPLY` gives target * source + constant. `TIMES_COLUMN` does that
+    with no tile for its source, which is a `DOT` of one feature, as in normalising.
     """
 
     operation: int
@@ -240,6 +241,14 @@ def _combine(source: Array, count: int, step: Any, tile: Array) -> None:
 
 
 @inlined
+def _times_column(panel: Array, values: Array, count: int, step: Any, tile: Array) -> None:
+    start, last, constant = np.uintp(step.start), np.uintp(step.bias), step.constant
+    x = load(panel, start)
+    for i in range(count):
+        store(tile, i, fma(load(tile, i), fma(x, values[i, start], values[i, last]), constant))
+
+
+@inlined
 def _run(
     panel: Array, centres: Centres, first: int, count: int, recipe: Recipe, tiles: Array
 ) -> None:
@@ -253,6 +262,8 @@ def _run(
             _pair_by_sparse_dot(panel, values, centres[1][first:], count, step, tile)
         elif step.operation > SPARSE_DOT:
             _pair_by_difference(panel, values, count, step, tile)
+        elif step.operation == TIMES_COLUMN:
+            _times_column(panel, values, count, step, tile)
         elif step.operation >= ADD:
             _combine(source, count, step, tile)
         else:

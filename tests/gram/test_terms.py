@@ -65,11 +65,13 @@ def test_any_nesting_is_compiled_and_within_its_bound(layout):
         (2 * (GAUSSIAN * Gaussian(2)) * GAUSSIAN, 1, 2),
         (GAUSSIAN + Gaussian(2) * Matern(), 1, 6),
         (GAUSSIAN * Linear(), 2, 4),
+        (Normalized(Polynomial(3)), 1, 3),
+        (Linear() + 2 * GAUSSIAN + 3 * Columns(Linear(), [0, 1]), 1, 2),
     ],
     ids=str,
 )
-def test_no_work_is_done_twice(kernel, pairings, steps):
-    operations = gram_of(kernel).formula.recipe(np.dtype(float))[0]["operation"]
+def test_a_product_does_no_needless_work(kernel, pairings, steps):
+    operations = gram_of(kernel).strip_of(kernel.encode(X)).product_recipe[0]["operation"]
     assert (np.count_nonzero(operations >= tiles.DOT), len(operations)) == (pairings, steps)
 
 
