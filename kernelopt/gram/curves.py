@@ -16,8 +16,10 @@ from kernelopt.kernels.hints import Profile
 #: bits to try. A kink takes the most, and spoils only its own piece.
 _ERRORS = {4: 2e-7, 8: 1e-11}
 _BITS = {4: (4, 6, 8), 8: (8, 10)}
-#: The most octaves in a table.
-_OCTAVES = 100
+#: The most octaves in a table: enough for a root at zero beside a far outlier.
+_OCTAVES = 240
+#: The octaves in which a table in float32 may end.
+_FLOAT32_TOPS = range(-25, 100)
 #: Smaller changes of the function are not used to estimate its slope.
 _NOISE = 1e-9
 #: On a piece from -1/2 to 1/2: Chebyshev's points, and the matrix from values to coefficients.
@@ -46,7 +48,7 @@ class Curve:
         self._function, self.height = profile.shape, 1.0
         sides = np.ptp(X, axis=0)
         across = sides.sum() if profile.pairing == "cityblock" else sides @ sides
-        self._top = min(max(math.frexp(profile.gamma * across)[1], -900), 1000)
+        self._top = min(max(math.frexp(profile.gamma * across)[1], -700), 1000)
         probes = np.ldexp(math.sqrt(0.5), self._top - np.arange(_OCTAVES))
         values = self._values(np.append(0.0, probes))
         self.height = float(np.abs(values).max()) or 1.0
@@ -56,7 +58,7 @@ class Curve:
 
     @property
     def fits_float32(self) -> bool:
-        return _OCTAVES - 126 < self._top < 100
+        return self._top in _FLOAT32_TOPS
 
     def _values(self, t: Array) -> Array:
         """Zero where it is undefined, which is for `block` to report if two rows are that far."""
@@ -69,6 +71,7 @@ class Curve:
         # It ends at the first two octaves in which the function has come to its value at zero.
         settled = np.maximum(self._changes[:-1], self._changes[1:]) < allowed / 2
         octaves = 1 + int(np.argmax(settled)) if settled.any() else _OCTAVES
+        octaves = min(octaves, self._top - np.finfo(dtype).minexp)
         lows = np.ldexp(1.0, np.arange(self._top - octaves, self._top))[:, None, None]
         for bits in _BITS[dtype.itemsize]:
             places = np.arange(2**bits)[:, None] + 0.5 + np.append(_NODES, 0.0)

@@ -4,6 +4,7 @@ A duality gap cannot see an indefinite kernel: it may be zero where the problem 
 """
 
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +21,7 @@ from kernelopt.kernels.definite import (
     looks_rounded,
     require_symmetric,
 )
+from kernelopt.runtime.resources import single_threaded_blas
 
 #: The full check takes n^3 / 3 operations; beyond this many rows, samples are checked.
 _FULL_ROWS = 10_000
@@ -58,22 +60,10 @@ def examine(kernel: Kernel, rows: Rows, gram: Gram, used: Index, *, needs_psd: b
     affordable = min(_FULL_ROWS, max(2, int((gram.spare_memory / (8 * _COPIES)) ** 0.5)))
     complete = len(used) <= affordable
     subsets = [used] if complete else _samples(gram, used, min(_SAMPLE_ROWS, affordable))
-    passes = []
-    for subset in subsets:
-        matrix = gram.square(subset)
-        float32 = looks_rounded(matrix)
-        # Asymmetry that is rounding beside the largest entry is the lesser fault, so it comes last.
-        skew = np.max([np.abs(tile - mirror).max() for tile, mirror in mirrored_tiles(matrix)])
-        slight = 2 * skew <= FLOAT32_ERROR * max(matrix.max(), -matrix.min())
-        if not slight:
-            require_symmetric(kernel, matrix, subset, float32)
-        if needs_psd:
-            found = definiteness(matrix, float32=float32)
-            if found.witness is not None:
-                raise not_psd(kernel, rows, subset, *found.witness, gram.diagonal[subset])
-            passes.append(found)
-        if slight:
-            require_symmetric(kernel, matrix, subset, float32)
+    # On matrices as small as samples, BLAS's threads gain little, and stall on a busy machine.
+    with nullcontext() if complete else single_threaded_blas():
+        checks = [_check(kernel, rows, gram, subset, needs_psd) for subset in subsets]
+    passes = [found for found in checks if found is not None]
     assumptions = list(known.assumptions)
     if not complete:
         claim = "symmetric and PSD" if needs_psd else "symmetric"
@@ -86,6 +76,26 @@ def examine(kernel: Kernel, rows: Rows, gram: Gram, used: Index, *, needs_psd: b
     assumptions += _tolerances(passes, complete)
     rounding = max(each.rounding for each in passes)
     return Evidence("checked" if complete else "sampled", tuple(assumptions), rounding)
+
+
+def _check(
+    kernel: Kernel, rows: Rows, gram: Gram, subset: Index, needs_psd: bool
+) -> Definiteness | None:
+    """Raises unless the matrix of these rows is symmetric and, if that is needed, PSD."""
+    matrix, found = gram.square(subset), None
+    float32 = looks_rounded(matrix)
+    # Asymmetry that is rounding beside the largest entry is the lesser fault, so it comes last.
+    skew = np.max([np.abs(tile - mirror).max() for tile, mirror in mirrored_tiles(matrix)])
+    slight = skew == 0 or 2 * skew <= FLOAT32_ERROR * max(matrix.max(), -matrix.min())
+    if not slight:
+        require_symmetric(kernel, matrix, subset, float32)
+    if needs_psd:
+        found = definiteness(matrix, float32=float32)
+        if found.witness is not None:
+            raise not_psd(kernel, rows, subset, *found.witness, gram.diagonal[subset])
+    if slight and skew > 0:
+        require_symmetric(kernel, matrix, subset, float32)
+    return found
 
 
 def _tolerances(passes: list[Definiteness], complete: bool) -> list[str]:

@@ -20,6 +20,7 @@ from kernelopt.compiled.exact import two_sum
 from kernelopt.compiled.simd import (
     absolute,
     cos_turns,
+    cubic,
     exp2,
     filled,
     fma,
@@ -30,7 +31,6 @@ from kernelopt.compiled.simd import (
     sqrt,
     store,
 )
-from kernelopt.gram.lookup import cubic
 
 #: The operations of a `Step`. First the shapes, in the order of `kernels.hints.Shape`, repeated
 #: because numba's cache cannot see that file; then other functions of one tile.

@@ -11,8 +11,10 @@ from kernelopt.base.arrays import Array
 from kernelopt.base.errors import InputError
 from kernelopt.base.parts import require_part
 from kernelopt.kernels import Kernel
-from kernelopt.kernels.base import checked_diagonal, known_profile, traits
+from kernelopt.kernels.base import checked_diagonal, hints, known_profile, traits
 from kernelopt.kernels.distances import distances
+from kernelopt.kernels.hints import Profile, lone_term
+from kernelopt.kernels.radial import Radial
 from kernelopt.losses import Loss, Squared
 from kernelopt.losses.binding import depends_on_residual
 from kernelopt.losses.offset_models import OffsetModel
@@ -152,17 +154,23 @@ def _largest_nu(problem: Problem) -> float:
     return 1.8 * min(positive, 1 - positive)
 
 
+def _profile(kernel: Kernel) -> Profile | None:
+    if isinstance(kernel, Radial) and isinstance(kernel.length_scale, float):
+        return lone_term(hints(kernel).profiles)
+    return known_profile(kernel)
+
+
 def _default_widths(problem: Problem) -> dict[str, Array]:
     """Widths around the one at which the median distance is the kernel's unit of length."""
     kernel = {"kernel": problem.kernel}
-    profile, fields = known_profile(problem.kernel), nested.flatten(kernel)
+    profile, fields = _profile(problem.kernel), nested.flatten(kernel)
     name = next((name for name in _WIDTH_NAMES if name in fields), None)
     if profile is None or profile.pairing == "dot" or name is None:
         return {}
     rows = source_of(problem).encoded[_sample(problem)]
     require_squarable(rows, "X")
     apart = distances(rows, rows, profile.pairing)
-    doubled = known_profile(nested.updated(kernel, {name: 2 * fields[name]})["kernel"])
+    doubled = _profile(nested.updated(kernel, {name: 2 * fields[name]})["kernel"])
     if not apart.any() or doubled is None:
         return {}
     power = np.log2(doubled.gamma / profile.gamma)

@@ -15,6 +15,7 @@ from kernelopt.gram.blocks import BlockGram
 from kernelopt.kernels import Radial
 from kernelopt.runtime.resources import Resources
 from kernelopt.testing import check_kernel
+from kernelopt.tuning.grids import default_grid
 
 RANDOM = np.random.default_rng(0)
 X, NEW = RANDOM.normal(size=(450, 3)), 30 * RANDOM.normal(size=(20, 3)) ** 3
@@ -101,6 +102,14 @@ def test_a_wrong_table_proves_nothing_false(kernel, monkeypatch):
     assert_true_of(kernel, solve(problem(kernel), time_limit=0.5))
 
 
+@pytest.mark.parametrize("outlier", [1e6, 1e18])
+def test_a_far_outlier_leaves_the_table_accurate(outlier):
+    rows = np.r_[X, [[outlier, 0, 0]]]
+    source = GramSource(Radial(decay), rows)
+    tabulated = source.solvers_gram(source.gram(Resources("3MB", n_jobs=1)))
+    assert_allclose(tabulated.square(np.arange(451)), decay(cdist(rows, rows)), rtol=0, atol=1e-10)
+
+
 def test_an_indefinite_function_is_refused():
     with pytest.raises(NotPSDError):
         solve(problem(Radial(lambda r: np.exp(-(r**3)))))
@@ -117,6 +126,8 @@ def test_it_is_tuned_by_name_and_pickled_as_its_twin_is():
     )
     own, twin = (tuning.tune(problem(k), grid, cv=2, tol=1e-9).scores for k in twins)
     assert_allclose(own, twin)
+    assert default_grid(problem(twins[0])).keys() == {"C", "kernel__length_scale"}
+    assert default_grid(problem(Radial(decay, (1, 2, 3)))).keys() == {"C"}
     assert pickle.loads(pickle.dumps(Radial(decay, np.array([1, 2])))) == Radial(decay, (1, 2))
 
 
