@@ -24,6 +24,7 @@ from kernelopt.form import Candidate
 from kernelopt.form.stack import Stack
 from kernelopt.gram import Gram
 from kernelopt.gram.psd import Evidence
+from kernelopt.gram.storing import passes_of_a_solve, stored_if_cheaper
 from kernelopt.kernels.pacing import pacing
 from kernelopt.losses import Hinge, Loss, NuHinge
 from kernelopt.modelling.problem import Problem, form_of, is_given_by_C, source_of
@@ -164,7 +165,9 @@ def _prepared(
 ) -> Gram:
     try:
         with checking(check):
-            return source_of(problem).gram(resources)
+            gram = source_of(problem).gram(resources)
+            with single_threaded_blas():
+                return stored_if_cheaper(gram, passes_of_a_solve(gram))
     except KeyboardInterrupt as interrupt:  # while the kernel was fitted, before any progress
         vars(interrupt)["solution"] = warm_start
         raise

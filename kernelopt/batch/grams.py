@@ -5,7 +5,7 @@ import numpy as np
 from kernelopt.base.arrays import Index, take
 from kernelopt.gram import Gram, GramSource, make_gram
 from kernelopt.gram.psd import Evidence
-from kernelopt.gram.storing import stored_if_cheaper
+from kernelopt.gram.storing import passes_of_a_solve, stored_if_cheaper
 from kernelopt.kernels.base import hints
 from kernelopt.modelling.problem import Problem, form_of
 from kernelopt.runtime.resources import Resources, single_threaded_blas
@@ -27,7 +27,8 @@ class SharedGram:
         self.source, self.resources = source, resources
         self._evidence = source.earlier_evidence()
         with single_threaded_blas():
-            self.whole = stored_if_cheaper(source.gram(resources), passes)
+            gram = source.gram(resources)
+            self.whole = stored_if_cheaper(gram, max(passes, passes_of_a_solve(gram)))
         self.held = self.whole.held
         self.threadsafe = self.whole.stored or hints(source.fitted).threadsafe
 

@@ -2,7 +2,6 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -32,8 +31,8 @@ class Strip(ABC):
     def product(self, columns: Index, weights: Array) -> Array:
         """K[rows, columns] @ weights, in float64."""
 
-    def own_product(self, rows: Index, weights: Array, pause: Callable[[], None]) -> Array:
-        """K[rows, rows] @ weights, for the strip's own rows. `pause` may be called, and raise."""
+    def own_product(self, rows: Index, weights: Array) -> Array:
+        """K[rows, rows] @ weights, for the strip's own rows."""
         return self.product(rows, weights)
 
     def block(self, columns: Index) -> Array:
@@ -52,6 +51,7 @@ class Gram(ABC):
         stored: Whether the whole matrix is in memory, so that caching rows is pointless.
         has_float32: Whether strips can work in float32, at about twice the speed.
         symmetric: Whether a strip's `own_product` computes each pair of rows only once.
+        mirrored: Whether entry (j, i) is within the error bound of entry (i, j) as well.
         features: A matrix F with K = F F', if the kernel has one and it is in memory.
         space: Products with such an F, whether or not it is in memory.
         diagonal: k(x, x). For a large approximated kernel it is an upper bound.
@@ -66,6 +66,7 @@ class Gram(ABC):
     stored: bool = False
     has_float32: bool = False
     symmetric: bool = False
+    mirrored: bool = False
     remote: bool = False
     features: Rows | None = None
     space: "FeatureSpace | None" = None
@@ -115,16 +116,14 @@ class Gram(ABC):
         """The Gram matrix of these rows, if that is quicker to derive than to make afresh."""
         return None
 
-    def times(
-        self, weights: Array, *, float32: bool = False, pause: Callable[[], None] = lambda: None
-    ) -> Array:
-        """K @ weights. `pause` may be called during a long product, and may raise."""
+    def times(self, weights: Array, *, float32: bool = False) -> Array:
+        """K @ weights."""
         support = np.flatnonzero(weights)
         used = weights[support]
         if not self.symmetric or len(support) < max(_LEAST_SYMMETRIC, self.size / 8):
             return self.strip(np.arange(self.size), float32=float32).product(support, used)
         out, others = np.empty(self.size), np.flatnonzero(weights == 0)
-        out[support] = self.strip(support, float32=float32).own_product(support, used, pause)
+        out[support] = self.strip(support, float32=float32).own_product(support, used)
         if len(others):
             out[others] = self.strip(others, float32=float32).product(support, used)
         return out
@@ -133,7 +132,7 @@ class Gram(ABC):
         """weights' K weights in float64."""
         support = np.flatnonzero(weights)
         used = weights[support]
-        return float(used @ self.strip(support).own_product(support, used, lambda: None))
+        return float(used @ self.strip(support).own_product(support, used))
 
     def compact(self, weights: Array) -> Array:
         """Weights that give the same function, on fewer rows if that is easily had."""

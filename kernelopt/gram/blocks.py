@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from kernelopt.base.arrays import Array, Index, Rows
+from kernelopt.base.lazy import sums
 from kernelopt.gram.base import Gram, Strip
 from kernelopt.kernels.base import Kernel, checked_block, hints, traits
 from kernelopt.kernels.hints import paired_rows
@@ -54,22 +55,21 @@ class _BlockStrip(Strip):
     def _block(self, part: slice, columns: Index) -> Array:
         """K[rows[part], columns]."""
 
-    def _over_blocks(self, columns: Index, use: Callable[[slice, slice, Array], None]) -> None:
+    def _transposed(self, part: slice, columns: Index) -> Array:
+        return self._block(part, columns).T
+
+    def _over_blocks(self, columns: Index, task: Callable[[slice, slice], None]) -> None:
         resources = self.gram.resources
         width = max(1, min(len(columns), max(int(self.entries**0.5), self.entries // self.size)))
         batches = [slice(start, start + width) for start in range(0, len(columns), width)]
         work = self.size * len(columns) * self.gram.cost if self.threadsafe else 0
         parts = resources.split(self.size, min(work, 1e9), most=max(1, self.entries // width))
         for batch in batches:
-
-            def run(part: slice, batch: slice = batch) -> None:
-                use(part, batch, self._block(part, columns[batch]))
-
-            resources.map(run, parts, threaded=self.threadsafe)
+            resources.map(partial(task, batch), parts, threaded=self.threadsafe)
 
     def fill(self, columns: Index, out: Array, indices: Index) -> None:
-        def store(part: slice, batch: slice, block: Array) -> None:
-            out[indices[batch], part] = block.T
+        def store(batch: slice, part: slice) -> None:
+            out[indices[batch], part] = self._transposed(part, columns[batch])
 
         if self.size:
             self._over_blocks(columns, store)
@@ -77,8 +77,8 @@ class _BlockStrip(Strip):
     def product(self, columns: Index, weights: Array) -> Array:
         out = np.zeros(self.size)
 
-        def add(part: slice, batch: slice, block: Array) -> None:
-            out[part] += block @ weights[batch]
+        def add(batch: slice, part: slice) -> None:
+            out[part] += self._block(part, columns[batch]) @ weights[batch]
 
         if self.size:
             self._over_blocks(columns, add)
@@ -92,7 +92,7 @@ class BlockGram(_BlockwiseGram):
 
     def __init__(self, kernel: Kernel, X: Rows, diagonal: Array, resources: Resources) -> None:
         super().__init__(diagonal, resources)
-        self.kernel, self.X = kernel, X
+        self.kernel, self.X, self.mirrored = kernel, X, traits(kernel).psd
         self.cost = _NUMPY_COST + (X.shape[1] if isinstance(X, np.ndarray) and X.ndim == 2 else 0)
         given = hints(kernel)
         self.threadsafe = given.threadsafe
@@ -120,19 +120,23 @@ class KernelStrip(_BlockStrip):
     def _block(self, part: slice, columns: Index) -> Array:
         return checked_block(self.gram.kernel, self.X[self.rows[part]], self.gram.X[columns])
 
-    def own_product(self, rows: Index, weights: Array, pause: Callable[[], None]) -> Array:
+    def _transposed(self, part: slice, columns: Index) -> Array:
+        if not self.gram.mirrored:
+            return super()._transposed(part, columns)
+        return checked_block(self.gram.kernel, self.gram.X[columns], self.X[self.rows[part]])
+
+    def own_product(self, rows: Index, weights: Array) -> Array:
         """One block serves both sides of the diagonal, if those on it are exactly symmetric.
 
         A kernel that is PSD by construction needs no such sign: its bound is the same both ways.
         """
         resources, side, out = self.gram.resources, int(self.entries**0.5), np.zeros(self.size)
         parts = [slice(start, start + side) for start in range(0, self.size, side)]
-        known = traits(self.gram.kernel).psd
 
         def on_diagonal(part: slice) -> bool:
             block = self._block(part, rows[part])
             out[part] = block @ weights[part]
-            return known or np.array_equal(block, block.T)
+            return self.gram.mirrored or np.array_equal(block, block.T)
 
         def both_sides(wave: slice, part: slice) -> Array:
             block = self._block(part, rows[wave])
@@ -142,7 +146,6 @@ class KernelStrip(_BlockStrip):
         if not all(resources.map(on_diagonal, parts, threaded=self.threadsafe)):
             return self.product(rows, weights)
         for index, wave in enumerate(parts):
-            pause()
             task = partial(both_sides, wave)
             out[wave] += sum(resources.map(task, parts[:index], threaded=self.threadsafe))
         return out
@@ -163,7 +166,7 @@ class StoredGram(_BlockwiseGram):
 
     def among(self, rows: Index, resources: Resources) -> Gram:
         matrix = self.matrix[np.ix_(rows, rows)]
-        return StoredGram(matrix, resources, held=matrix.nbytes, roundings=self.roundings)
+        return type(self)(matrix, resources, held=matrix.nbytes, roundings=self.roundings)
 
     def strip(self, rows: Index, *, float32: bool = False) -> Strip:
         return _StoredStrip(self, self.matrix, rows)
@@ -191,3 +194,40 @@ class _StoredStrip(_BlockStrip):
             lambda part: sum(self.matrix[part, run] @ spread[run] for run in runs), parts
         )
         return np.concatenate(products)[self.rows]
+
+
+class MirroredGram(StoredGram):
+    """A stored matrix whose rows stand for its columns, and are quicker to read."""
+
+    mirrored = True
+
+    def strip(self, rows: Index, *, float32: bool = False) -> Strip:
+        return _MirroredStrip(self, rows)
+
+
+class _MirroredStrip(Strip):
+    def __init__(self, gram: MirroredGram, rows: Index) -> None:
+        self.matrix, self.resources = gram.matrix, gram.resources
+        self.rows, self.size = np.array(rows, np.intp), len(rows)
+
+    def fill(self, columns: Index, out: Array, indices: Index) -> None:
+        columns, indices = np.array(columns, np.intp), np.array(indices, np.intp)
+        parts = self.resources.split(len(columns), _READ_COST * self.size * len(columns))
+        self.resources.map(
+            lambda part: sums.gather_lines(
+                self.matrix, columns[part], self.rows, out, indices[part]
+            ),
+            parts,
+        )
+
+    def product(self, columns: Index, weights: Array) -> Array:
+        out, columns, weights = np.zeros(len(self.matrix)), np.array(columns), np.array(weights)
+
+        def add(part: slice) -> None:
+            for run in (slice(start, start + _RUN) for start in range(0, len(columns), _RUN)):
+                total = np.zeros(part.stop - part.start)
+                sums.add_lines(self.matrix, columns[run], weights[run], part.start, total)
+                out[part] += total
+
+        self.resources.map(add, self.resources.split(len(out), 16.0 * len(out) * len(columns)))
+        return out[self.rows]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,6 +19,7 @@ from kernelopt.base.arrays import (
 from kernelopt.compiled.simd import VECTOR_BYTES
 from kernelopt.gram import tiles
 from kernelopt.gram.base import Gram, Strip
+from kernelopt.gram.repeats import MANY_ROWS, RepeatsStrip, representatives
 from kernelopt.gram.tables import StoredTable
 from kernelopt.gram.terms import Formula, Path
 from kernelopt.kernels.hints import Term, leaves, rows_at
@@ -47,7 +48,7 @@ class FusedGram(Gram):
     """
 
     roundings: Array
-    depth, symmetric = tiles.TILE + 4, True
+    depth, symmetric, mirrored = tiles.TILE + 4, True, True
 
     def __init__(
         self,
@@ -69,9 +70,14 @@ class FusedGram(Gram):
     def X(self) -> Array:
         return self.matrices[self.formula.pairings[0].path]
 
+    @cached_property
+    def _equals(self) -> Index | None:
+        return representatives(self.X) if len(self.matrices) == 1 else None
+
     def among(self, rows: Index, resources: Resources) -> "FusedGram":
         """The formula holds for any of the rows, so it is kept."""
         gram = self.using(resources)
+        vars(gram).pop("_equals", None)
         gram.matrices = {
             path: read_only_view(X.take(rows, axis=0)) for path, X in self.matrices.items()
         }
@@ -79,8 +85,11 @@ class FusedGram(Gram):
         gram.size, gram.held = len(rows), sum(X.nbytes for X in gram.matrices.values())
         return gram
 
-    def strip(self, rows: Index, *, float32: bool = False) -> "FusedStrip":
-        return FusedStrip(self, float32 and self.has_float32, self.matrices, rows)
+    def strip(self, rows: Index, *, float32: bool = False) -> Strip:
+        make = partial(FusedStrip, self, float32 and self.has_float32, self.matrices)
+        if len(rows) < MANY_ROWS or self._equals is None:
+            return make(rows)
+        return RepeatsStrip(make(rows), self._equals[rows], make)
 
     def strip_of(
         self, encoded: Rows, *, float32: bool = False, rows: Index | None = None
@@ -202,7 +211,7 @@ class FusedStrip(Strip):
         self._for_tiles(columns, task)
         return self._total(out, unit, columns, weights)
 
-    def own_product(self, rows: Index, weights: Array, pause: Callable[[], None]) -> Array:
+    def own_product(self, rows: Index, weights: Array) -> Array:
         """Each wave of columns meets the rows up to its own; those before it serve both sides.
 
         The error bound of an entry is symmetric in its two rows, so `roundings` holds for both.
@@ -221,7 +230,6 @@ class FusedStrip(Strip):
             return (wave.start + batch.start) // lanes, back
 
         for start in range(0, self.size, length):
-            pause()
             wave = slice(start, min(start + length, self.size))
             backs = self._for_tiles(rows[wave], partial(task, wave), -(-wave.stop // lanes))
             for first, back in backs:

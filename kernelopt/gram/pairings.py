@@ -12,13 +12,15 @@ from kernelopt.gram.curves import Curve
 from kernelopt.kernels.hints import Profile, Shape
 
 #: Expanding |x - z|^2 into norms and an inner product halves the work, but its error grows with
-#: gamma |x|^2. This is the largest such value at which it is used.
-_EXPANSION_LIMIT = 200.0
-#: Share of non-zeros below which centres are paired through their non-zeros alone.
+#: gamma |x|^2. It is used if at most a small share of the rows are beyond the first of these,
+#: and none beyond the second. Only their own columns of K pay for such outliers.
+_EXPANSION_LIMIT, _OUTLIER_LIMIT, _OUTLIER_SHARE = 200.0, 2000.0, 0.001
+#: Share of non-zeros below which centres are paired through their non-zeros alone. For a distance,
+#: a column's commonest value counts as zero, so standardised indicators are as sparse as raw ones.
 _SPARSE_DENSITY = 0.25
 #: The error of applying a shape, in units of U.
 _SHAPE_ROUNDINGS = 24
-_SAMPLE_ROWS = 512
+_SAMPLE_ROWS, _MEDIAN_ROWS = 512, 32
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Pairing:
         self.curves = [Curve(each, X) if callable(each.shape) else None for each in profiles]
         sample = X[:: max(1, len(X) // _SAMPLE_ROWS)]
         density = int(np.count_nonzero(sample)) / max(1, sample.size)
-        self._origin = np.zeros(X.shape[1])
+        self._origin = self._shift = np.zeros(X.shape[1])
         self._centre = sample.mean(axis=0) if len(X) else self._origin
         self.sparse = density < _SPARSE_DENSITY and profile.pairing == "dot"
         self._squares: Array | None = None
@@ -56,14 +58,25 @@ class Pairing:
         if profile.pairing == "sqeuclidean" and all(p.shape != Shape.MATERN_1 for p in profiles):
             pairs = zip(profiles, self.curves, strict=True)
             steepest = max(each.gamma * (curve.slope if curve else 1) for each, curve in pairs)
-            for centre in [self._origin] * int(density < _SPARSE_DENSITY) + [self._centre]:
-                squares = tiles.squared_distances(X, centre)
-                if steepest * squares.max(initial=0) <= _EXPANSION_LIMIT:
-                    self.sparse, self._squares = centre is self._origin, squares
-                    break
+            self._expand(X, sample, steepest)
+        if self.sparse:
+            density = int(np.count_nonzero(sample != self._shift)) / max(1, sample.size)
         self._plans = {float32: self._plan(float32) for float32 in (False, True)}
         self.operation = self._plans[False].operation
         self.cost = X.shape[1] * (2 * density if self.sparse else 1)
+
+    def _expand(self, X: Array, sample: Array, steepest: float) -> None:
+        """Finds a point about which the squared distance can be expanded, if there is one."""
+        few = sample[:: 1 + len(sample) // _MEDIAN_ROWS]
+        median = np.sort(few, axis=0)[len(few) // 2] if len(few) else self._origin
+        sparse = np.count_nonzero(sample != median) < _SPARSE_DENSITY * sample.size
+        for shift in (median, self._centre) if sparse else (self._centre,):
+            squares = tiles.squared_distances(X, shift)
+            outliers = np.count_nonzero(steepest * squares > _EXPANSION_LIMIT)
+            near = steepest * squares.max(initial=0) <= _OUTLIER_LIMIT
+            if near and outliers <= _OUTLIER_SHARE * len(X):
+                self.sparse, self._shift, self._squares = shift is median, shift, squares
+                return
 
     def _plan(self, float32: bool) -> _Plan:
         profile, dot = self.profile, tiles.SPARSE_DOT if self.sparse else tiles.DOT
@@ -71,7 +84,7 @@ class Pairing:
             multiplier = profile.gamma / self._scale**2
             return _Plan(dot, self._origin, self._scale, 0.0, multiplier, float(profile.offset))
         if self._squares is not None:
-            return _Plan(dot, self._origin if self.sparse else self._centre, self._scale, 1.0, -2.0)
+            return _Plan(dot, self._shift, self._scale, 1.0, -2.0)
         operation = tiles.SQUARED_DIFFERENCE if self._order == 2 else tiles.ABSOLUTE_DIFFERENCE
         return _Plan(operation, self._centre if float32 else self._origin, self._scale)
 

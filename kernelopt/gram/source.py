@@ -7,7 +7,7 @@ import numpy as np
 from kernelopt.base.arrays import Array, Index, Rows
 from kernelopt.base.errors import InputError
 from kernelopt.gram.base import Gram
-from kernelopt.gram.blocks import BlockGram, StoredGram
+from kernelopt.gram.blocks import BlockGram, MirroredGram, StoredGram
 from kernelopt.gram.features import FeatureGram, FeatureSpace
 from kernelopt.gram.psd import Evidence, examine
 from kernelopt.gram.storing import stored_if_cheaper
@@ -144,7 +144,8 @@ class GramSource:
         if self._matrix is None and known.psd:
             self._matrix = tiled_block(self.fitted, self.encoded, self.encoded, resources.threads)
         if self._matrix is not None:
-            return StoredGram(self._matrix, resources, held=self._matrix.nbytes)
+            kind = MirroredGram if known.psd else StoredGram
+            return kind(self._matrix, resources, held=self._matrix.nbytes)
         gram = stored_if_cheaper(gram, passes=2)  # one for the check, and at least one to solve
         self._matrix = gram.matrix if isinstance(gram, StoredGram) else None
         return gram

@@ -1,4 +1,4 @@
-"""Compiled passes over some rows of a matrix of features."""
+"""Compiled passes over some rows of a matrix: of features, or of kernel values."""
 
 import numpy as np
 
@@ -27,3 +27,21 @@ def absolute_dots(matrix: Flat, vector: Array, out: Array) -> None:
 def add_rows(matrix: Flat, rows: Index, weights: Array, total: Array) -> None:
     for j in range(len(rows)):
         row_add(matrix, rows[j], weights[j], total)
+
+
+@compiled
+def add_lines(lines: Array, slots: Index, weights: Array, first: int, out: Array) -> None:
+    """out += weights @ lines[slots, first : first + len(out)]."""
+    for j in range(len(slots)):
+        line, weight = lines[slots[j], first : first + len(out)], weights[j]
+        for t in range(len(out)):
+            out[t] += weight * line[t]
+
+
+@compiled
+def gather_lines(lines: Array, slots: Index, places: Index, out: Array, out_rows: Index) -> None:
+    """out[out_rows, : len(places)] = lines[slots][:, places]."""
+    for j in range(len(slots)):
+        line, target = lines[slots[j]], out[out_rows[j]]
+        for t in range(len(places)):
+            target[t] = line[np.uintp(places[t])]

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from kernelopt.base.arrays import Array, Index, Rows, is_sparse, most_entries
-from kernelopt.base.lazy import exact
+from kernelopt.base.lazy import exact, sums
 from kernelopt.kernels.base import (
     FeatureMap,
     checked_block,
@@ -113,20 +113,18 @@ class StoredTable(Table):
 
         return flatten(self.X)
 
-    def _in_parts(self, rows: Index, task: Callable[[Any, Index, slice], T]) -> list[T]:
-        from kernelopt.gram import sums
-
+    def _in_parts(self, rows: Index, task: Callable[[Index, slice], T]) -> list[T]:
         rows, _ = np.array(rows, np.intp), self.flat
         parts = self.resources.split(len(rows), self.cost * len(rows) / 8) or [slice(0, 0)]
-        return self.resources.map(lambda part: task(sums, rows[part], part), parts)
+        return self.resources.map(lambda part: task(rows[part], part), parts)
 
     def apply(self, vector: Array, rows: Index, float32: bool = False) -> Array:
         out, vector = np.empty(len(rows)), np.array(vector)
-        self._in_parts(rows, lambda sums, some, part: sums.dots(self.flat, some, vector, out[part]))
+        self._in_parts(rows, lambda some, part: sums.dots(self.flat, some, vector, out[part]))
         return out
 
     def gather(self, weights: Array, rows: Index, float32: bool = False) -> Array:
-        def add(sums: Any, some: Index, part: slice) -> Array:
+        def add(some: Index, part: slice) -> Array:
             total = np.zeros(self.width)
             sums.add_rows(self.flat, some, np.array(weights[part]), total)
             return total
@@ -136,18 +134,19 @@ class StoredTable(Table):
 
     def careful_gather(self, weights: Array, rows: Index, slack: Array) -> Array:
         """On unscaled data the terms cancel almost entirely, so their sum is compensated."""
-        sums, slack = np.zeros((3, self.width)), slack + compensated_error(len(rows)) * abs(weights)
+        totals, slack = (
+            np.zeros((3, self.width)),
+            slack + compensated_error(len(rows)) * abs(weights),
+        )
         for part in self.resources.split(len(rows), 4 * self.cost * len(rows)):
             some = np.array(rows[part], np.intp), np.array(weights[part]), slack[part]
-            exact.add_rows(self.flat, *some, sums)
-        total = normalised(sums[0], sums[1])
-        return np.array([total.high, total.low, sums[2] + TINY * len(rows)])
+            exact.add_rows(self.flat, *some, totals)
+        total = normalised(totals[0], totals[1])
+        return np.array([total.high, total.low, totals[2] + TINY * len(rows)])
 
     def magnitude(self, vector: Array) -> Array:
-        from kernelopt.gram.sums import absolute_dots
-
         sizes = np.empty(self.size)
-        absolute_dots(self.flat, np.array(vector), sizes)
+        sums.absolute_dots(self.flat, np.array(vector), sizes)
         return sizes
 
     def take(self, rows: Index) -> Rows:

@@ -12,7 +12,7 @@ from kernelopt.base.validation import choice
 CANCELLED = 1e-3
 _DENSE_ENTRIES = 1 << 21
 #: How many multiply-adds BLAS does in the time that a sparse product takes for one.
-_BLAS_ADVANTAGE = 100
+_BLAS_ADVANTAGE = 20
 #: Sparse products with fewer rows on a side than this gain nothing from BLAS.
 _FEW_ROWS = 48
 #: The median distance is taken among at most this many rows.
@@ -27,11 +27,14 @@ def inner_products(X: Rows, Z: Rows) -> Array:
     if min(X.shape[0], Z.shape[0]) < _FEW_ROWS:
         return dense(X @ Z.T)
     # Counts of words or substrings have a few common columns, which take most of the work.
+    from kernelopt.compiled.rows import flatten
+    from kernelopt.kernels.loops import add_sparse_products
+
+    X, Z = X.tocsr(), Z.tocsr()
     left, right = (np.bincount(A.indices, minlength=A.shape[1]) for A in (X, Z))
-    pairs = left * right
-    is_common = pairs * _BLAS_ADVANTAGE > X.shape[0] * Z.shape[0]
-    common, rare = np.flatnonzero(is_common), np.flatnonzero(~is_common & (pairs > 0))
-    out = dense(X[:, rare] @ Z[:, rare].T)
+    is_common = left * right * _BLAS_ADVANTAGE > X.shape[0] * Z.shape[0]
+    common, out = np.flatnonzero(is_common), np.zeros((X.shape[0], Z.shape[0]))
+    add_sparse_products(flatten(X), flatten(Z.T.tocsr()), is_common, out)
     step = max(_FEW_ROWS, _DENSE_ENTRIES // max(out.shape))
     for start in range(0, len(common), step):
         columns = common[start : start + step]
@@ -78,7 +81,8 @@ def distances(X: Rows, Z: Rows, pairing: str) -> Array:
     squares = inner_products(X, Z)
     squares *= -2
     squares += sizes
-    rows, columns = np.nonzero(squares < CANCELLED * sizes)
+    sizes *= CANCELLED
+    rows, columns = np.divmod(np.flatnonzero(squares < sizes), Z.shape[0])
     step = max(1, _DENSE_ENTRIES // (1 + X.nnz // max(1, X.shape[0])))
     for start in range(0, len(rows), step):
         i, j = rows[start : start + step], columns[start : start + step]

@@ -4,6 +4,7 @@ import numpy as np
 
 from kernelopt.base.arrays import Array, read_only_view
 from kernelopt.compiled import compiled, compiled_in_order
+from kernelopt.compiled.rows import Flat, row_add
 from kernelopt.compiled.simd import VECTOR_BYTES, absolute, filled, fma, load, maximum, sqrt, store
 
 #: Strings or rows that are compared with another at once.
@@ -47,6 +48,17 @@ def sum_of_minima(X: Array, Z: Array, out: Array) -> None:
                 x, z = X[i, k], Z[j, k]
                 total += x if x < z else z
             out[i, j] = total
+
+
+@compiled
+def add_sparse_products(X: Flat, Y: Flat, skipped: Array, out: Array) -> None:
+    """Adds X @ Y, but for the `skipped` columns of X."""
+    values, columns, starts = X
+    for i in range(len(out)):
+        line = out[i]
+        for entry in range(starts[i], starts[i + 1]):
+            if not skipped[columns[entry]]:
+                row_add(Y, columns[entry], values[entry], line)
 
 
 @compiled

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from kernelopt import kernels
 from kernelopt.gram import GramSource, make_gram, tiles
+from kernelopt.gram.repeats import representatives
 from kernelopt.gram.storing import stored_if_cheaper
 from kernelopt.gram.tables import StoredTable
 from kernelopt.kernels.hints import Shape
@@ -67,20 +68,50 @@ def test_blocks_and_products_match_the_formula(kernel, formula, layout):
 @pytest.mark.parametrize(("share", "memory"), [(1.0, "1GB"), (0.8, "200kB")])
 def test_a_product_by_symmetry_is_within_its_error_bound(kernel, share, memory):
     random = np.random.default_rng(0)
-    X, pauses = random.normal(size=(2011, 5)), []
+    X = random.normal(size=(2011, 5))
     weights = random.normal(size=2011) * (random.random(2011) < share)
     source, some = GramSource(kernel, X), np.r_[0:2011:19, 2010]
     expected = [math.fsum(row * weights) for row in kernel(X[some], X)]
     with Resources(memory, n_jobs=3) as resources:
         gram = source.gram(resources)
-        found = gram.times(weights, pause=lambda: pauses.append(1))
+        found = gram.times(weights)
         rough = gram.times(weights, float32=True)
     lengths = np.sqrt(gram.diagonal)
     roundings = gram.roundings + gram.depth + source.accuracy.roundings
     bound = 2.0**-53 * (roundings * np.abs(weights)) @ lengths * lengths[some]
     assert (np.abs(found[some] - expected) <= bound).all()
     np.testing.assert_allclose(rough, found, rtol=0, atol=1e-4 * np.abs(found).max())
-    assert len(pauses) > 5
+
+
+@pytest.mark.parametrize("share", [0.02, 1.0])
+def test_repeated_rows_are_computed_once_and_mirror_images_are_not(share, monkeypatch):
+    random, kernel = np.random.default_rng(0), kernels.Gaussian(0.2)
+    X = random.integers(-4, 5, size=(9000, 3)).astype(float)
+    weights, some = random.normal(size=9000) * (random.random(9000) < share), np.r_[0:9000:37]
+    distances = tiles.squared_distances  # about the origin, many different rows have one key
+    monkeypatch.setattr(tiles, "squared_distances", lambda X, centre: distances(X, 0 * centre))
+    equals = representatives(X)
+    monkeypatch.undo()
+    np.testing.assert_array_equal(X[equals], X)
+    gram = GramSource(kernel, X).gram(Resources(n_jobs=1))
+    assert gram.strip(np.arange(9000)).distinct.size == 9**3
+    expected = kernel(X[some], X) @ weights
+    np.testing.assert_allclose(gram.times(weights)[some], expected, atol=1e-11)
+    backwards = gram.among(np.arange(9000)[::-1], gram.resources).times(weights[::-1])[::-1]
+    np.testing.assert_allclose(backwards[some], expected, atol=1e-11)
+
+
+def test_standardised_indicators_are_sparse_and_within_the_error_bound():
+    random = np.random.default_rng(0)
+    X = (random.random((3000, 60)) < np.linspace(0.003, 0.2, 60)).astype(float)
+    X[:, :5] = 1 - X[:, :5]
+    X = (X - X.mean(axis=0)) / X.std(axis=0)
+    X[7] += 4  # an outlier
+    source, some = GramSource(kernels.Gaussian(0.25), X), np.arange(0, 3000, 7)
+    gram = source.gram(Resources(n_jobs=1))
+    assert gram.cost < 30
+    bound = 2.0**-53 * (gram.roundings[some] + source.accuracy.roundings)[:, None]
+    assert (np.abs(gram.square(some) - source.kernel(X[some])) <= bound).all()
 
 
 @pytest.mark.parametrize("scale", [1e-150, 1e-12, 1e12, 1e150])
@@ -96,7 +127,10 @@ def test_the_compiled_gaussian_at_any_scale_and_with_an_outlier(scale):
 def test_a_costly_matrix_is_stored_if_it_is_read_often_and_fits(kernel):
     X = np.random.default_rng(0).normal(size=(530, 400))
     gram = make_gram(kernel, X, kernel.diag(X), Resources(n_jobs=1))
-    np.testing.assert_allclose(stored_if_cheaper(gram, 50).matrix, kernel(X), atol=1e-13)
+    stored, K, (some, others) = stored_if_cheaper(gram, 50), kernel(X), np.split(np.r_[:530], [99])
+    np.testing.assert_allclose(stored.matrix, K, atol=1e-13)
+    np.testing.assert_allclose(stored.strip(some).block(others), K[99:, :99], atol=1e-13)
+    np.testing.assert_allclose(stored.times(X[:, 0]), K @ X[:, 0], atol=1e-11)
     assert stored_if_cheaper(gram, 1) is gram
     assert not stored_if_cheaper(gram.using(Resources("3MB")), 50).stored
 

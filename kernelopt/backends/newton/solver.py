@@ -53,7 +53,7 @@ class Newton(RidgeSolver):
     def __init__(self, run: Run, rho: float, start: Candidate | None) -> None:
         form = run.form
         self.run, self.form, self.rho = run, form, rho
-        self.kernel = stored_if_cheaper(run.gram, math.inf, run.check_time)
+        self.kernel = stored_if_cheaper(run.gram, math.inf)
         self.gram = term_gram(form, self.kernel)
         self.system = NewtonSystem(self.gram, run.check_time)
         self.diagonal = self.gram.diagonal[form.rows]

@@ -3,27 +3,11 @@
 import numpy as np
 
 from kernelopt.base.arrays import Array, Index
-from kernelopt.compiled import compiled
 from kernelopt.gram import Gram, Strip
+from kernelopt.gram.sums import add_lines, gather_lines
 
 #: Reading a cached entry takes as long as this many multiply-adds.
 _READ_COST = 40.0
-
-
-@compiled
-def _combine(lines: Array, slots: Array, weights: Array, first: int, out: Array) -> None:
-    for j in range(len(slots)):
-        line, weight = lines[slots[j], first : first + len(out)], weights[j]
-        for t in range(len(out)):
-            out[t] += weight * line[t]
-
-
-@compiled
-def _gather(lines: Array, slots: Array, places: Array, out: Array, out_rows: Array) -> None:
-    for j in range(len(slots)):
-        line, target = lines[slots[j]], out[out_rows[j]]
-        for t in range(len(places)):
-            target[t] = line[np.uintp(places[t])]
 
 
 class ActiveKernel:
@@ -58,7 +42,7 @@ class ActiveKernel:
         if len(self.owner):
             kept = np.flatnonzero(np.isin(self.owner, self.rows))
             # In place: no entry moves to a later address, or over one that is still to be read.
-            _gather(old, kept, places, self.lines, np.arange(len(kept)))
+            gather_lines(old, kept, places, self.lines, np.arange(len(kept)))
             self.slot_of[self.owner] = -1
             self.owner, self.last_used = self.owner[kept], self.last_used[kept]
             self.slot_of[self.owner] = np.arange(len(kept))
@@ -75,7 +59,7 @@ class ActiveKernel:
         if len(hits):
             parts = resources.split(len(hits), 4 * _READ_COST * len(hits) * len(places))
             resources.map(
-                lambda i: _gather(self.lines, slots[hits[i]], places, out, hits[i]), parts
+                lambda i: gather_lines(self.lines, slots[hits[i]], places, out, hits[i]), parts
             )
 
     def product(self, places: Index, weights: Array) -> Array:
@@ -90,7 +74,7 @@ class ActiveKernel:
         slots, weights = slots[hit], weights[hit]
         parts = resources.split(len(out), _READ_COST * len(out) * len(slots), most=1 << 14)
         resources.map(
-            lambda part: _combine(self.lines, slots, weights, part.start, out[part]), parts
+            lambda part: add_lines(self.lines, slots, weights, part.start, out[part]), parts
         )
         return out
 
