@@ -82,12 +82,12 @@ class _Batch:
             fewer = (
                 "fewer outputs at a time" if isinstance(self.jobs, ListedJobs) else "fewer classes"
             )
-            if subsets.labels is not None and len(subsets) > subsets.size:
+            if subsets.labels is not None and np.median(subsets.class_sizes) <= 2:
                 fewer += " (most of these have only a row or two: is y a number to regress on?)"
             raise TooLargeError(
                 f"The solutions to {len(subsets):,} problems, with {subsets.total:,} coefficients "
                 f"in all, need {size_text(needed)}, but the memory allowed is {size_text(memory)}. "
-                f"Raise it, or fit {fewer}."
+                f"Raise memory (in kernelopt.svm, cache_size), or fit {fewer}."
             )
 
     @cached_property
@@ -185,6 +185,8 @@ class _Batch:
         if table.records["note"][index] and np.isfinite(table.records["gap"][index]):
             coef = table.subsets.at_rows(index, table.coef[table.span(index)])
             options["start"] = _starting_at(problem, coef, table.records["shift"][index])
+        else:
+            options["batched"] = rows is not None
         fit = self.pool.solve(problem, self.shared.gram(resources, rows), self.goal, **options)
         self._enter(index, fit.solution)
 

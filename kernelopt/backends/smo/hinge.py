@@ -91,14 +91,16 @@ class Sweeper:
     def descend(self, goals: tuple[float, float], most_steps: int) -> bool:
         """One compiled call. Returns whether the relative gap or the violation has been met."""
         limits = min(_CALL_WORK, float(self.work_left)), int(most_steps - self.steps)
-        state, scaled = self.state, self.state.copy()
-        scaled[:3] *= self.weight  # the sweeps' Gaussian has no weight
+        state = scaled = self.state
+        if self.weight != 1:  # the sweeps' Gaussian has no weight
+            scaled = state * np.array([[self.weight]] * 3 + [[1.0]])
         met, steps, work = sweeps.descend(
             self.points, scaled, goals, limits, self.steps, self.buffer
         )
-        state[0], state[3] = scaled[0] / self.weight, scaled[3]
-        for bound in (1, 2):  # SMO tells a bound by equality
-            np.copyto(state[0], state[bound], where=scaled[0] == scaled[bound])
+        if self.weight != 1:
+            state[0], state[3] = scaled[0] / self.weight, scaled[3]
+            for bound in (1, 2):  # SMO tells a bound by equality
+                np.copyto(state[0], state[bound], where=scaled[0] == scaled[bound])
         self.steps, self.work_left = self.steps + steps, self.work_left - work
         return met
 
