@@ -182,10 +182,10 @@ class _Batch:
     def _solve_one(self, index: int, resources: Resources, optimum: Candidate | None) -> None:
         table, problem, rows = self.table, self._problem(index), self.jobs.subsets[index]
         options: dict[str, Any] = {"evidence": self.evidence, "optimum": optimum}
-        if table.records["note"][index] and np.isfinite(table.records["gap"][index]):
+        if table.records["note"][index] and table.records["relative_gap"][index] < 1:
             coef = table.subsets.at_rows(index, table.coef[table.span(index)])
             options["start"] = _starting_at(problem, coef, table.records["shift"][index])
-        else:
+        elif not table.records["note"][index]:
             options["batched"] = rows is not None
         fit = self.pool.solve(problem, self.shared.gram(resources, rows), self.goal, **options)
         self._enter(index, fit.solution)

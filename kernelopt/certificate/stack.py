@@ -18,6 +18,8 @@ from kernelopt.gram import Gram, segments
 from kernelopt.numerics.ball import SAFE, TINY, Ball, U
 from kernelopt.penalties.bound import WEIGHT_ERROR
 
+_LARGEST = 1e300
+
 
 class Verdicts(NamedTuple):
     """The numbers of each problem's `Certificate`.
@@ -141,8 +143,11 @@ class StackJudge:
         sizes = stack.sums(np.abs(coef) * self._lengths)
         depths = np.add.reduceat(coef != 0, stack.ends[:-1], dtype=np.intp)
         spreads = U * (roundings + depths + 1) * sizes
-        if depths.any():
-            index = int(np.argmax(depths))
+        # Where a sum may overflow, nothing is known, and nothing can be compared with `block`.
+        in_range = sizes * np.maximum.reduceat(self._lengths, stack.ends[:-1]) < _LARGEST
+        spreads[~in_range] = np.inf
+        if (depths * in_range).any():
+            index = int(np.argmax(depths * in_range))
             whole, span = np.zeros((2, self.gram.size)), stack.span(index)
             whole[:, stack.rows[span]] = coef[span], fitted[span]
             self._products.check(whole[0], whole[1], spreads[index])

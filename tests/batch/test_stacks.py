@@ -73,6 +73,19 @@ def test_what_a_stack_leaves_undone_goes_to_the_backends(alone):
     assert np.mean(far.predict(X + 1.7e9) == near.predict(X)) > 0.99
 
 
+@pytest.mark.parametrize("wild", [1e200, 1e305, np.nan])
+def test_a_stack_whose_steps_diverge_does_no_harm(wild, alone, monkeypatch):
+    def diverge(*arguments):
+        *_, alpha, steps = arguments
+        alpha[:] = wild * np.cos(np.arange(len(alpha)))
+        return len(steps)
+
+    monkeypatch.setattr(inner, "solve_each", diverge)
+    model = KernelClassifier(kernel=kernels.Linear(), loss=losses.SquaredHinge())
+    assert model.fit(10 * X[:60], Y[:60]).certificate_.certified
+    assert len(alone) == 10
+
+
 @pytest.mark.parametrize("loss", [losses.Logistic(), losses.NuHinge(0.4)], ids=str)
 def test_solutions_made_from_arrays_are_those_that_were_not_kept(loss, monkeypatch):
     entered, real = {}, Table.enter

@@ -58,6 +58,20 @@ def solve_stack(judge: StackJudge, goal: Goal, clock: Clock) -> Solved:
                 _by_sweeps(judge, goal, clock, alpha, steps)
         except KeyboardInterrupt:
             clock.interrupted.set()
+    solved = _judged(judge, lines, allowed, alpha, steps)
+    if (diverged := np.isinf(solved.verdicts.numbers["upper_bound"])).any():
+        alpha[stack.each_term(diverged)] = 0  # rounding had made the kernel indefinite
+        solved = _judged(judge, lines, allowed, alpha, steps)
+    return solved
+
+
+def _judged(
+    judge: StackJudge, lines: inner.Lines, allowed: float, alpha: Array, steps: Array
+) -> Solved:
+    """With the best intercepts."""
+    stack = judge.stack
+    assert stack.loss.pieces is not None
+    with np.errstate(all="ignore"):
         fitted, (violations, intercepts) = judge.times(alpha), np.empty((2, len(stack)))
         rise, fall = inner.rates(lines, np.arange(len(alpha)), alpha)[:2] - fitted
         inner.measure_each(stack.ends, rise, fall, violations, intercepts)
