@@ -39,6 +39,9 @@ if TYPE_CHECKING:
 
 BACKEND_NAMES = ("auto", *BACKENDS)
 
+#: Up to this many terms, a fit from a cold start is as small as one of a batch.
+_SMALL_FIT = 6000
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Stopped(Solution):
@@ -222,7 +225,8 @@ def minimise(
         start = _path_start(problem, start.solution)
     if goal.violation is not None:
         goal = dataclasses.replace(goal, unit=1 / libsvm_scale(problem))
-    batched = batched and backend == "auto"
+    small = start is None and len(judge.form.rows) <= _SMALL_FIT
+    batched = (batched or small) and backend == "auto"
     run = Run(judge, goal, clock, start or optimum, solver=solver, batched=batched)
     try:
         if optimum is not None:

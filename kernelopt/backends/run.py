@@ -79,7 +79,7 @@ class Run:
     Attributes:
         start: Where to begin, if anywhere.
         solver: The cvxpy solver that the user named.
-        batched: Whether it is one of many small fits, so that a solver's fixed costs matter.
+        batched: Whether it is a small fit, or one of many, so that a solver's fixed costs matter.
         has_successor: Whether another backend follows, so that this one may give up early.
         latest: Gives the running backend's current point, for a solve that is cut short.
         settled: Whether LIBSVM's rule has fixed the answer, and `converged` whether it was met.

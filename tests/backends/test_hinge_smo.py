@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 from sklearn.datasets import make_classification
 
-from kernelopt import Problem, certify, kernels, losses
+from kernelopt import Problem, certify, kernels, losses, solve
 from kernelopt.backends.smo import hinge
 from kernelopt.backends.smo.solver import SMO
 from kernelopt.modelling.problem import source_of
@@ -114,7 +114,18 @@ def test_it_leaves_other_problems_alone(changes, monkeypatch):
     assert fit(make_problem(50, **changes)).solution.certificate.certified
 
 
-@pytest.mark.parametrize("options", [{"memory": "100kB"}, {"n_jobs": 8}])
+@pytest.mark.parametrize("options", [{"memory": "5MB"}, {"n_jobs": 8}])
 def test_it_stands_back_for_little_memory_or_many_threads(options, general):
-    assert fit(make_problem(300), **options).solution.certificate.certified
+    assert fit(make_problem(2500), **options).solution.certificate.certified
     assert general
+
+
+def test_a_small_lone_fit_takes_the_sweeps_and_keeps_a_true_history(general):
+    problem = make_problem(800)
+    solution = solve(problem)
+    assert not general
+    assert len(solution.history) >= 3
+    optimum = solve(problem, backend="smo", tol=1e-9).certificate.primal_objective
+    assert solution.certificate.primal_objective == pytest.approx(optimum, rel=1e-6)
+    for step in solution.history:
+        assert step.dual_objective * (1 - 1e-5) <= optimum <= step.primal_objective * (1 + 1e-5)

@@ -1,6 +1,6 @@
-"""SMO for one of many small fits of the hinge loss with the Gaussian kernel.
+"""SMO for a small fit, or one of many, of the hinge loss with the Gaussian kernel.
 
-On a fold or a pair of classes, the general SMO spends most of its time on kernel blocks that it
+On a few thousand rows, the general SMO spends most of its time on kernel blocks that it
 hardly reads, and on Python, which threads cannot share. This runs the compiled `sweeps` in float32
 on one thread, and gives up early.
 """
@@ -18,8 +18,10 @@ from kernelopt.gram import Gram
 from kernelopt.gram.fused import FusedGram
 from kernelopt.kernels.hints import Shape
 
-#: With more columns, or more threads for one fit, the general SMO's tiles are faster.
-_WIDTH, _THREADS = 64, 2
+#: With more columns, or more threads for a fit of more rows, the general SMO's tiles are faster.
+_WIDTH, _THREADS, _ROWS = 64, 2, 2000
+#: Progress is reported whenever the gap has fallen to this share.
+_STAGE = 0.02
 #: Work in one compiled call, during which Ctrl-C goes unnoticed.
 _CALL_WORK = 1e8
 #: The work allowed for one fit: the least, the most, and for each entry of the Gram matrix.
@@ -57,7 +59,8 @@ def has_sweeps(gram: Gram, rows: int, memory: float) -> bool:
 
 def suits_hinge_smo(run: Run) -> bool:
     form, gram = run.form, run.gram
-    if not run.batched or run.wants_polish or gram.resources.threads > _THREADS:
+    has_threads = gram.resources.threads > _THREADS and len(form.rows) > _ROWS
+    if not run.batched or run.wants_polish or has_threads:
         return False
     if not (form.offsets.names == ("intercept",) and form.cost.ridge and _is_hinge(form)):
         return False
@@ -142,11 +145,13 @@ class HingeSMO(Sweeper, RidgeSolver):
         return False
 
     def advance(self, tol: float, *, violation: float = 0.0) -> bool:
-        met, limit = False, self.run.goal.max_steps
+        met, limit, gap = False, self.run.goal.max_steps, sweeps.measure(self.state)[2]
         while not met and self.work_left > 0 and self.steps < limit:
-            met = self.descend((tol, violation), limit)
-            self.run.clock.show(f"smo: {self.steps:,} steps")
-            self.run.check_time()
+            stage = max(tol, _STAGE * gap) if tol else 0.0
+            met = self.descend((stage, violation), limit) and stage == tol
+            (alpha, _, _, rates), gap = self.state, sweeps.measure(self.state)[2]
+            dual = self.rho * float(alpha @ (self.labels + rates))
+            self.run.report(gap, (dual / (1 - gap), dual) if gap < 1 else None)
         return met
 
     def meets(self, allowed: float) -> bool:
