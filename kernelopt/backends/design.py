@@ -92,7 +92,8 @@ def _to_terms(form: Form, matrix: Array) -> Array:
 def has_precise_design(source: GramSource) -> bool:
     """Whether double-double has a formula for the kernel, and can add anything to float64."""
     accuracy = source.accuracy
-    return traits(source.fitted).psd and accuracy.derived and not accuracy.exact_features
+    has_formula = accuracy.derived and accuracy.roundings < np.inf  # or else it overflows
+    return traits(source.fitted).psd and has_formula and not accuracy.exact_features
 
 
 def precise_design(
