@@ -5,7 +5,7 @@ A duality gap cannot see an indefinite kernel: it may be zero where the problem 
 
 import math
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -43,8 +43,8 @@ class Evidence:
     """How PSD-ness is known (see `Certificate.psd`), and what that leaves assumed.
 
     Attributes:
-        rounding: For values that are PSD only at less than float64's precision, how far their
-            errors may move an eigenvalue on a unit diagonal.
+        rounding: For values that are symmetric and PSD only at less than float64's precision, how
+            far their errors may move an eigenvalue on a unit diagonal.
     """
 
     psd: str
@@ -87,15 +87,15 @@ def _check(
     # Asymmetry that is rounding beside the largest entry is the lesser fault, so it comes last.
     skew = np.max([np.abs(tile - mirror).max() for tile, mirror in mirrored_tiles(matrix)])
     slight = skew == 0 or 2 * skew <= FLOAT32_ERROR * max(matrix.max(), -matrix.min())
-    if not slight:
-        require_symmetric(kernel, matrix, subset, float32)
+    asymmetry = 0.0 if slight else require_symmetric(kernel, matrix, subset, float32)
     if needs_psd:
         found = definiteness(matrix, float32=float32)
         if found.witness is not None:
             raise not_psd(kernel, rows, subset, *found.witness, gram.diagonal[subset])
     if slight and skew > 0:
-        require_symmetric(kernel, matrix, subset, float32)
-    return found
+        asymmetry = require_symmetric(kernel, matrix, subset, float32)
+    # The PSD test sees only the symmetric part. Predictions see the rest, which no norm pays for.
+    return None if found is None else replace(found, rounding=max(found.rounding, asymmetry))
 
 
 def _tolerances(passes: list[Definiteness], complete: bool) -> list[str]:

@@ -218,27 +218,23 @@ def _row_sizes(matrix: Array) -> Array:
     return sizes
 
 
-def asymmetric_pair(matrix: Array, *, float32: bool) -> tuple[int, int] | None:
-    """The entry that differs most from its mirror image, if by more than rounding."""
-    if all(np.array_equal(*pair) for pair in mirrored_tiles(matrix)):
-        return None
-    precision = _FLOAT32 if float32 else _FLOAT64
+def _skew(matrix: Array, precision: _Precision) -> tuple[Array, bool]:
+    """K - K' on the first scales that excuse it, and whether any do."""
     allowed = _OUTLIER * precision.error
 
     def excess(scales: Array) -> Array:
         return _scaled(matrix - matrix.T, np.maximum(scales, precision.underflow))
 
-    if _is_noise(excess(np.abs(np.diagonal(matrix))), allowed):
-        return None
+    if _is_noise(skew := excess(np.abs(np.diagonal(matrix))), allowed):
+        return skew, True
+    del skew  # the check has room for only three copies of the matrix
     # An eigenvalue's tolerance grows with n, and one entry's does not: it gets the whole median.
     sizes, origin = _row_sizes(matrix), _sizeless(matrix, precision)
     scales = _scales(sizes, origin, allowed, replace(precision, terms=1.0))
     sizes[origin] = scales[origin]
-    if _is_noise(excess(sizes), allowed):
-        return None
-    left = excess(scales)
-    i, j = np.unravel_index(np.argmax(left), matrix.shape)
-    return (int(i), int(j)) if left[i, j] > allowed else None
+    noisy = _is_noise(excess(sizes), allowed)
+    skew = excess(scales)
+    return skew, noisy or skew.max() <= allowed
 
 
 def _is_noise(errors: Array, allowed: float) -> bool:
@@ -249,13 +245,22 @@ def _is_noise(errors: Array, allowed: float) -> bool:
     return bool(worst <= _OUTLIER * _NOISE and np.sum(errors > worst / _CROWDED) >= _CROWD)
 
 
-def require_symmetric(kernel: object, matrix: Array, subset: Index, float32: bool) -> None:
-    if (pair := asymmetric_pair(matrix, float32=float32)) is not None:
-        i, j = pair
+def require_symmetric(kernel: object, matrix: Array, subset: Index, float32: bool) -> float:
+    """Raises unless the asymmetry is rounding. Gives its size, or 0 if float64 explains it.
+
+    That is a bound on the norm of N = (S - S') / 2. Its singular values come in equal pairs, so
+    none is above |N|_F / sqrt(2).
+    """
+    if all(np.array_equal(*pair) for pair in mirrored_tiles(matrix)):
+        return 0.0
+    skew, excused = _skew(matrix, _FLOAT32 if float32 else _FLOAT64)
+    i, j = np.unravel_index(np.argmax(skew), matrix.shape)
+    if not excused:
         raise InputError(
             f"{kernel!r} is not symmetric: it gives {matrix[j, i]:.12g} for rows {subset[i]} and "
             f"{subset[j]}, but {matrix[i, j]:.12g} the other way round. Use (K + K.T) / 2."
         )
+    return float(np.linalg.norm(skew)) / 8**0.5 if skew[i, j] > _OUTLIER * _FLOAT64.error else 0.0
 
 
 def definiteness(matrix: Array, *, float32: bool) -> Definiteness:

@@ -281,6 +281,17 @@ def test_a_certificate_says_how_far_the_kernel_s_rounding_may_move_the_optimum(n
         assert found.primal_objective == pytest.approx(exact.primal_objective, rel=share + 2e-7)
 
 
+@pytest.mark.parametrize("size", [1e-10, 3e-6, 5e-4])
+def test_asymmetry_beyond_float64_counts_as_rounding(size):
+    """Directions with no norm then move predictions, so the matrix's own optimum is far lower."""
+    noise = np.random.default_rng(2).uniform(-size, size, (100, 100))
+    skew, exact = (noise - noise.T) / 2, kernels.Gaussian(gamma=0.3)(X)
+    found = evidence(exact + skew)
+    assert "but for rounding" in found.assumptions[0]
+    assert np.linalg.norm(skew, 2) <= found.rounding <= 10 * np.linalg.norm(skew, 2)
+    assert not evidence(exact + 1e-14 / size * skew).rounding
+
+
 def test_a_model_that_hangs_on_the_lost_digits_is_not_certified():
     rounded = problem(ROUNDED["six digits"][0]).replace(y=np.arange(100) % 2, C=1e5)
     with pytest.warns(NotCertifiedWarning):
