@@ -221,14 +221,16 @@ class Judge:
     def _sway(self, primal: PrimalPoint, dual: DualPoint) -> float:
         """How far the dual objective may fall, from a rounded K to the PSD matrix it stands for.
 
-        With D the diagonal of K, that matrix is taken to be at most K + e D, which the check found
-        to be PSD. The dual sees K only in z^2 = u'Ku, which so rises by at most e u'Du. The squared
-        norm has h* = z^2 / (4 lam). Under any other, the slope of h* in z is about |f|.
+        That matrix is taken to be at most K + E, which the check found to be PSD. The diagonal E is
+        `rounding` times that of K, plus the `concession` to small rows. The dual sees K only in
+        z^2 = u'Ku, which so rises by at most u'Eu. The squared norm has h* = z^2 / (4 lam). Under
+        any other, the slope of h* in z is about |f|.
         """
         if not self.evidence.rounding or not math.isfinite(dual.objective):
             return 0.0
         u = self.form.map.adjoint(self.form.weights * dual.v)
-        rise = self.evidence.rounding * float(u * u @ np.abs(self.gram.diagonal))
+        allowance = self.evidence.rounding * np.abs(self.gram.diagonal) + self.evidence.concession
+        rise = float(u * u @ allowance)
         if ridge := self.form.cost.ridge:
             return rise / (4 * ridge)
         square = max(float(dual.square.value), 0.0)

@@ -45,11 +45,13 @@ class Evidence:
     Attributes:
         rounding: For values that are symmetric and PSD only at less than float64's precision, how
             far their errors may move an eigenvalue on a unit diagonal.
+        concession: What the check added to the diagonal entries of small rows, beyond that.
     """
 
     psd: str
     assumptions: tuple[str, ...] = ()
     rounding: float = 0.0
+    concession: float = 0.0
 
 
 def examine(kernel: Kernel, rows: Rows, gram: Gram, used: Index, *, needs_psd: bool) -> Evidence:
@@ -75,7 +77,8 @@ def examine(kernel: Kernel, rows: Rows, gram: Gram, used: Index, *, needs_psd: b
         return Evidence("unneeded", tuple(assumptions))
     assumptions += _tolerances(passes, complete)
     rounding = max(each.rounding for each in passes)
-    return Evidence("checked" if complete else "sampled", tuple(assumptions), rounding)
+    concession = max(each.concession for each in passes)
+    return Evidence("checked" if complete else "sampled", tuple(assumptions), rounding, concession)
 
 
 def _check(

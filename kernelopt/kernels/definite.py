@@ -72,12 +72,14 @@ class Definiteness:
         origin: Rows for which `tolerance` is relative to the median row; see `_origin`.
         rounding: If it passed only at less than float64's precision, the tolerance of an ordinary
             row; otherwise 0.
+        concession: The most that was then added to a small row's diagonal entry, beyond that.
     """
 
     witness: tuple[float, Array] | None
     tolerance: float = 0.0
     origin: tuple[int, ...] = ()
     rounding: float = 0.0
+    concession: float = 0.0
 
 
 def looks_float32(matrix: Array) -> bool:
@@ -274,7 +276,10 @@ def definiteness(matrix: Array, *, float32: bool) -> Definiteness:
     def passed(scales: Array, tolerance: float, *, rounded: bool) -> Definiteness:
         greatest = float(np.delete(scales / own, origin).max(initial=1))
         rounding = tolerance if rounded else 0.0
-        return Definiteness(None, tolerance * greatest, tuple(origin.tolist()), rounding)
+        concession = rounding * float(np.max(scales - sizes))
+        return Definiteness(
+            None, tolerance * greatest, tuple(origin.tolist()), rounding, concession
+        )
 
     for tolerance in _float32_tolerances(matrix) if float32 else [_FLOAT64.error * len(matrix)]:
         scales = _scales(sizes, origin, tolerance, precision)

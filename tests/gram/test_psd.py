@@ -292,6 +292,20 @@ def test_asymmetry_beyond_float64_counts_as_rounding(size):
     assert not evidence(exact + 1e-14 / size * skew).rounding
 
 
+@pytest.mark.filterwarnings("ignore::kernelopt.NotCertifiedWarning")
+def test_what_small_rows_were_allowed_counts_where_they_are_the_support():
+    random = np.random.default_rng(0)
+    near = 1e-3 * random.normal(size=(40, 2))
+    points = np.vstack([near, 0.1 * random.normal(size=(60, 2)) + [[1, 0], [-1, 0]] * 30])
+    labels = np.r_[near[:, 0] + 1e-3 * random.normal(size=40), points[40:, 0]] > 0
+    noise = 3e-11 * random.normal(size=(100, 100))
+    matrix = (points @ points.T + (noise + noise.T) / 2).astype(np.float32)
+    found = solve(problem(matrix).replace(y=labels, C=3e7), backend="smo").certificate
+    exact = solve(problem(points, kernels.Linear()).replace(y=labels, C=3e7)).certificate
+    left_out = re.search(r"by a relative (\S+)", " ".join(found.assumptions))
+    assert found.lower_bound <= (1 + (float(left_out[1]) if left_out else 0)) * exact.upper_bound
+
+
 def test_a_model_that_hangs_on_the_lost_digits_is_not_certified():
     rounded = problem(ROUNDED["six digits"][0]).replace(y=np.arange(100) % 2, C=1e5)
     with pytest.warns(NotCertifiedWarning):
