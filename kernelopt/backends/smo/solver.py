@@ -254,7 +254,8 @@ class SMO(RidgeSolver):
             alpha, fitted = np.append(alpha, 0.0), np.append(fitted, 0.0)
         whole = size == len(active.terms) and not len(active.extra)
         enough = max(_WHOLE_REDUCTION if whole else _REDUCTION, 0.3 * wanted)
-        crowded = np.count_nonzero(active.rise[places] == active.fall[places]) > size / 3
+        free = places[active.rise[places] == active.fall[places]]
+        crowded = len(free) > size / 3
         scratch = np.zeros((4, block.shape[1]), block.dtype)
         scales = violation, self.typical, _OVERSHOOT if crowded and not whole else 1.0
         steps = inner.solve_block(
@@ -273,7 +274,7 @@ class SMO(RidgeSolver):
         stepping = steps * (_STEP_WORK + _LANE_WORK * size)
         self.work += stepping
         # While terms still pour in from the bounds, solving exactly for the free ones is wasted.
-        if crowded or whole:
+        if whole or len(self._finishable(active, free)) > size / 3:
             self.work_since_finish += stepping + _SWEEP_WORK + size**2 * self.gram.cost
         self._move(active, places, alpha[:size])
         if len(active.extra):
@@ -298,11 +299,13 @@ class SMO(RidgeSolver):
         self.theta[self.groups :] += step
         active.fitted += step @ active.extra
 
+    def _finishable(self, active: ActiveSet, free: Index) -> Index:
+        """Of these free terms. A sketch's curves are short segments, which would pin a term."""
+        return free if self.refiner is None else free[active.loose(free)]
+
     def _finish(self, active: ActiveSet) -> bool:
         """Takes the finishing step, if SMO has worked as hard since the last as it would take."""
-        places = np.flatnonzero(active.rise == active.fall)
-        if self.refiner is not None:  # the others are on short segments, which would pin them
-            places = places[active.loose(places)]
+        places = self._finishable(active, np.flatnonzero(active.rise == active.fall))
         count = len(places)
         cost = 5 * _SWEEP_WORK + count**2 * (count + 300 + 2 * self.gram.cost)
         if not 1 < count <= self.finish_limit or self.work_since_finish < cost:
