@@ -1,4 +1,4 @@
-"""Two losses of your own that run as fast as built-in ones, because they give the solvers hints."""
+"""Two losses of your own that give the solvers hints, so that nothing has to be learnt."""
 
 import numpy as np
 from scipy.special import expit
