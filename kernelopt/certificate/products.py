@@ -16,7 +16,7 @@ from kernelopt.gram.blocks import BlockGram
 from kernelopt.kernels.base import Kernel, checked_block, hints, known_terms, traits
 from kernelopt.kernels.hints import paired_rows
 from kernelopt.kernels.precise import precise_block, precise_diagonal
-from kernelopt.numerics.ball import SAFE, Ball, U
+from kernelopt.numerics.ball import SAFE, TINY, Ball, U
 from kernelopt.numerics.doubled import DOUBLED_U, Doubled, dot, weighted_rows
 
 #: With lengths of at least this, whatever underflows in an entry is far below its stated error.
@@ -57,8 +57,11 @@ def inner(x: Array, y: Doubled, error: Array) -> Ball:
 
 
 def require_agreement(kernel: Kernel, found: Array, expected: Array, allowed: Array) -> None:
-    """Compiled code is believed only while it agrees with the kernel's own definition."""
-    if (wrong := np.abs(found - expected) > allowed).any():
+    """Compiled code is believed only while it agrees with the kernel's own definition.
+
+    A product that underflows errs by 2^-1075 at most, so TINY covers 2^53 of them.
+    """
+    if (wrong := np.abs(found - expected) > allowed + TINY).any():
         raise KerneloptError(
             f"The compiled form of {kernel!r} gives {found[wrong][0]:.12g} where its `block` "
             f"gives {expected[wrong][0]:.12g}, so nothing can be certified. Delete numba's cached "

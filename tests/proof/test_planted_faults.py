@@ -8,7 +8,7 @@ import pytest
 from cases import make
 from proof.search import search
 
-from kernelopt import KerneloptError, certify, kernels, losses, solve
+from kernelopt import KerneloptError, Problem, certify, kernels, losses, solve
 from kernelopt.backends import improve
 from kernelopt.certificate import dual, products
 from kernelopt.gram import pairings
@@ -65,3 +65,10 @@ def test_a_halved_error_bound_is_seen_where_the_worst_case_occurs(monkeypatch):
     assert every_sum_is_held()
     monkeypatch.setattr("kernelopt.numerics.ball.U", 2.0**-54)
     assert not every_sum_is_held()
+
+
+def test_underflow_is_not_taken_for_a_fault():
+    random = np.random.default_rng(0)
+    X, coef = random.normal(size=(40, 3)), 1e-312 * random.normal(size=40)
+    problem = Problem(X, X[:, 0], kernel=kernels.Gaussian(0.5), loss=losses.Squared(), lam=1)
+    assert certify(problem, coef, 0.0).primal_objective == pytest.approx(np.mean(X[:, 0] ** 2))
