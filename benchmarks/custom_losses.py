@@ -6,6 +6,7 @@ Each time runs from the arrays to a solution that is certified at 1e-6.
 """
 
 import functools
+import warnings
 
 import numpy as np
 from measure import Table, geometric_mean, run_suites, timed
@@ -89,7 +90,8 @@ def suite(title, make, cases, folder):
         X, y = base.data(folder)
         y = y if targets is None else targets(y)
         workload = Workload(base.name, loss=make(function, task=base.loss.task))
-        warm_up(workload, X, y)
+        with warnings.catch_warnings(action="ignore"):
+            warm_up(workload, X, y)
         seconds, backend = timed(functools.partial(fit, workload, X, y))
         times.append(seconds)
         share = seconds / peer_seconds(base, folder)

@@ -81,7 +81,7 @@ def test_a_solver_that_wanders_off_keeps_its_best_point(wild, monkeypatch):
         return False
 
     monkeypatch.setattr(Newton, "_step", wandering)
-    monkeypatch.setattr(newton, "fits_interior", lambda run: False)
+    monkeypatch.setattr(newton, "_last_resort", lambda run, reason: reason)
     with pytest.warns(NotCertifiedWarning):
         solution = solve(problem, backend="newton", tol=1e-12)
     assert objective(solution) < 1.2 * optimum  # f = 0 costs several times as much
