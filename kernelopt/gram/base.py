@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from kernelopt.base.arrays import Array, Index, Rows
-from kernelopt.numerics.cholesky import low_rank_factor
+from kernelopt.numerics.cholesky import LowRankFactor
 from kernelopt.runtime.resources import Resources
 
 if TYPE_CHECKING:
@@ -100,16 +100,16 @@ class Gram(ABC):
         """K[rows, rows] in float64."""
         return self.strip(rows).block(rows)
 
-    def low_rank_factor(self, rows: Index, rank: int, **options: Any) -> tuple[Array, Index]:
-        """`numerics.cholesky.low_rank_factor` of K[rows, rows]."""
-        strip = self.strip(rows)
-        return low_rank_factor(
+    def low_rank_factor(self, rows: Index, most: int, *, float32: bool = False) -> LowRankFactor:
+        """That of K[rows, rows], with no pivots yet."""
+        strip = self.strip(rows, float32=float32)
+        return LowRankFactor(
             self.diagonal[rows],
             lambda indices: self.square(rows[indices]),
             lambda indices, out: strip.fill(rows[indices], out, np.arange(len(indices))),
-            rank,
+            most,
             self.resources,
-            **options,
+            dtype=strip.dtype,
         )
 
     def among(self, rows: Index, resources: Resources) -> "Gram | None":

@@ -12,7 +12,7 @@ from kernelopt.kernels.approximate import Approximated, Approximation
 from kernelopt.kernels.base import FeatureMap, Kernel, checked_diagonal, tiled_block, traits
 from kernelopt.kernels.cubic import stoppable
 from kernelopt.kernels.definite import looks_rounded, negative_direction
-from kernelopt.numerics.cholesky import low_rank_factor, pivoted_cholesky
+from kernelopt.numerics.cholesky import LowRankFactor, pivoted_cholesky
 from kernelopt.runtime.budget import keep, require_room
 from kernelopt.runtime.resources import Resources, single_threaded_blas
 
@@ -93,7 +93,9 @@ def _pivots(kernel: Kernel, encoded: Rows, rank: int, seed: int) -> Index:
 
     with Resources() as resources, single_threaded_blas():
         diagonal = checked_diagonal(kernel, encoded)
-        return low_rank_factor(diagonal, square, fill, rank, resources, seed=seed)[1]
+        factor = LowRankFactor(diagonal, square, fill, rank, resources, seed=seed)
+        factor.grow(rank)
+    return factor.pivots
 
 
 def _whitening(kernel: Kernel, encoded: Rows) -> tuple[Index, Array]:

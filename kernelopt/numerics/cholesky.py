@@ -77,22 +77,12 @@ class LowRankFactor:
         """L', with a row for each pivot."""
         return self._rows[: len(self.pivots)]
 
-    def grow(
-        self,
-        rank: int,
-        weights: Array | float = 1.0,
-        enough: float = 0.0,
-        pause: Callable[[], None] = lambda: None,
-    ) -> None:
-        """Draws batches of pivots in proportion to `weights * left`, while its sum is not `enough`.
-
-        `pause` is called between batches, and may raise.
-        """
+    def grow(self, rank: int, weights: Array | float = 1.0, enough: float = 0.0) -> None:
+        """Draws pivots in proportion to `weights * left`, until the sum of that is `enough`."""
         while (room := min(rank, self.most) - len(self.pivots)) > 0:
             chance = np.where(self.left > self._noise, self.left, 0) * weights
             if not chance.sum() > enough:
                 return
-            pause()
             count = min(_BATCH, 16 + len(self.pivots), room)
             self._add(np.unique(self._random.choice(len(chance), count, p=chance / chance.sum())))
 
@@ -119,21 +109,3 @@ class LowRankFactor:
         work = new.size * (len(earlier) + len(kept))
         self.resources.map(eliminate, self.resources.split(len(left), work, most=8192))
         self.pivots = np.concatenate([self.pivots, batch[kept]])
-
-
-def low_rank_factor(
-    diagonal: Array,
-    square: Callable[[Index], Array],
-    fill: Callable[[Index, Array], None],
-    rank: int,
-    resources: Resources,
-    *,
-    weights: Array | None = None,
-    enough: float = 0.0,
-    seed: int = 0,
-    pause: Callable[[], None] = lambda: None,
-) -> tuple[Array, Index]:
-    """L' and the pivots of a `LowRankFactor`."""
-    factor = LowRankFactor(diagonal, square, fill, rank, resources, seed=seed)
-    factor.grow(rank, 1.0 if weights is None else weights, enough, pause)
-    return factor.matrix, factor.pivots

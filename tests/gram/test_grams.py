@@ -158,7 +158,9 @@ def test_a_low_rank_factor_leaves_a_psd_remainder_and_finds_the_rank():
     X = rows("dense")[0]
     for kernel, rank in ((kernels.Gaussian(0.05), 100), (kernels.Linear(), 13)):
         gram = GramSource(kernel, X).gram(Resources(n_jobs=1))
-        factor, pivots = gram.low_rank_factor(np.arange(331), 100)
+        found = gram.low_rank_factor(np.arange(331), 100)
+        found.grow(100)
+        factor, pivots = found.matrix, found.pivots
         remainder = kernel(X) - factor.T @ factor
         assert len(factor) == rank
         assert np.linalg.eigvalsh(remainder)[0] > -1e-9

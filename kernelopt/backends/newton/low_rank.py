@@ -14,11 +14,11 @@ from kernelopt.backends.saddle import Inverse, cholesky_inverse
 from kernelopt.base.arrays import Array, Index
 from kernelopt.base.lazy import linalg
 from kernelopt.gram import Gram
-from kernelopt.numerics.cholesky import LowRankFactor, weighted_square
+from kernelopt.numerics.cholesky import weighted_square
 from kernelopt.runtime.clock import pause
 
 #: The trace of W (K - L L') at which a higher rank would gain nothing.
-_GOOD_TRACE = 4.0
+GOOD_TRACE = 4.0
 #: Reading an entry of L takes as long as this many multiply-adds.
 _READ_COST = 8.0
 
@@ -27,15 +27,8 @@ class LowRankKernel:
     """Of the `rows` of a Gram matrix, with at most `most` pivots."""
 
     def __init__(self, gram: Gram, rows: Index, most: int, float32: bool) -> None:
-        strip, self.resources = gram.strip(rows, float32=float32), gram.resources
-        self.factor = LowRankFactor(
-            gram.diagonal[rows],
-            lambda indices: gram.square(rows[indices]),
-            lambda indices, out: strip.fill(rows[indices], out, np.arange(len(indices))),
-            most,
-            gram.resources,
-            dtype=np.float32 if float32 else np.float64,
-        )
+        self.factor = gram.low_rank_factor(rows, most, float32=float32)
+        self.resources = gram.resources
 
     @property
     def rank(self) -> int:
@@ -44,7 +37,7 @@ class LowRankKernel:
     def grow(self, rank: int, W: Array) -> bool:
         """Whether it has found pivots worth adding. They go where the curvature is."""
         before = self.rank
-        self.factor.grow(rank, W, _GOOD_TRACE, pause)
+        self.factor.grow(rank, W, GOOD_TRACE)
         return self.rank > before
 
     def _parts(self, L: Array) -> list[slice]:

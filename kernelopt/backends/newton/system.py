@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelopt.backends.newton.linear import conjugate_gradients
+from kernelopt.backends.newton.low_rank import GOOD_TRACE
 from kernelopt.backends.saddle import Bordered, Inverse, cholesky_inverse
 from kernelopt.backends.work import StallCounter
 from kernelopt.base.arrays import Array, Index, dense
@@ -26,8 +27,6 @@ _MANY_STEPS = 20
 _FEW_STEPS = 6
 #: A preconditioner is used again as it is if no curvature has changed by more than this factor.
 _DRIFT = 1.5
-#: The trace of W (K - L L') at which a preconditioner is good enough.
-_GOOD_TRACE = 4.0
 #: Products may be in float32 while their error, magnified by W, stays below this.
 _SINGLE_ERROR = 1e-3
 
@@ -130,9 +129,9 @@ class NewtonSystem:
     def _factor(self, rows: Index, W: Array, rank: int, narrow: bool) -> Array:
         if narrow and self.gram.features is not None:
             return np.ascontiguousarray(dense(self.gram.features[rows]).T)
-        return self.gram.low_rank_factor(
-            rows, rank, weights=W, enough=_GOOD_TRACE, pause=self.check_time
-        )[0]
+        factor = self.gram.low_rank_factor(rows, rank)
+        factor.grow(rank, W, GOOD_TRACE)
+        return factor.matrix
 
     def _woodbury(self, factor: Array, rows: Index, W: Array, exact: bool) -> Inverse:
         """The inverse of L L' + 1/W, for `factor` = L', with K's diagonal unless L is `exact`."""
