@@ -11,7 +11,7 @@ from kernelopt.base.arrays import EPS, Array, Index, Rows, column_names, frozen,
 from kernelopt.base.errors import InputError
 from kernelopt.certificate import Verdict
 from kernelopt.gram import Gram, make_gram
-from kernelopt.gram.cancelling import cancels, precise_values
+from kernelopt.gram.cancelling import cancelling, cancels, precise_values
 from kernelopt.gram.features import FeatureGram
 from kernelopt.gram.source import working_diagonal
 from kernelopt.kernels.base import (
@@ -67,12 +67,21 @@ class Expansion:
     @cached_property
     def cancels(self) -> bool:
         """Whether its terms cancel so far that it is evaluated in double-double."""
-        known = traits(self.kernel)
-        if not known.psd or known.explicit or known.feature_map:  # features have a careful sum
-            return False
-        if not self.coef.min(initial=0) < 0 < self.coef.max(initial=0):
+        if not (self._may_cancel and self.coef.min() < 0 < self.coef.max()):
             return False
         return cancels(self.kernel, self.rows, self._encoded, self.coef)
+
+    def cancelling(self, coef: Rows) -> Index:
+        """Which do so of the functions on the same rows that are the rows of a CSR `coef`."""
+        if not self._may_cancel:
+            return np.zeros(0, np.intp)
+        return cancelling(self.kernel, self.rows, self._encoded, coef)
+
+    @property
+    def _may_cancel(self) -> bool:
+        known = traits(self.kernel)
+        has_features = known.explicit or known.feature_map  # which have a careful sum
+        return known.psd and not has_features and len(self.support) > 0
 
     def prepare(self, X: Any) -> Rows:
         """New inputs, validated; a data frame's columns are matched by name."""
@@ -108,8 +117,6 @@ class Expansion:
     def few_rows_block(self, rows: Rows) -> Array | None:
         """K[support, rows] by the kernel's own `block`, if that is quicker than making a `Gram`."""
         if not (0 < rows.shape[0] <= _FEW_ROWS and self._has_plain_blocks and not is_sparse(rows)):
-            return None
-        if self.cancels:
             return None
         with np.errstate(over="ignore", invalid="ignore"):
             return checked_block(self.kernel, self.kernel.encode(rows), self._encoded[0]).T

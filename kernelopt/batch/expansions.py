@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from kernelopt.base.arrays import Array, Rows, is_sparse
+from kernelopt.base.arrays import Array, Index, Rows, is_sparse
 from kernelopt.fits import Fits, Table
 from kernelopt.fits.table import CHUNK
 from kernelopt.gram.cancelling import precise_values
@@ -77,19 +77,22 @@ class Expansions:
         """
         kernel, count = self.expansion.kernel, len(self.shifts)
         most = _VALUES // count
-        if rows.shape[0] <= most and (block := self.expansion.few_rows_block(rows)) is not None:
+        block = self.expansion.few_rows_block(rows) if rows.shape[0] <= most else None
+        if block is not None and len(self._cancelling) == 0:
             return finish(self._shifted(self.coef @ block))
         with Resources(memory, n_jobs) as resources, single_threaded_blas():
             if count == 1:
                 return finish(self._shifted(self.expansion(rows, resources)[None]))
-            evaluate, precise = self._evaluate, self.expansion.cancels
+            evaluate, precise = self._evaluate, self._cancelling
             encoding = threading.Lock()  # only `block` is declared to be safe on several threads
 
             def task(part: slice) -> Array:
                 with np.errstate(over="ignore", invalid="ignore"):
                     with encoding:  # with no support, the kernel may not have been fitted
                         encoded = kernel.encode(rows[part]) if len(self.support) else rows[part]
-                    values = self._precisely(rows[part]) if precise else evaluate(encoded)
+                    values = evaluate(encoded)
+                    if len(precise):
+                        values[precise] = self._precisely(rows[part])
                 return finish(self._shifted(values))
 
             affordable = resources.memory // (16 * _COPIES * resources.threads * count)
@@ -97,10 +100,14 @@ class Expansions:
             results = resources.map(task, parts, threaded=hints(kernel).threadsafe)
         return np.concatenate(results or [finish(np.zeros((count, 0)))])
 
+    @cached_property
+    def _cancelling(self) -> Index:
+        return self.expansion.cancelling(self.coef)
+
     def _precisely(self, new: Rows) -> Array:
-        """In double-double, for all the functions if the first needs it."""
+        """In double-double, for the functions that need it."""
         kernel, rows, alone = self.expansion.kernel, self.expansion.rows, Resources(n_jobs=1)
-        lines = (self.coef[[index]] for index in range(len(self.shifts)))
+        lines = (self.coef[[index]] for index in self._cancelling)
         return np.array(
             [precise_values(kernel, rows[line.indices], line.data, new, alone) for line in lines]
         )

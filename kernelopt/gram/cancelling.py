@@ -7,7 +7,7 @@ Such a model predicts in double-double too.
 
 import numpy as np
 
-from kernelopt.base.arrays import EPS, Array, Rows
+from kernelopt.base.arrays import EPS, Array, Index, Rows
 from kernelopt.kernels.accuracy import accuracy
 from kernelopt.kernels.base import Kernel, checked_block
 from kernelopt.kernels.precise import precise_block
@@ -18,6 +18,8 @@ from kernelopt.runtime.resources import Resources
 _NEGLIGIBLE, _SAMPLE_ROWS = 1e-6, 16
 #: The side of a block in double-double.
 _SIDE = 256
+#: Functions that are tried together; and about as many coefficients as are copied at once.
+_TRIED, _ENTRIES = 8, 1 << 17
 
 
 def cancels(kernel: Kernel, rows: Rows, encoding: tuple[Rows, Array], coef: Array) -> bool:
@@ -34,6 +36,33 @@ def cancels(kernel: Kernel, rows: Rows, encoding: tuple[Rows, Array], coef: Arra
         values = checked_block(kernel, encoded[np.argsort(coef)[ranks]], encoded) @ coef
         noise = EPS * np.linalg.norm(coef * lengths) * lengths.max()
         return bool(noise > _NEGLIGIBLE * np.ptp(values))
+
+
+def cancelling(kernel: Kernel, rows: Rows, encoding: tuple[Rows, Array], coef: Rows) -> Index:
+    """The functions for which `cancels` holds, of those that are the rows of a CSR `coef`.
+
+    Each is judged on its own support, as one pair of classes may lie far from the others. Those
+    with the most rounding are tried first, until several in turn have too little.
+    """
+    encoded, diagonal = encoding
+    count = coef.shape[0]
+    step = max(1, count * _ENTRIES // max(coef.nnz, _ENTRIES))
+    sizes = [abs(coef[start : start + step]) @ diagonal for start in range(0, count, step)]
+    order = np.argsort(-np.concatenate(sizes), kind="stable")
+
+    def holds(index: int) -> bool:
+        span = slice(*coef.indptr[index : index + 2])
+        own, weights = coef.indices[span], coef.data[span]
+        if not weights.min(initial=0) < 0 < weights.max(initial=0):
+            return False
+        return cancels(kernel, rows[own], (encoded[own], diagonal[own]), weights)
+
+    found: list[int] = []
+    for start in range(0, count, _TRIED):
+        if not (more := list(filter(holds, order[start : start + _TRIED]))):
+            break
+        found += more
+    return np.array(found, np.intp)
 
 
 def precise_values(

@@ -95,6 +95,19 @@ def test_predictions_are_those_of_the_certified_model_where_float64_cancels():
     np.testing.assert_allclose(model.decision_function(rows[:10]), expected, atol=1e-7)
 
 
+@pytest.mark.parametrize("count", [1, 30])
+def test_each_function_predicts_as_certified_although_the_first_does_not_cancel(count):
+    far, kernel = X[:30, :2] + 1000, kernels.Polynomial(3, 1, 1)
+    rows, labels = np.vstack([X[30:60, :2], far]), np.r_[SIGNS[30:60], SIGNS[:30] + 4]
+    classifier = estimators.KernelClassifier(kernel=kernel).fit(rows, labels)
+    assert classifier.certificate_.certified
+    expected = classifier.solutions_[-1].predict(far[:count])
+    np.testing.assert_array_equal(classifier.predict(far[:count]), expected)
+    regressor = estimators.KernelRegressor(kernel=kernel).fit(far, np.c_[np.ones(30), VALUES[:30]])
+    expected = regressor.solutions_[1].predict(far[:count])
+    np.testing.assert_allclose(regressor.predict(far[:count])[:, 1], expected, atol=1e-9)
+
+
 @pytest.mark.parametrize("terms", [2000, 60], ids=["whole", "truncated"])
 def test_a_polynomial_far_from_zero_gives_a_useful_model(terms, monkeypatch):
     monkeypatch.setattr("kernelopt.backends.newton.interior._MOST_TERMS", terms)
