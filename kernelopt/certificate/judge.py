@@ -117,6 +117,9 @@ class Judge:
             elif isinstance(gram, FeatureGram):
                 self._products[precise] = FeatureProducts(source, gram)
             else:
+                if self.evidence.rounding:  # an entry may differ from its mirror image
+                    gram = gram.using(gram.resources)
+                    gram.symmetric = False
                 self._products[precise] = FastProducts(source, gram, self.tol)
         return self._products[precise]
 

@@ -14,6 +14,7 @@ from kernelopt import (
     NotPSDError,
     Problem,
     capacity,
+    certify,
     kernels,
     losses,
     penalties,
@@ -304,6 +305,20 @@ def test_what_small_rows_were_allowed_counts_where_they_are_the_support():
     exact = solve(problem(points, kernels.Linear()).replace(y=labels, C=3e7)).certificate
     left_out = re.search(r"by a relative (\S+)", " ".join(found.assumptions))
     assert found.lower_bound <= (1 + (float(left_out[1]) if left_out else 0)) * exact.upper_bound
+
+
+def test_a_kernel_that_is_asymmetric_only_between_blocks_is_multiplied_in_full():
+    class Skew(kernels.Kernel):
+        def block(self, A, B):
+            return rbf_kernel(A[:, :1].round(), B[:, :1].round()) + 1e-4 * (A[:, 1:] - B[:, 1]) / 6
+
+    rows = np.c_[np.random.default_rng(0).normal(size=1600), np.arange(1600) // 256]
+    coef, y = np.linspace(0.001, 0.002, 1600), rows[:, 0]
+    ridge = Problem(rows, y, kernel=Skew(), loss=losses.Squared(), lam=1e-3)
+    fitted = Skew().block(rows, rows) @ coef
+    objective = ridge.loss.value(fitted, y).mean() + 1e-3 * coef @ fitted
+    found = certify(ridge, coef, 0.0, memory="20MB")
+    assert found.primal_objective == pytest.approx(objective, rel=1e-12)
 
 
 def test_a_model_that_hangs_on_the_lost_digits_is_not_certified():
