@@ -16,6 +16,7 @@ from kernelopt.backends.run import Run
 from kernelopt.runtime import progress
 
 SOURCE = """
+from kernelopt.certificate.stack import StackJudge
 from kernelopt.compiled import compiled
 
 @compiled
@@ -105,15 +106,19 @@ def test_the_folder_may_vanish_or_become_unwritable(fresh, tmp_path, monkeypatch
 def compiling(fresh, monkeypatch):
     """Makes every solve call a function that is not compiled yet, once it has begun."""
     solve(make(losses.Hinge()), progress=False)
-    function, offer = fresh(), Run.offer
+    function = fresh()
 
-    def compile_and_offer(*arguments, **options):
-        function(1)
-        function(0.5)
-        return offer(*arguments, **options)
+    def after_compiling(method):
+        def call(*arguments, **options):
+            function(1)
+            function(0.5)
+            return method(*arguments, **options)
+
+        return call
 
     monkeypatch.setattr(progress, "_announced", False)
-    monkeypatch.setattr(Run, "offer", compile_and_offer)
+    monkeypatch.setattr(Run, "offer", after_compiling(Run.offer))
+    monkeypatch.setattr(StackJudge, "judge", after_compiling(StackJudge.judge))
     return make(losses.Hinge())
 
 
