@@ -13,6 +13,7 @@ from numba.core import caching
 
 from kernelopt import losses, solve, svm
 from kernelopt.backends.run import Run
+from kernelopt.certificate.stack import StackJudge
 from kernelopt.runtime import progress
 
 SOURCE = """
