@@ -81,7 +81,7 @@ def _take_turns(run: Run, backend: str) -> str:
         offer_closest(run, ridge, goal.aim)
     if run.settled or run.certified:
         return ""
-    while name and not (run.certified or run.at_rounding_floor):
+    while name and not _is_over(run, name):
         run.check_time()
         successor = next(names, "")
         run.backend, run.has_successor = name, bool(successor)
@@ -94,6 +94,12 @@ def _take_turns(run: Run, backend: str) -> str:
     if tol != run.tol:
         run.aim_for(tol)
     return "" if run.certified else diagnosis(run, backend, reasons)
+
+
+def _is_over(run: Run, successor: str) -> bool:
+    """Rounding that swamps SMO's bound says nothing of its model, which `newton` may far outdo."""
+    hopeful = run.backend == "smo" and successor == "newton" and run.is_poor
+    return run.certified or (run.at_rounding_floor and not hopeful)
 
 
 def _turn(run: Run, name: str) -> str:

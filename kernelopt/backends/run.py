@@ -24,6 +24,8 @@ _FEW_ROWS, _TINY_ROWS = 1000, 64
 #: Rounding up to this share of the allowed gap is cheaper to meet by more steps than by a precise
 #: pass over the kernel.
 _SMALL_DOUBT = 0.25
+#: A relative gap this wide, with its rounding, leaves open whether the model is of any use.
+_POOR = 1e-3
 INTERRUPTED = "The solve was interrupted. Go on from here with warm_start=solution."
 
 
@@ -257,6 +259,13 @@ class Run:
         if best is None or self.certified or not (best.primal.precise and best.undecided):
             return False
         return best.allowed < best.doubt < math.inf
+
+    @property
+    def is_poor(self) -> bool:
+        """Whether a much better model may exist, even `at_rounding_floor`."""
+        if (best := self.best) is None:
+            return True
+        return not best.certificate.gap + best.doubt < _POOR * best.allowed / self.tol
 
     def offer_zero(self) -> None:
         """Tries f = 0 with the best offsets, against u = 0 and against the loss's slopes there."""

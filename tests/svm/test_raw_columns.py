@@ -192,3 +192,11 @@ def test_magnitudes_at_the_ends_of_float64_are_refused(attempt, message):
 def test_gamma_scale_makes_up_for_any_unit(unit):
     found, expected = (svm.SVC().fit(k * X, SIGNS).decision_function(k * X) for k in (unit, 1))
     np.testing.assert_allclose(found, expected, atol=0.01)
+
+
+@pytest.mark.parametrize("number", [3, 39, 45])
+def test_an_estimator_goes_on_where_rounding_swamps_smo(comparison, number):
+    """Polynomials of far or huge columns: nothing can be proved, but a useful model exists."""
+    preset, estimator = comparison.compare(comparison.draw(seed=3, number=number, size=50))
+    assert estimator.above_constant < -0.6
+    assert estimator.above_constant == pytest.approx(preset.above_constant, abs=0.02)

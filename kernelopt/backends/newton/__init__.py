@@ -57,7 +57,7 @@ def _solve_as_it_seems(run: Run) -> str:
     if suits_subspace(run):
         reason = solve_by_ridge(run, SubspaceNewton)
         if run.certified or run.at_rounding_floor:
-            return reason
+            return _last_resort(run, reason) if run.is_poor else reason
     return _last_resort(run, solve_by_ridge(run, Newton))
 
 

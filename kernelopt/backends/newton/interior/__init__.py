@@ -34,8 +34,8 @@ _NEARLY, _HOPELESS = 10.0, 1e-6
 _MOST_TERMS = 2000
 #: Matrices of the design's size that it holds at once.
 _COPIES = 10
-#: The rank at which larger problems are solved, if their relative gap is still this wide.
-_LOW_RANK, _POOR = 300, 1e-3
+#: The rank at which larger problems are solved, if their model is still poor.
+_LOW_RANK = 300
 #: A pivot of this share of k(x, x) is still known to about ten digits in double-double.
 _SAFE_PIVOT = 1e-22
 #: The share of `tol` by which a model keeps clear of a hard margin.
@@ -66,7 +66,7 @@ def solve_truncated(run: Run) -> None:
     The first few hundred directions then hold all that a model in float64 can.
     """
     cost, most = run.form.cost, min(_most_columns(run), _LOW_RANK)
-    suited = most > 0 and _is_poor(run) and has_precise_design(run.judge.source)
+    suited = most > 0 and run.is_poor and has_precise_design(run.judge.source)
     if suited and isinstance(cost, RadialCost):
         _follow_precisely(run, cost, most)
 
@@ -87,17 +87,12 @@ def _follow_norm(
     _offer(run, _follow(run, Path(run.form, OnNorm(cost), dense(matrix)), to_coef))
 
 
-def _is_poor(run: Run) -> bool:
-    best = run.best
-    return best is None or not best.certificate.gap + best.doubt < _POOR * best.allowed / run.tol
-
-
 def _follow_precisely(run: Run, cost: RadialCost, most: int) -> None:
     """The smallest pivots may need coefficients that float64 cannot hold, and spoil the model."""
     arguments = run.form, run.judge.source, most, run.check_time
     whole, to_coef = precise_design(*arguments)
     _follow_norm(run, cost, whole, to_coef)
-    if not run.certified and _is_poor(run):
+    if not run.certified and run.is_poor:
         part, to_coef = precise_design(*arguments, least=_SAFE_PIVOT)
         if part.shape != whole.shape:
             _follow_norm(run, cost, part, to_coef)
