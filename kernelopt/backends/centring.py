@@ -46,6 +46,11 @@ def _is_ball(form: Form) -> bool:
     return all(block.on_diagonal for block in form.blocks)
 
 
+def _excess(coef: Array, total: float) -> float:
+    """sum(coef) - total, rounded once."""
+    return math.fsum(memoryview(np.append(coef[coef != 0], -total)))
+
+
 class Centred:
     """The same problem on centred features, and the way between the two.
 
@@ -129,7 +134,7 @@ class Centred:
             coef = self._corrected(coef, support)
             step = 2 * np.spacing(np.abs(coef).max())
             coef = step * np.rint(coef / step)
-            coef[np.argmax(np.abs(coef))] -= math.fsum([*coef, -total])
+            coef[np.argmax(np.abs(coef))] -= _excess(coef, total)
         dual = form.weights * self.run.best.dual.v
         return Candidate(coef, (1 + self.spare) * self._moved(offsets, self.wanted, -1.0), dual)
 
@@ -147,7 +152,7 @@ class Centred:
         short = (self.wanted - coef) + self.spare * self.wanted
         changed = np.flatnonzero(short)
         lost = short[changed] @ dense(self.shifted[changed][:, self.widest])
-        missing = -math.fsum([*coef, -float(_is_ball(self.run.form))])
+        missing = -_excess(coef, float(_is_ball(self.run.form)))
         matrix = np.c_[dense(self.shifted[rows][:, self.widest]), np.ones(len(rows))]
         sizes = np.abs(matrix).max(axis=0) + TINY
         change = np.linalg.lstsq((matrix / sizes).T, np.r_[lost, missing] / sizes)[0]
