@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from kernelopt.backends.improve import judge_as_given
+from kernelopt.base.arrays import as_objects, as_rows, is_sparse
 from kernelopt.base.errors import InputError
 from kernelopt.base.validation import number
 from kernelopt.certificate import Certificate, Judge, Verdict
+from kernelopt.kernels.rows import is_objects
 from kernelopt.model import Model, fitted_model, prediction_noise
 from kernelopt.modelling.problem import Problem, form_of, source_of
 from kernelopt.result import Result, model_of, term_dual
@@ -29,13 +31,23 @@ def require_objective(solution: Result) -> None:
         raise ask_for(problem.absent, "be verified")
 
 
+def as_in_training(solution: Result, X: Any) -> Any:
+    """Release 0.1.0 read a table of numeric objects as one object a row, and so digested it."""
+    is_table = getattr(X, "ndim", 0) == 2 and not is_sparse(X)
+    if not (is_table and is_objects(model_of(solution).expansion.rows)):
+        return X
+    is_numeric = np.asarray(X).dtype == object and not is_objects(as_rows(X))
+    return as_objects(X) if is_numeric else X
+
+
 def rebuild(solution: Result, X: Any, y: Any, sample_weight: Any, covariates: Any) -> Problem:
     """The solution's problem, on the data that is given."""
     require_objective(solution)
     saved = solution.problem
     try:
+        rows = model_of(solution).expansion.prepare(as_in_training(solution, X))
         return Problem(
-            model_of(solution).expansion.prepare(X), y, kernel=saved.kernel, loss=saved.loss,
+            rows, y, kernel=saved.kernel, loss=saved.loss,
             penalty=saved.penalty, lam=saved.lam, sample_weight=sample_weight,
             fit_intercept=saved.fit_intercept, covariates=covariates,
         )  # fmt: skip

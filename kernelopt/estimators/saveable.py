@@ -11,7 +11,7 @@ from kernelopt.certificate import Certificate
 from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources
 from kernelopt.storage.files import PathLike
 from kernelopt.storage.models import save
-from kernelopt.verifying import Mismatch, require_objective, verify
+from kernelopt.verifying import Mismatch, as_in_training, require_objective, verify
 
 
 @contextmanager
@@ -53,7 +53,7 @@ class Saveable:
         solutions = fitted._solutions
         require_objective(solutions[0])
         with _as_mismatch():
-            jobs = fitted._jobs(X, y, sample_weight, reset=False)
+            jobs = fitted._jobs(as_in_training(solutions[0], X), y, sample_weight, reset=False)
         if len(jobs) != len(solutions):
             raise Mismatch(
                 f"This is not the data that the model was fitted on: it gives {len(jobs)} "

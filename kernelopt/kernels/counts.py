@@ -12,7 +12,7 @@ import itertools
 import sys
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
@@ -109,18 +109,18 @@ class Counting(FeatureKernel):
             counts, done = counts + len(keys), done + sizes[span].sum()
             if _COUNT_BYTES * counts > room():
                 self._count(X[[np.argmax(sizes)]])  # it raises if one input is too much
-                return self._recounted()
+                return self._recounted(X)
             expected = int(counts * total / max(done, 1))
             what = f"About {expected:,} counts by {self!r} on these inputs"
             require_memory(what, _PIECE_BYTES * expected, _REMEDY)
         keys = _union(runs)
         if (size := _COUNT_BYTES * counts + _COLUMN_BYTES * len(keys)) > room():
-            return self._recounted()
+            return self._recounted(X)
         keep(size)
         return Indexed(self, keys)
 
-    def _recounted(self) -> Kernel:
-        kernel = Recounted(self, int(room()) // _GROUP_BYTES)
+    def _recounted(self, X: Rows) -> Kernel:
+        kernel = Recounted(self, int(room()) // _GROUP_BYTES, X)
         keep(room() / 2)
         return kernel
 
@@ -244,11 +244,17 @@ class Recounted(Kernel):
     """A counting kernel that keeps no features, and so takes little memory but more time.
 
     A block holds the counts of some of its rows, about `group` at a time, and counts its columns
-    again for each such group.
+    again for each such group. A model file holds `indexed()` in its place.
     """
 
     kernel: Counting
     group: int
+    training: Rows = field(compare=False)
+
+    def indexed(self) -> Indexed:
+        """What `fit` gives where the counts of the training rows do fit."""
+        runs = [_distinct(counts.indices) for counts in self.kernel._counts(self.training)]
+        return Indexed(self.kernel, _union(runs))
 
     def prepare(self, X: Any) -> Rows:
         return self.kernel.prepare(X)

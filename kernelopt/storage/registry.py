@@ -6,6 +6,7 @@ import pkgutil
 from collections.abc import Iterator
 
 from kernelopt import kernels, losses, penalties
+from kernelopt.kernels.counts import Recounted
 
 FAMILIES: dict[str, type] = {
     "kernel": kernels.Kernel,
@@ -23,7 +24,7 @@ def part_name(kind: type) -> str | None:
     """The stored name of one of the library's parts, such as "kernel.Gaussian"."""
     module = kind.__module__
     ours = module.startswith("kernelopt.") and not module.startswith("kernelopt.testing")
-    if not (ours and dataclasses.is_dataclass(kind) and family(kind)):
+    if kind is Recounted or not (ours and dataclasses.is_dataclass(kind) and family(kind)):
         return None
     return f"{family(kind)}.{kind.__name__.lstrip('_')}"
 

@@ -11,6 +11,7 @@ import numpy as np
 from kernelopt.base.arrays import Array, is_sparse
 from kernelopt.base.errors import InputError, TooLargeError
 from kernelopt.base.parts import MOST_SIZE, extent, function_name, require_part
+from kernelopt.kernels.counts import Recounted
 from kernelopt.losses import Loss
 from kernelopt.runtime.memory import require_memory
 from kernelopt.storage import registry
@@ -77,6 +78,8 @@ class Encoder:
                 "nodes": [self(list(node)) for node in value.nodes(data=True)],
                 "edges": [self(list(edge)) for edge in value.edges(data=True, **keys)],
             }
+        if isinstance(value, Recounted):  # a file does not depend on the fit's `memory`
+            value = value.indexed()
         if name := registry.part_name(type(value)):
             fields = {field: getattr(value, field) for field in registry.stored_fields(type(value))}
             entry = {"class": name, "fields": self.each(fields)}

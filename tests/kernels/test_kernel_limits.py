@@ -18,8 +18,10 @@ from kernelopt.batch import pool
 from kernelopt.estimators import KernelClassifier, KernelRegressor, NoveltyDetector
 from kernelopt.kernels import counts, cubic, pacing, subsequences
 from kernelopt.modelling.problem import source_of
+from kernelopt.result import model_of
 from kernelopt.runtime import budget, clock
 from kernelopt.runtime.resources import Resources
+from kernelopt.storage.refitting import agree
 from kernelopt.tuning import path, tune
 
 RANDOM = np.random.default_rng(0)
@@ -255,6 +257,7 @@ def test_counts_that_do_not_fit_give_the_same_model(small_pieces, tmp_path, kern
     for solution in roomy, tight:
         solution.save(tmp_path / "model.kopt")
         loaded = kernelopt.load(tmp_path / "model.kopt")
+        assert agree(model_of(loaded).expansion.kernel, model_of(roomy).expansion.kernel)
         assert all(loaded.verify(X, Y[:12], memory=each).certified for each in ("12kB", "2GB"))
 
 

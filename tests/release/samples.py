@@ -107,3 +107,9 @@ def answers(model, data, case):
     new = {key: data[names[key]][SPLIT:] for key in ("X", "covariates") if key in names}
     methods = [name for name in METHODS if hasattr(model, name)]
     return {name: np.asarray(getattr(model, name)(**new)).tolist() for name in methods}
+
+
+def numeric_objects():
+    """A table of objects that are all numbers, as a frame with a boolean column gives."""
+    X = np.array([[i / 4, i % 3, i % 2 == 0] for i in range(12)], dtype=object)
+    return X, np.arange(12) // 6

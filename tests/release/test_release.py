@@ -79,7 +79,7 @@ def test_the_files_hold_every_stored_class(files):
             manifest = json.loads(archive["model.json"])
         found |= {part.get("class") for part in manifest["parts"]}
         found.add(manifest["model"].get("estimator"))
-    later = {"kernel.Radial", "kernel.Recounted"}
+    later = {"kernel.Radial"}  # only a program that names it writes it
     assert found - {None} == {*stored["parts"], *stored["estimators"]} - later
 
 
@@ -219,3 +219,15 @@ def test_the_command_keeps_its_options():
     commands = {tuple(name.split()[:2]) for name in OPTIONS}
     added = [name for name in now.keys() - OPTIONS.keys() if tuple(name.split()[:2]) in commands]
     assert [name for name in added if now[name]["required"]] == []
+
+
+@pytest.mark.parametrize("name", ["solution", "classifier"])
+def test_a_model_of_numeric_objects_verifies(name):
+    """The release read such a table as one object a row, under any kernel that takes objects."""
+    X, y = samples.numeric_objects()
+    model = load(FOLDER / f"objects-{name}.kopt")
+    np.testing.assert_array_equal(model.predict(X), y)
+    assert all(each.certified for each in np.ravel([model.verify(X, y)]))
+    X[0, 0] += 1
+    with pytest.raises(KerneloptError, match="fingerprint differs in X"):
+        model.verify(X, y)

@@ -229,11 +229,21 @@ def write_json(path, entries):
     path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
+def write_objects(folder):
+    X, y = samples.numeric_objects()
+    kernel = GAUSSIAN + kernels.Linear()
+    solution = solve(Problem(X, y, kernel=kernel, loss=losses.Hinge(), C=10))
+    solution.save(folder / "objects-solution.kopt")
+    classifier = estimators.KernelClassifier(kernel=kernel, C=10).fit(X, y)
+    classifier.save(folder / "objects-classifier.kopt")
+
+
 def write(folder):
     folder.mkdir()
     write_json(folder / "data.json", draw_data())
     write_json(folder / "names.json", surface.names(inherited=False))
     write_json(folder / "options.json", surface.options())
+    write_objects(folder)
     with tempfile.TemporaryDirectory() as scratch:
         writer = Writer(folder, Path(scratch))
         writer.solutions()
