@@ -221,7 +221,7 @@ def _solve_on_cluster(batch: _Batch, cluster: Cluster) -> None:
     except Unready:
         batch.leave_unstarted(np.arange(len(jobs)))
         return
-    # A batch that waited for a worker would not know how much of a time limit had gone.
+    # Under a time limit the first round would leave no time for the others.
     rounds = 1 if subsets[0] is None or pool.clock.time_limit is not None else _ROUNDS
     count = min(len(jobs), rounds * cluster.size)
     order = np.argsort(-subsets.sizes, kind="stable")
@@ -239,7 +239,7 @@ def _solve_batch(
     """On a worker. Only numbers go back."""
     jobs, indices, options, goal, evidence = item
     source.fitted = fitted  # a second fit might differ, and this is the kernel that will predict
-    with Pool(**options) as pool:
+    with Pool.on_worker(options) as pool:
         batch = _Batch(jobs, pool, goal, evidence)
         batch.keeps_objects = False
         batch.solve(indices)

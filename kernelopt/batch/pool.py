@@ -15,7 +15,7 @@ from kernelopt.losses.binding import has_formulas
 from kernelopt.losses.offset_models import OffsetModel
 from kernelopt.modelling.problem import Problem
 from kernelopt.runtime.clock import Clock
-from kernelopt.runtime.cluster import Cluster
+from kernelopt.runtime.cluster import Cluster, waited
 from kernelopt.runtime.progress import Progress, Show
 from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
 from kernelopt.solution import Status
@@ -58,6 +58,11 @@ class Pool:
         self.clock = Clock(self.show, time_limit, spent)
         self.expected = self._finished = 0
         self._lock, self._alone = threading.Lock(), n_jobs == 1
+
+    @classmethod
+    def on_worker(cls, options: dict[str, Any]) -> Self:
+        """With `worker_options`, in a task of the cluster. Its wait for a worker is time spent."""
+        return cls(**options | {"spent": options["spent"] + waited.get()})
 
     def __enter__(self) -> Self:
         self._line.__enter__()

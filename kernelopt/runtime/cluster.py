@@ -16,6 +16,8 @@ import warnings
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
+from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -37,6 +39,8 @@ _INLINE = 1 << 20
 _ANSWER = 0.5, 2.0
 #: On a worker, the names of the latest items that it has begun.
 _begun: deque[str] = deque(maxlen=10_000)
+#: In one of `map`'s tasks, the seconds that passed between the call of `map` and its start.
+waited: ContextVar[float] = ContextVar("waited", default=0.0)
 
 
 class _Overtaken(Exception):
@@ -57,6 +61,8 @@ class Cluster:
         #: The worker of each shard, and the threads of each worker.
         self._homes: dict[int | None, str] = {}
         self._threads: dict[str, int] = {}
+        #: The time by each worker's own clock, which may be set wrong, when it was last asked.
+        self._times: dict[str, float] = {}
         #: For each shard (None for all workers) and slot: the objects sent, and their handle.
         self._sent: dict[int | None, dict[str, tuple[Sequence[Any], Any]]] = {}
         self._abandoned = False
@@ -69,7 +75,7 @@ class Cluster:
         from joblib.parallel import get_active_backend
 
         backend, n_jobs = get_active_backend(prefer="threads")
-        if getattr(backend, "supports_sharedmem", False) or _in_dask_task():
+        if getattr(backend, "supports_sharedmem", False) or _dask_address():
             return None
         size = backend.effective_n_jobs(n_jobs or threads)
         return cls(getattr(backend, "client", None), backend, size) if size > 1 else None
@@ -102,7 +108,8 @@ class Cluster:
             max_nbytes=LARGE,
             return_as="generator_unordered" if streams else "list",
         )
-        return parallel(delayed(_run_item)(*each, parcel) for each in enumerate(messages))
+        times = {"": time.time()}
+        return parallel(delayed(_run_item)(*each, parcel, times) for each in enumerate(messages))
 
     def _on_dask(self, shared: Sequence[Any], messages: list[bytes], clock: Clock) -> Iterable[Any]:
         names = {index: f"kernelopt-{uuid.uuid4().hex}" for index in range(len(messages))}
@@ -114,8 +121,9 @@ class Cluster:
             parcel = self._send_once(None, "shared", shared, lambda: shared)
             awake = {"workers": list(self._threads), "allow_other_workers": True}
             options = (awake if self._threads else {}) | self._backend.submit_kwargs
+            run = partial(_run_item, times=self._times)
             pending = {
-                self._client.submit(_run_item, i, messages[i], parcel, name, key=name, **options)
+                self._client.submit(run, i, messages[i], parcel, name=name, key=name, **options)
                 for i, name in list(names.items())
                 if not dropped.is_set()
             }
@@ -167,6 +175,7 @@ class Cluster:
         threads = dict(sorted(self._client.nthreads().items()))
         for _ in range(_ATTEMPTS):
             if answered := self._ask(time.time, threads, clock):
+                self._times = answered
                 return {worker: threads[worker] for worker in threads if worker in answered}
         return threads
 
@@ -315,25 +324,28 @@ class Cluster:
             warnings.warn(f"{reason}, so this process goes on alone.", UserWarning, stacklevel=2)
 
 
-def _in_dask_task() -> bool:
-    """A search by scikit-learn may be spread over the cluster already."""
+def _dask_address() -> str:
+    """That of the worker whose task this is, as in a search by scikit-learn; or else empty."""
     if (distributed := sys.modules.get("distributed")) is None:
-        return False
+        return ""
     try:
-        distributed.get_worker()
+        return str(distributed.get_worker().address)
     except ValueError:
-        return False
-    return True
+        return ""
 
 
 def _list_begun() -> list[str]:
     return list(_begun)
 
 
-def _run_item(index: int, message: bytes, parcel: Parcel, name: str = "") -> tuple[int, bytes]:
+def _run_item(
+    index: int, message: bytes, parcel: Parcel, times: dict[str, float], name: str = ""
+) -> tuple[int, bytes]:
     _begun.append(name)
     shared = parcel.unpack(private=True)
     task, item = loads(message, shared)
+    now = time.time()
+    waited.set(max(now - times.get(_dask_address(), now), 0.0))
     return index, dumps(task(*shared, item), shared)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 
 import joblib
 import numpy as np
@@ -22,6 +23,7 @@ from kernelopt import (
 from kernelopt.batch import Pool
 from kernelopt.batch.stacks import Stacks
 from kernelopt.estimators import KernelClassifier, KernelRegressor
+from kernelopt.runtime.cluster import Cluster
 from kernelopt.runtime.parcel import LARGE
 from kernelopt.tuning import TuningWarning, tune
 
@@ -255,3 +257,19 @@ def test_workers_that_never_begin_do_not_stretch_the_limit(client):
         release.set()
     assert {each.status for each in model.solutions_} == {"time_limit"}
     client.gather(hogs)
+
+
+def test_a_task_that_begins_late_has_only_the_rest_of_the_limit(client, monkeypatch):
+    """By the workers' own clocks, they were asked for the work an hour before they begin it."""
+    ask = Cluster._ask
+
+    def an_hour_ago(self, question, *arguments):
+        answers = ask(self, question, *arguments)
+        return {w: t - 3600 for w, t in answers.items()} if question is time.time else answers
+
+    monkeypatch.setattr(Cluster, "_ask", an_hour_ago)
+    with on(client):
+        assert KernelClassifier(time_limit=4000).fit(X, Y).certificate_.certified
+        with pytest.warns(NotCertifiedWarning, match="time limit of 3000 s"):
+            model = KernelClassifier(time_limit=3000).fit(X, Y)
+    assert {each.status for each in model.solutions_} == {"time_limit"}
