@@ -119,7 +119,9 @@ class Cluster:
         def exchange() -> None:
             self._threads = self._awake(clock)
             parcel = self._send_once(None, "shared", shared, lambda: shared)
-            awake = {"workers": list(self._threads), "allow_other_workers": True}
+            # A loose restriction lets Dask move a task to a frozen worker, which seems idle.
+            all_awake = self._threads.keys() >= self._client.nthreads().keys()
+            awake = {"workers": list(self._threads), "allow_other_workers": all_awake}
             options = (awake if self._threads else {}) | self._backend.submit_kwargs
             run = partial(_run_item, times=self._times)
             pending = {
