@@ -62,10 +62,10 @@ class Workload:
 
 
 def warm_up(workload, X, y):
-    """Loads the compiled code, on a few of the rows."""
-    step = max(1, len(y) // 3000)
-    for tol in (1e-3, 1e-8):
-        solve(workload.problem(X[::step], y[::step]), tol=tol, time_limit=1)
+    """Loads the compiled code, on some of the rows. Small fits have code of their own."""
+    for rows, options in ((8000, {"tol": 1e-2}), (3000, {"tol": 1e-8, "time_limit": 1})):
+        step = max(1, len(y) // rows)
+        solve(workload.problem(X[::step], y[::step]), **options)
 
 
 def fit_kernelopt(workload, folder, **options):

@@ -148,7 +148,7 @@ class Function:
         if isinstance(expression, cp.transforms.indicator):
             variable.value = np.full(variable.shape, x)
             value = (
-                0.0 if all(limit.violation().max() <= 0 for limit in expression.args) else np.inf
+                0.0 if all(np.max(limit.violation()) <= 0 for limit in expression.args) else np.inf
             )
         elif len(expression.variables()) > 1:  # the others are minimised over
             program = cp.Problem(cp.Minimize(cp.sum(expression)), [variable == x])
