@@ -48,7 +48,7 @@ def _is_ball(form: Form) -> bool:
 
 def _excess(coef: Array, total: float) -> float:
     """sum(coef) - total, rounded once."""
-    return math.fsum(memoryview(np.append(coef[coef != 0], -total)))
+    return math.fsum(np.append(coef[coef != 0], -total).data)
 
 
 class Centred:
