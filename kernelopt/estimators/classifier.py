@@ -1,7 +1,7 @@
 """Classification into any number of classes."""
 
 from functools import cached_property, partial
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -54,7 +54,6 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
     """
 
     _stored = (*KernelEstimator._stored, "classes_", "_labels", "_pairs", "_slope", "_sigmoids")
-    _implied: ClassVar[dict[str, Any]] = {"calibration": "slope", "_sigmoids": None}
     _default_loss = Hinge()
     _calibration: Refits | None
     calibration = "slope"  # for the pickles of release 0.1.0

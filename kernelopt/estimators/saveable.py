@@ -28,9 +28,6 @@ class Saveable:
     """Needs `_solutions`, `_jobs`, and `_stored`, the names of the state to write."""
 
     _stored: ClassVar[tuple[str, ...]]
-    #: Parameters and state that release 0.1.0 lacks, and the values that mean what it did. A file
-    #: leaves those values out. That release then opens it, and refuses one with any other value.
-    _implied: ClassVar[dict[str, Any]] = {}
 
     def save(self, path: PathLike) -> None:
         """Writes the fitted estimator to one file, which `kernelopt.load` reads."""
@@ -72,14 +69,6 @@ class Saveable:
                 digests = known if job.rows is None else {}  # it holds on to the rows
                 certificates.append(verify(solution, problem, tol, resources, digests))
         return certificates
-
-    def _written(self, values: dict[str, Any]) -> dict[str, Any]:
-        """Those of the named values that a model file must hold."""
-        return {
-            name: value
-            for name, value in values.items()
-            if name not in self._implied or not np.array_equal(value, self._implied[name])
-        }
 
     def _require_fitted(self) -> None:
         if not hasattr(self, "_solutions"):

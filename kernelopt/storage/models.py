@@ -3,7 +3,7 @@
 import json
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import IO, Any
 
 import numpy as np
@@ -12,14 +12,15 @@ from kernelopt.base.errors import InputError, TooLargeError
 from kernelopt.base.parts import MOST_SIZE
 from kernelopt.base.validation import integer
 from kernelopt.base.version import __version__
+from kernelopt.fits import Fits, Subsets
 from kernelopt.result import Result, Status
 from kernelopt.runtime.memory import require_memory
-from kernelopt.storage import files, pairs, registry
+from kernelopt.storage import files, pairs, registry, versions
 from kernelopt.storage.files import PathLike
 from kernelopt.storage.solutions import from_record, to_record
 from kernelopt.storage.values import Decoder, Encoder, Unavailable
 
-FORMAT, VERSION = "kernelopt model", 1
+FORMAT = "kernelopt model"
 _MANIFEST = "model.json"
 #: Bytes of memory for each byte of JSON, once it is parsed.
 _JSON_EXPANSION = 30
@@ -48,15 +49,15 @@ class _ModelEncoder(Encoder):
             )
         names = (name for name in model._stored if name != "solutions_")
         state = {name: getattr(model, name) for name in names if hasattr(model, name)}
-        # Release 0.1.0 knows no "pairs" in the state, and so asks for an upgrade.
+        parameters = versions.written_arguments(kind, type(model), model.get_params(deep=False))
         if pairs.are_many_pairs(model._solutions):
             solutions = {"pairs": pairs.to_arrays(model._solutions, self)}
         else:
             solutions = {"solutions_": self(tuple(model._solutions))}
         return {
             "estimator": kind,
-            "parameters": self.each(model._written(model.get_params(deep=False))),
-            "state": solutions | self.each(model._written(state)),
+            "parameters": self.each(parameters),
+            "state": solutions | self.each(versions.written_state(kind, state)),
         }
 
 
@@ -91,7 +92,21 @@ class _ModelDecoder(Decoder):
         estimator = kind(**self.each(node["parameters"]))
         estimator.solutions_ = solutions
         vars(estimator).update(state)
+        _require_rows(estimator._subsets(), solutions)
         return estimator
+
+
+def _require_rows(subsets: Subsets, solutions: Sequence[Result]) -> None:
+    """Raises unless the solutions are on the rows that the rest of the state gives them."""
+    if len(subsets) != len(solutions):
+        raise ValueError(f"its state has {len(subsets)} problems, but {len(solutions)} solutions")
+    if isinstance(solutions, Fits):  # their rows were made from the same labels
+        if subsets.labels is None or subsets.whole:
+            raise ValueError("`pairs` must be those of one-vs-one")
+        return
+    for rows, solution in zip(subsets, solutions, strict=True):
+        if len(solution.coef) != (subsets.size if rows is None else len(rows)):
+            raise ValueError("a solution is not on the rows that `_labels` and `_pairs` give it")
 
 
 def save(model: Any, path: PathLike, layout: dict[str, Any] | None = None) -> None:
@@ -99,7 +114,8 @@ def save(model: Any, path: PathLike, layout: dict[str, Any] | None = None) -> No
     encode = _ModelEncoder()
     try:
         node = encode(model) if isinstance(model, Result) else encode.estimator(model)
-        header = {"format": FORMAT, "version": VERSION, "written_by": __version__}
+        version = versions.version_of(node, encode.parts)
+        header = {"format": FORMAT, "version": version, "written_by": __version__}
         body = {"model": node, "parts": encode.parts, "layout": layout}
         text = json.dumps(header | body, allow_nan=False, separators=(",", ":"))
     except RecursionError:
@@ -152,9 +168,7 @@ def is_marked_certified(path: PathLike) -> bool:
                 model = _manifest(archive, str(path))["model"]
             if "pairs" in model.get("state", ()):
                 return pairs.are_marked_optimal(model["state"]["pairs"])
-            nodes = model["state"]["solutions_"] if "estimator" in model else [model]
-            nodes = nodes["tuple"] if isinstance(nodes, dict) else nodes
-            return all(node["solution"]["status"] == Status.OPTIMAL for node in nodes)
+            return all(each["status"] == Status.OPTIMAL for each in versions.records_in(model))
         except Unavailable:
             raise
         except _MALFORMED:
@@ -189,11 +203,11 @@ def _manifest(archive: zipfile.ZipFile, name: str) -> dict[str, Any]:
         manifest = json.loads(member.read(size))
     if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
         raise _foreign(name)
-    if integer("version", manifest["version"], at_least=1) > VERSION:
+    if integer("version", manifest["version"], at_least=1) > versions.NEWEST:
         raise Unavailable(
             f"{name} has version {manifest['version']} of the format, from kernelopt "
-            f"{manifest.get('written_by')}, and this release reads up to version {VERSION}. "
-            "Upgrade kernelopt to open the newer file."
+            f"{manifest.get('written_by')}, and this release reads up to version "
+            f"{versions.NEWEST}. Upgrade kernelopt to open the newer file."
         )
     return manifest
 

@@ -14,7 +14,7 @@ from kernelopt.base.parts import MOST_SIZE, extent, function_name, require_part
 from kernelopt.kernels.counts import Recounted
 from kernelopt.losses import Loss
 from kernelopt.runtime.memory import require_memory
-from kernelopt.storage import registry
+from kernelopt.storage import registry, versions
 from kernelopt.storage.absent import Absent, ask_for, stand_in
 from kernelopt.storage.files import checked_csr
 
@@ -82,6 +82,7 @@ class Encoder:
             value = value.indexed()
         if name := registry.part_name(type(value)):
             fields = {field: getattr(value, field) for field in registry.stored_fields(type(value))}
+            fields = versions.written_arguments(name, type(value), fields)
             entry = {"class": name, "fields": self.each(fields)}
         elif callable(value) or registry.family(type(value)):
             entry = value.entry if isinstance(value, Absent) else self._user_entry(value)

@@ -217,7 +217,7 @@ def huge_header(manifest, record, arrays):
 @pytest.mark.parametrize(
     ("change", "text"),
     [
-        (lambda manifest, r, a: manifest.update(version=2), "version 2 .* Upgrade"),
+        (lambda manifest, r, a: manifest.update(version=3), "version 3 .* Upgrade"),
         (lambda manifest, r, a: manifest.update(format="other"), "not a kernelopt model"),
         (lambda m, r, a: m["parts"][0].update({"class": "pathlib.Path"}), "no pathlib.Path"),
         (lambda m, r, a: m["parts"][0]["fields"].update(gamma=-1), "damaged .gamma"),
