@@ -8,19 +8,24 @@ from kernelopt.base.errors import KerneloptError, NotCertifiedWarning, NotPSDErr
 from kernelopt.base.version import __version__ as __version__
 from kernelopt.certificate import Certificate
 from kernelopt.certifying import certify
+from kernelopt.modelling.minimize import Minimize
 from kernelopt.modelling.problem import Problem
+from kernelopt.modelling.unknowns import Function, Variable
 from kernelopt.program import to_cvxpy
 from kernelopt.solution import Solution, Status, load
 from kernelopt.solving import solve
 
 __all__ = [
     "Certificate",
+    "Function",
     "KerneloptError",
+    "Minimize",
     "NotCertifiedWarning",
     "NotPSDError",
     "Problem",
     "Solution",
     "Status",
+    "Variable",
     "certify",
     "kernels",
     "load",

@@ -1,5 +1,6 @@
 """Judges a candidate that came from anywhere."""
 
+import contextlib
 import math
 import weakref
 from collections.abc import Iterator
@@ -7,19 +8,31 @@ from typing import Any
 
 import numpy as np
 
+from kernelopt.backends.general.conflicts import KernelConflict, check_values
 from kernelopt.backends.handover import solved_dual
 from kernelopt.backends.improve import judge_as_given
 from kernelopt.backends.offsets import best_offsets
+from kernelopt.backends.run import Goal, Run, Stop
 from kernelopt.base.arrays import Array, as_floats, as_vector
 from kernelopt.base.errors import InputError
-from kernelopt.base.parts import require_part
 from kernelopt.base.validation import number
-from kernelopt.certificate import Certificate, Judge, Verdict
+from kernelopt.carrying import carried_over
+from kernelopt.certificate import Certificate, Judge, Verdict, judge_of
 from kernelopt.certificate.primal import PrimalPoint
 from kernelopt.form import Form
-from kernelopt.modelling.problem import Problem, form_of, source_of
+from kernelopt.modelling.minimize import Minimize
+from kernelopt.modelling.problem import (
+    Problem,
+    form_of,
+    layout_of,
+    plain_layout,
+    require_problem,
+    source_of,
+)
 from kernelopt.penalties.bound import RadialCost
+from kernelopt.runtime.clock import Clock
 from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
+from kernelopt.solution import Solution
 
 #: Up to this many terms a dual point is found by solving, if none can be read off the candidate.
 _SOLVE_LIMIT = 5000
@@ -28,7 +41,7 @@ _SOLVED: weakref.WeakKeyDictionary[Form, tuple[float, Array]] = weakref.WeakKeyD
 
 
 def certify(
-    problem: Problem,
+    problem: Problem | Minimize,
     coef: Any,
     intercept: float = 0.0,
     dual: Any = None,
@@ -43,7 +56,8 @@ def certify(
 
     Args:
         problem: The problem that it is meant to solve.
-        coef: a, one for each row.
+        coef: a, one for each row; or a `Solution`, which may have been loaded, and then brings its
+            own intercept, dual point and offsets. A `Minimize` takes only that.
         intercept: b.
         dual: u, one for each row. It is made exactly feasible first, so any vector gives a true
             bound. Without it, one is read off the model; if that fails to certify and the problem
@@ -54,7 +68,18 @@ def certify(
         n_jobs: As in `solve`.
         client: As in `solve`.
     """
-    require_part("problem", problem, Problem, "Problem(X, y, kernel=..., loss=..., C=1)")
+    require_problem(problem)
+    tol = number("tol", tol, above=0, below=1)
+    if isinstance(coef, Solution):
+        if intercept or dual is not None or offsets is not None:
+            raise InputError("A solution has its own intercept, dual and offsets. Leave those out.")
+        with Resources(memory, n_jobs, client) as resources, single_threaded_blas():
+            return _again(problem, coef, tol, resources)
+    if not isinstance(problem, Problem) or layout_of(problem):
+        raise InputError(
+            "With constraints or several functions, a model is more than a coefficient for each "
+            "row. Pass a solution: certify(problem, solution)."
+        )
     form, names = form_of(problem), problem.offset_names
     coef, b = as_vector(coef, "coef", form.size), as_floats(intercept, "intercept")
     if b.size != 1 or (b.any() and not form.offsets.has_intercept):
@@ -64,7 +89,6 @@ def certify(
     if len(free) != len(names):
         raise InputError(f"offsets must have a value for each of {names}, got {len(free)} values.")
     u = None if dual is None else form.per_term(as_vector(dual, "dual", form.size))
-    tol = number("tol", tol, above=0, below=1)
     with Resources(memory, n_jobs, client) as resources, single_threaded_blas():
         judge = Judge(form, source_of(problem), source_of(problem).gram(resources), tol)
         free = form.internal(b.item(), free)
@@ -79,6 +103,23 @@ def certify(
             if verdicts[-1].certificate.certified:
                 return verdicts[-1].certificate
         return max(verdicts, key=lambda verdict: verdict.certificate.lower_bound).certificate
+
+
+def _again(
+    problem: Problem | Minimize, solution: Solution, tol: float, resources: Resources
+) -> Certificate:
+    form, source = form_of(problem), source_of(problem)
+    judge = judge_of(form, source, source.gram(resources), tol)
+    point = carried_over(solution, layout_of(problem) or plain_layout(problem), exactly=True)  # type: ignore[arg-type]
+    verdict = judge_as_given(judge, point.coef, point.offsets, point.dual)
+    if form.limits and verdict.primal.objective == math.inf:  # the limits may leave no room
+        run = Run(judge, Goal(tol), Clock())
+        run.best = verdict
+        with contextlib.suppress(Stop):
+            check_values(run)
+            KernelConflict(run)
+        verdict = judge_as_given(judge, point.coef, point.offsets, point.dual)
+    return verdict.certificate
 
 
 def _dual_guesses(judge: Judge, primal: PrimalPoint) -> Iterator[Array]:

@@ -10,10 +10,11 @@ import numpy as np
 from kernelopt.base.arrays import EPS, Array, Index, Rows, column_names, frozen, is_sparse
 from kernelopt.base.errors import InputError
 from kernelopt.certificate import Verdict
-from kernelopt.gram import Gram, make_gram
+from kernelopt.gram import Gram, GramSource, make_gram
 from kernelopt.gram.cancelling import cancelling, cancels, precise_values
-from kernelopt.gram.features import FeatureGram
+from kernelopt.gram.features import FeatureGram, FeatureSpace
 from kernelopt.gram.source import working_diagonal
+from kernelopt.gram.tables import similarity_table
 from kernelopt.kernels.base import (
     Kernel,
     checked_block,
@@ -22,6 +23,7 @@ from kernelopt.kernels.base import (
     require_same_width,
     traits,
 )
+from kernelopt.kernels.derivatives import Differentiated, plain_kernel, require_smooth, tagged
 from kernelopt.losses import EnclosingBall, Loss
 from kernelopt.modelling.problem import Problem, as_covariates, columns_of, form_of, source_of
 from kernelopt.runtime.memory import require_memory
@@ -44,6 +46,7 @@ class Expansion:
     Attributes:
         kernel: Fitted to the training rows, unless there was no time and so no support.
         rows: The prepared support rows. For a precomputed kernel it has no rows, only the width.
+            For a `Differentiated` kernel they are tagged, but new rows never are.
         support: Their indices among the training rows.
         columns: The names of the training columns, if X was a data frame.
     """
@@ -93,24 +96,59 @@ class Expansion:
                     f"{list(self.columns)}. Pass the same features."
                 )
             X = X[list(self.columns)]
-        rows = self.kernel.prepare(X)
-        require_same_width(rows, self.rows)
+        rows = plain_kernel(self.kernel).prepare(X)
+        require_same_width(rows, self.rows[:, :-2] if self._is_tagged else self.rows)
         return rows
+
+    @property
+    def _is_tagged(self) -> bool:
+        return isinstance(self.kernel, Differentiated)
+
+    @cached_property
+    def _differentiated(self) -> "Expansion":
+        """The same function, on tagged rows."""
+        if self._is_tagged:
+            return self
+        return Expansion(Differentiated(self.kernel), tagged(self.rows), self.support, self.coef)
+
+    def derivative(self, rows: Rows, column: int, order: int, resources: Resources) -> Array:
+        """The partial derivative of f in one column, at prepared rows."""
+        require_smooth(plain_kernel(self.kernel), order, column)
+        tagged(rows[:0], column, order)  # it checks them, also if there is nothing to compute
+        return self._differentiated._values(rows, resources, column, order)
 
     def __call__(self, rows: Rows, resources: Resources) -> Array:
         """f at prepared rows."""
+        return self._values(rows, resources)
+
+    def _inputs(self, rows: Rows, column: int = 0, order: int = 0) -> Rows:
+        """Prepared rows as the kernel takes them."""
+        return tagged(rows, column, order) if self._is_tagged else rows
+
+    def _values(self, rows: Rows, resources: Resources, column: int = 0, order: int = 0) -> Array:
         if len(self.support) == 0 or rows.shape[0] == 0:
             return np.zeros(rows.shape[0])
         if self.cancels:
-            values = precise_values(self.kernel, self.rows, self.coef, rows, resources)
+            new = self._inputs(rows, column, order)
+            values = precise_values(self.kernel, self.rows, self.coef, new, resources)
             require_finite(self.kernel, values)
             return values
         gram, columns = self.gram(resources)
         most = _ROWS_AT_ONCE_REMOTE if gram.remote else _ROWS_AT_ONCE
         parts = resources.split(rows.shape[0], 0, most=most)
+        plain = plain_kernel(self.kernel)
+        mapping = traits(plain).feature_map if self._is_tagged and not order else None
+
+        def evaluate(some: Rows) -> Array:
+            if mapping is not None and isinstance(gram, FeatureGram):  # by its compiled features
+                table = similarity_table(mapping, plain.encode(some), resources)
+                w = gram.weight_vector(columns, self.coef)
+                return FeatureSpace(table, mapping.basis).apply(w, np.arange(table.size))
+            encoded = self.kernel.encode(self._inputs(some, column, order))
+            return gram.strip_of(encoded).product(columns, self.coef)
+
         with np.errstate(over="ignore", invalid="ignore"):
-            strips = (gram.strip_of(self.kernel.encode(rows[part])) for part in parts)
-            values = np.concatenate([strip.product(columns, self.coef) for strip in strips])
+            values = np.concatenate([evaluate(rows[part]) for part in parts])
         require_finite(self.kernel, values)
         return values
 
@@ -119,7 +157,8 @@ class Expansion:
         if not (0 < rows.shape[0] <= _FEW_ROWS and self._has_plain_blocks and not is_sparse(rows)):
             return None
         with np.errstate(over="ignore", invalid="ignore"):
-            return checked_block(self.kernel, self.kernel.encode(rows), self._encoded[0]).T
+            encoded = self.kernel.encode(self._inputs(rows))
+            return checked_block(self.kernel, encoded, self._encoded[0]).T
 
     @cached_property
     def _has_plain_blocks(self) -> bool:
@@ -202,20 +241,24 @@ class Model:
 
 def fitted_model(problem: Problem, verdict: Verdict) -> Model:
     """The model that a verdict is about."""
-    coef, source = verdict.primal.coef, source_of(problem)
-    kernel = source.fitted if coef.any() or source.is_fitted else source.kernel
     intercept, offsets = form_of(problem).published(verdict.primal.offsets)
-    support = np.flatnonzero(coef)
-    X, dense_model = problem.X, len(support) == len(coef) and not traits(kernel).pairwise
-    shares = dense_model and isinstance(X, np.ndarray) and X.flags.owndata  # as it is read-only
-    rows = X if shares else support_rows(kernel, X, support)
-    expansion = Expansion(kernel, rows, support, coef[support], columns_of(problem))
+    expansion = expansion_of(source_of(problem), verdict.primal.coef, columns_of(problem))
     covariates = 0 if problem.covariates is None else problem.covariates.shape[1]
     threshold = _inlier_threshold(problem, verdict) if problem.loss.task == "novelty" else 0.0
     return make_model(
         expansion, problem.loss, problem.classes, intercept, frozen(offsets), covariates,
         threshold, _self_similarity(problem),
     )  # fmt: skip
+
+
+def expansion_of(source: GramSource, coef: Array, columns: tuple[str, ...] | None) -> Expansion:
+    """The function with these coefficients on the source's rows."""
+    kernel = source.fitted if coef.any() or source.is_fitted else source.kernel
+    X, support = source.rows, np.flatnonzero(coef)
+    dense_model = len(support) == len(coef) and not traits(kernel).pairwise
+    shares = dense_model and isinstance(X, np.ndarray) and X.flags.owndata  # as it is read-only
+    rows = X if shares else support_rows(kernel, X, support)
+    return Expansion(kernel, rows, support, coef[support], columns)
 
 
 def support_rows(kernel: Kernel, X: Rows, support: Index) -> Rows:

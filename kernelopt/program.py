@@ -1,5 +1,6 @@
 """A problem as a cvxpy program that users can take, read, change and solve."""
 
+import contextlib
 import time
 import zlib
 from dataclasses import replace
@@ -9,16 +10,18 @@ import numpy as np
 
 from kernelopt.backends.conic import programs
 from kernelopt.backends.conic.tidy import variants
+from kernelopt.backends.general.conflicts import check_values
 from kernelopt.backends.improve import judge_as_given
-from kernelopt.backends.run import Goal, Run
+from kernelopt.backends.run import Goal, Run, Stop
 from kernelopt.base.arrays import frozen, is_sparse
 from kernelopt.base.errors import InputError
 from kernelopt.base.lazy import cp
 from kernelopt.base.parts import require_part
 from kernelopt.base.validation import choice, number
-from kernelopt.certificate import Judge
+from kernelopt.certificate import Judge, judge_of
 from kernelopt.form import Candidate
-from kernelopt.modelling.problem import Problem, form_of, source_of
+from kernelopt.modelling.minimize import Minimize
+from kernelopt.modelling.problem import Problem, form_of, require_problem, source_of
 from kernelopt.runtime.clock import Clock
 from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources
 from kernelopt.solution import Solution, Status, Step, assemble
@@ -44,14 +47,18 @@ class Program:
             and `beta`, with f = L beta for a factor K = L L' (or `a` itself under L1 and the
             elastic net). The dual has `v` = u / w, and `g` = L'u. Rows of zero weight are absent.
             For targets far from zero, `p` and the intercept are each a variable plus a constant.
+            With several functions each has its own, such as `beta_low` and `g_low`. `p` then has
+            the entries under each loss, and last those of each constraint, without its constant.
     """
 
-    def __init__(self, original: Problem, form: str, resources: Resources) -> None:
+    def __init__(self, original: Problem | Minimize, form: str, resources: Resources) -> None:
         self._original, self._name = original, form
         self._gram = source_of(original).gram(resources)
         if (objection := programs.objection(form_of(original), self._gram)) is not None:
             raise type(objection)(f"The problem cannot be compiled: {objection}.")
-        self._evidence = Judge(form_of(original), source_of(original), self._gram, 0).check_kernel()
+        self._evidence = judge_of(
+            form_of(original), source_of(original), self._gram, 0
+        ).check_kernel()
         self._compiled = compiled = programs.FORMS[form](form_of(original), self._gram)
         objective, constant = compiled.objective, form_of(original).constant
         if constant:
@@ -82,7 +89,7 @@ class Program:
                 f"The program has no answer (its status is {self.problem.status}), or its "
                 "variables have changed since. Call program.problem.solve() first."
             )
-        judge = Judge(form_of(original), source_of(original), self._gram, tol, self._evidence)
+        judge = judge_of(form_of(original), source_of(original), self._gram, tol, self._evidence)
         with self._gram.resources:
             if edited or not answered:
                 return self._as_given(judge, answered)
@@ -92,6 +99,9 @@ class Program:
 
     def _polished(self, judge: Judge) -> Solution:
         run = Run(judge, Goal(judge.tol), Clock())
+        if run.form.limits:
+            with contextlib.suppress(Stop):  # a conflict shows as a model that is not certified
+                check_values(run)
         for candidate in variants(run, self._compiled.read(1.0)):
             if not run.certified:
                 run.offer_from(self._name, candidate)
@@ -128,7 +138,7 @@ class Program:
             found = {each.id for each in variables if each.value is not None}
             found |= {each.id for each in constraints if each.dual_value is not None}
         if self._name == "primal":
-            name = "beta" if "beta" in self._variables else "a"
+            name = next((name for name in self._variables if name.startswith("beta")), "a")
             source, needed = f"the variable {name!r}", self._variables[name]
         else:
             source, needed = "the multiplier of the dual's first constraint", constraints[0]
@@ -206,7 +216,9 @@ def _multiple(objective: Any, original: Any) -> float:
     return 1.0
 
 
-def to_cvxpy(problem: Problem, form: str, *, memory: int | str = DEFAULT_MEMORY) -> Program:
+def to_cvxpy(
+    problem: Problem | Minimize, form: str, *, memory: int | str = DEFAULT_MEMORY
+) -> Program:
     """Compiles a problem to a cvxpy program.
 
     Args:
@@ -214,6 +226,6 @@ def to_cvxpy(problem: Problem, form: str, *, memory: int | str = DEFAULT_MEMORY)
         form: "primal" or "dual".
         memory: A program that would need more is refused.
     """
-    require_part("problem", problem, Problem, "Problem(X, y, kernel=..., loss=..., C=1)")
+    require_problem(problem)
     with Resources(memory) as resources:
         return Program(problem, choice("form", form, programs.FORMS), resources)

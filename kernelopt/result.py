@@ -7,7 +7,9 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from kernelopt.base.arrays import Array, Index
+from kernelopt.base.errors import InputError
 from kernelopt.certificate import Certificate
+from kernelopt.fitted import FittedFunction, Values
 from kernelopt.form import Form
 from kernelopt.model import Model
 from kernelopt.modelling.problem import Problem
@@ -51,9 +53,11 @@ class Result:
     time: float
     history: tuple[Step, ...]
     problem: Problem
-    _model: Model
+    _model: Model | None
     #: u for each term, where a row has several, so that `dual` holds only their sum.
     _term_dual: Array | None = field(default=None, kw_only=True)
+    #: What it says of each named thing, if its problem is a `Minimize` or has constraints.
+    _values: Values | None = field(default=None, kw_only=True)
 
 
 def term_dual(result: Result, form: Form) -> Array:
@@ -71,10 +75,24 @@ def margin_edge(result: Result) -> float:
 
 def model_of(result: Result) -> Model:
     """Its fitted function: all that prediction needs."""
+    if result._model is None:
+        raise InputError(
+            "The solution of a Minimize has no single prediction. Take a function from it, and "
+            "call that: solution[f](X)."
+        )
     return result._model
+
+
+def values_in(result: Result) -> Values:
+    """Its functions, variables and multipliers. A `Problem`'s one function is named f."""
+    if result._values is not None:
+        return result._values
+    function = FittedFunction(model_of(result).expansion, result.intercept)
+    offsets = zip(result.problem.offset_names, result.offsets.tolist(), strict=True)
+    return Values({"f": function}, dict(offsets))
 
 
 def with_expansion(result: R, **changes: Any) -> R:
     """A copy with these fields of its model's expansion changed."""
-    model = result._model
+    model = model_of(result)
     return replace(result, _model=replace(model, expansion=replace(model.expansion, **changes)))

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -11,9 +11,11 @@ from kernelopt.base.arrays import Array, Index
 from kernelopt.base.errors import InputError
 from kernelopt.certificate import Certificate, Verdict
 from kernelopt.certificate.report import format_table
+from kernelopt.fitted import values_of
 from kernelopt.model import fitted_model
-from kernelopt.modelling.problem import Problem, form_of, targets_of
-from kernelopt.result import Result, Status, Step, margin_edge, model_of
+from kernelopt.modelling.minimize import Minimize
+from kernelopt.modelling.problem import Problem, form_of, layout_of, targets_of
+from kernelopt.result import Result, Status, Step, margin_edge, model_of, values_in
 from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
 
 __all__ = ["MarginRows", "Solution", "Status", "Step", "assemble", "load", "model_of"]
@@ -44,7 +46,21 @@ class Solution(Result):
         time: Seconds that the solve took.
         history: The objectives as the solve went on.
         problem: What was solved. After `load` it has the parts and settings, but no data.
+
+    With constraints, `coef` and `dual` go on for each further input or derivative that those name.
+    For a `Minimize` they hold one function after another; read it by indexing instead.
     """
+
+    def __getitem__(self, key: Any) -> Any:
+        """What it says of a part of its problem, or of the part with this name.
+
+        A `Function` gives a callable, with `derivative`, `norm()` and `intercept`. A `Variable` or
+        an expression gives its value. A constraint gives its multipliers, which are at least 0
+        for an inequality, and for a == b are those of a - b.
+        """
+        return values_in(self)[key]
+
+    __iter__ = None  # indexing does not make it a sequence
 
     def decision_function(
         self, X: Any, *, covariates: Any = None, n_jobs: int | None = None, client: Any = None
@@ -56,18 +72,18 @@ class Solution(Result):
         rows of X among its workers.
         """
         with Resources(n_jobs=n_jobs, client=client) as resources, single_threaded_blas():
-            return self._model.decision_function(X, covariates, resources)
+            return model_of(self).decision_function(X, covariates, resources)
 
     def predict(
         self, X: Any, *, covariates: Any = None, n_jobs: int | None = None, client: Any = None
     ) -> Array:
         """Predictions on the scale of y: labels, values, or +1 for inliers and -1 for outliers."""
         values = self.decision_function(X, covariates=covariates, n_jobs=n_jobs, client=client)
-        return self._model.predict(values)
+        return model_of(self).predict(values)
 
     def weight_vector(self) -> Array:
         """The w of f(x) = w'x, for the linear kernel, or in another's finite features."""
-        return self._model.expansion.weight_vector()
+        return model_of(self).expansion.weight_vector()
 
     def margin_rows(self, *, tol: float = 1e-3) -> MarginRows:
         """For a margin loss, the rows outside, on and inside the margin.
@@ -75,11 +91,12 @@ class Solution(Result):
         The margin's edge is y p = 1, or rho for nu-SVC, and a row within `tol` times that is on
         it. Misclassified rows are inside. Rows of zero weight are left out.
         """
-        problem = self.problem
+        problem, _ = self.problem, model_of(self)
         if problem.classes is None:
             raise InputError(f"Only a classification loss has a margin, not {problem.loss!r}.")
         edge = margin_edge(self)
-        rows = form_of(problem).used_rows
+        size, weights = problem.X.shape[0], problem.sample_weight
+        rows = np.arange(size) if weights is None else np.flatnonzero(weights)
         values = self.decision_function(problem.X, covariates=problem.covariates)
         excess = (targets_of(problem) * values - edge)[rows]
         on = np.abs(excess) <= tol * abs(edge)
@@ -115,6 +132,7 @@ class Solution(Result):
         """
         from kernelopt import verifying
 
+        model_of(self)
         problem = verifying.rebuild(self, X, y, sample_weight, covariates)
         with Resources(memory, n_jobs) as resources:
             return verifying.verify(self, problem, tol, resources, {})
@@ -132,18 +150,20 @@ class Solution(Result):
         return format_table("Solution", rows)
 
 
-def assemble(problem: Problem, verdict: Verdict, **account: Any) -> Solution:
+def assemble(problem: Problem | Minimize, verdict: Verdict, **account: Any) -> Solution:
     """The solution for a verdict; `account` is its status, message, backend, time and history."""
-    form, coef = form_of(problem), verdict.primal.coef.copy()
+    form, coef, layout = form_of(problem), verdict.primal.coef.copy(), layout_of(problem)
     intercept, offsets = form.published(verdict.primal.offsets)
-    terms, model = form.weights * verdict.dual.v, fitted_model(problem, verdict)
-    dual, kept = form.per_row(terms), terms if len(terms) != len(form.used_rows) else None
-    support = model.expansion.support
+    terms, support = form.weights * verdict.dual.v, np.flatnonzero(coef)
+    dual = form.per_row(terms)
+    kept = terms if layout or len(terms) != len(form.used_rows) else None
+    model = fitted_model(problem, verdict) if isinstance(problem, Problem) else None
     for array in (coef, offsets, dual, support):
         array.flags.writeable = False
     return Solution(
-        coef, intercept, offsets, dual, support, certificate=verdict.certificate, problem=problem,
-        _model=model, _term_dual=kept, **account,
+        coef, intercept, offsets, dual, support, certificate=verdict.certificate,
+        problem=cast(Problem, problem), _model=model, _term_dual=kept,
+        _values=None if layout is None else values_of(layout, verdict), **account,
     )  # fmt: skip
 
 

@@ -18,16 +18,26 @@ from kernelopt.base.arrays import Array
 from kernelopt.base.errors import InputError, NotCertifiedWarning
 from kernelopt.base.parts import require_part
 from kernelopt.base.validation import choice, number
-from kernelopt.certificate import Judge
+from kernelopt.carrying import carried_over
+from kernelopt.certificate import Judge, judge_of
 from kernelopt.certificate.products import FastProducts
 from kernelopt.form import Candidate
 from kernelopt.form.stack import Stack
 from kernelopt.gram import Gram
+from kernelopt.gram.joint import sources_of
 from kernelopt.gram.psd import Evidence
 from kernelopt.gram.storing import passes_of_a_solve, stored_if_cheaper
 from kernelopt.kernels.pacing import pacing
 from kernelopt.losses import Hinge, Loss, NuHinge
-from kernelopt.modelling.problem import Problem, form_of, is_given_by_C, source_of
+from kernelopt.modelling.minimize import Minimize
+from kernelopt.modelling.problem import (
+    Problem,
+    form_of,
+    is_given_by_C,
+    layout_of,
+    require_problem,
+    source_of,
+)
 from kernelopt.result import margin_edge, term_dual
 from kernelopt.runtime.clock import Clock, Unready, checking
 from kernelopt.runtime.progress import Progress
@@ -74,7 +84,7 @@ class Fit:
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C during a solve. Pass its `solution` as `warm_start` to go on."""
 
-    def __init__(self, problem: Problem, run: Run) -> None:
+    def __init__(self, problem: Problem | Minimize, run: Run) -> None:
         super().__init__("the best solution so far is this exception's `solution`")
         self._problem, self._run, self._time = problem, run, run.clock.elapsed
 
@@ -96,7 +106,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 def solve(
-    problem: Problem,
+    problem: Problem | Minimize,
     *,
     backend: str = "auto",
     tol: float = 1e-6,
@@ -111,13 +121,14 @@ def solve(
     """Solves a problem, and certifies the answer independently of the solver.
 
     Args:
-        problem: What to minimise.
+        problem: What to minimise: a `Problem` or a `Minimize`.
         backend: "smo", "newton", "primal", "dual", "cutting_plane" or "sgd". "auto" takes the
             likely fastest, and hands over to the next if that one fails to certify.
         tol: The relative duality gap to reach.
         time_limit: Seconds after which to stop. The best point is then judged, which takes one
             more pass over the kernel.
-        warm_start: A solution to a problem on the same rows, to start from.
+        warm_start: A solution to a problem on the same rows, to start from. In a `Minimize`,
+            functions, variables and constraints are matched by name.
         memory: The most to hold of the Gram matrix, its factors or its features: bytes, or
             text like "2GB".
         n_jobs: Threads; None is every core that the process may use.
@@ -136,7 +147,7 @@ def solve(
         KeyboardInterrupt: On Ctrl-C. Its `solution` attribute is the best solution so far;
             before the first step that is `warm_start`, and so may be None.
     """
-    require_part("problem", problem, Problem, "Problem(X, y, kernel=..., loss=..., C=1)")
+    require_problem(problem)
     choice("backend", backend, BACKEND_NAMES)
     tol = number("tol", tol, above=0, below=1)
     if time_limit is not None:
@@ -164,7 +175,10 @@ def solve(
 
 
 def _prepared(
-    problem: Problem, resources: Resources, check: Callable[[], None], warm_start: Solution | None
+    problem: Problem | Minimize,
+    resources: Resources,
+    check: Callable[[], None],
+    warm_start: Solution | None,
 ) -> Gram:
     try:
         with checking(check):
@@ -176,9 +190,11 @@ def _prepared(
         raise
 
 
-def unstarted(problem: Problem, tol: float, clock: Clock) -> Solution:
+def unstarted(problem: Problem | Minimize, tol: float, clock: Clock) -> Solution:
     """The zero model with its true gap, for a kernel that was not ready in time."""
-    verdict = zero_verdict(form_of(problem), problem.kernel, tol)
+    verdict = zero_verdict(
+        form_of(problem), [s.kernel for s in sources_of(source_of(problem))], tol
+    )
     status, message = Status.OPTIMAL, ""
     if not verdict.certificate.certified:
         status = Status.TIME_LIMIT
@@ -193,7 +209,7 @@ def unstarted(problem: Problem, tol: float, clock: Clock) -> Solution:
 
 
 def minimise(
-    problem: Problem,
+    problem: Problem | Minimize,
     gram: Gram,
     goal: Goal,
     clock: Clock,
@@ -218,12 +234,14 @@ def minimise(
         Unready: If there is no `evidence`, and the time is up before the kernel has been checked.
     """
     gram.resources.clock = clock
-    judge = Judge(form_of(problem), source_of(problem), gram, goal.tol, evidence)
+    judge = judge_of(form_of(problem), source_of(problem), gram, goal.tol, evidence)
     if isinstance(start, Fit):
+        assert isinstance(problem, Problem)
         judge.follow(start.run.judge)
         batched = start.run.batched
         start = _path_start(problem, start.solution)
     if goal.violation is not None:
+        assert isinstance(problem, Problem)
         goal = dataclasses.replace(goal, unit=1 / libsvm_scale(problem))
     small = start is None and len(judge.form.rows) <= _SMALL_FIT
     batched = (batched or small) and backend == "auto"
@@ -236,7 +254,7 @@ def minimise(
         raise Interrupted(problem, run) from None
 
 
-def _outcome(problem: Problem, run: Run, backend: str) -> tuple[Status, str]:
+def _outcome(problem: Problem | Minimize, run: Run, backend: str) -> tuple[Status, str]:
     """Why the backends ended. On return no traceback is left to hold their memory."""
     try:
         with checking(run.check_time):
@@ -323,8 +341,11 @@ def warn_unless_optimal(solution: Solution, which: str = "", stacklevel: int = 3
         )
 
 
-def starting_point(problem: Problem, solution: Solution) -> Candidate:
+def starting_point(problem: Problem | Minimize, solution: Solution) -> Candidate:
     require_part("warm_start", solution, Solution, "the result of an earlier solve")
+    if (layout := layout_of(problem)) is not None:
+        return carried_over(solution, layout, exactly=False)
+    assert isinstance(problem, Problem)
     form = form_of(problem)
     if len(solution.coef) != form.size:
         raise InputError(
@@ -352,7 +373,7 @@ def _path_start(problem: Problem, solution: Solution) -> Candidate:
     return Candidate(start.coef, start.offsets, np.where(bounded, 1.0, ratio) * start.dual)
 
 
-def conclude(problem: Problem, run: Run, status: Status, message: str) -> Solution:
+def conclude(problem: Problem | Minimize, run: Run, status: Status, message: str) -> Solution:
     """The best point of the run, with `status` unless that point turns out to be certified."""
     run.wind_up()
     assert run.best is not None
@@ -378,7 +399,7 @@ def conclude(problem: Problem, run: Run, status: Status, message: str) -> Soluti
     if run.goal.violation is None:
         return solution
     has_margin = True
-    if isinstance(problem.loss, NuHinge):
+    if isinstance(problem, Problem) and isinstance(problem.loss, NuHinge):
         trusted = certificate.psd == "unchecked" or run.steps >= run.goal.max_steps
         has_margin = margin_edge(solution) > 0 and (trusted or certificate.upper_bound < 0)
     converged = run.converged if run.settled else run.certified

@@ -32,6 +32,10 @@ def preference(run: Run) -> list[str]:
     if run.solver is not None:
         return ["primal", "dual"]
     form, gram = run.form, run.gram
+    if form.is_general:
+        small = len(form.rows) * len(form.used_rows) <= _CONIC_ENTRIES
+        order = ["newton", "smo"] if form.loss.smooth else ["smo", "newton"]
+        return order + (["primal", "dual"] if small else [])
     largest, ridge = gram.diagonal.max(), form.cost.ridge
     stiff = ridge is not None and largest >= _STIFF * 2 * ridge * len(form.rows)
     few = _SOME_TERMS if stiff or gram.diagonal.min() < largest else _FEW_TERMS

@@ -16,6 +16,7 @@ from kernelopt.certificate import Judge
 from kernelopt.form import Candidate, Form
 from kernelopt.gram import GramSource
 from kernelopt.kernels import Linear, Polynomial
+from kernelopt.modelling.minimize import Minimize
 from kernelopt.modelling.problem import Problem
 from kernelopt.numerics.ball import TINY
 
@@ -60,7 +61,7 @@ class Centred:
         spare: The share by which they are to grow, to keep clear of a hard margin.
     """
 
-    def __init__(self, problem: Problem, outer: Run, centre: Array) -> None:
+    def __init__(self, problem: Problem | Minimize, outer: Run, centre: Array) -> None:
         (features, self.gain), form = _features(outer), outer.form
         kernel = Linear() if self.gain == 1 else self.gain * Linear()
         assert features is not None
@@ -70,6 +71,7 @@ class Centred:
         else:
             shifted = features - centre
         if _is_ball(form):
+            assert isinstance(problem, Problem)
             form = problem.replace(X=shifted, kernel=kernel)._form
         self.outer, self.centre, self.shifted = outer, centre, shifted
         self.widest = np.argsort(-dense(abs(shifted).max(axis=0)).ravel())[:_COLUMNS]
@@ -83,7 +85,7 @@ class Centred:
         self.run.history = outer.history
 
     @classmethod
-    def of(cls, problem: Problem, run: Run) -> "Centred | None":
+    def of(cls, problem: Problem | Minimize, run: Run) -> "Centred | None":
         """None unless the features are far from zero and the problem allows a shift."""
         features, form = _features(run)[0], run.form
         invariant = form.offsets.has_intercept or _is_ball(form)

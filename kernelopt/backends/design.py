@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.base.arrays import Array, dense
+from kernelopt.base.arrays import Array, Index, dense
 from kernelopt.base.lazy import linalg
 from kernelopt.form import Form
 from kernelopt.gram import Gram, GramSource
@@ -14,7 +14,7 @@ from kernelopt.kernels.base import traits
 from kernelopt.kernels.precise import precise_block, precise_diagonal
 from kernelopt.numerics.cholesky import pivoted_cholesky
 from kernelopt.numerics.doubled import Doubled, weighted_rows
-from kernelopt.penalties.bound import CoefficientCost, RadialCost
+from kernelopt.penalties.bound import CoefficientCost
 
 #: In double-double, a pivot below this share of its row's k(x, x) is noise.
 _NOISE = 1e-27
@@ -23,8 +23,11 @@ _LOW_RANK = 200
 
 
 def has_narrow_features(form: Form, gram: Gram) -> bool:
-    radial = isinstance(form.cost, RadialCost)
-    return radial and gram.features is not None and gram.features.shape[1] <= len(form.used_rows)
+    return (
+        form.cost.radial
+        and gram.features is not None
+        and gram.features.shape[1] <= len(form.used_rows)
+    )
 
 
 def design(form: Form, gram: Gram) -> tuple[Any, Callable[[Array], Array]]:
@@ -45,19 +48,33 @@ def design(form: Form, gram: Gram) -> tuple[Any, Callable[[Array], Array]]:
         matrix = form.map.apply(gram.features)
 
         def to_coef(beta: Array) -> Array:
-            if not (form.offsets.has_intercept and len(beta) < len(used)):
+            if form.is_general or not (form.offsets.has_intercept and len(beta) < len(used)):
                 return spread(used, _coefficients(dense(features), beta))
             # They sum to zero as the optimum's do, and so give the same w about any centre.
             with_ones = np.c_[dense(features), np.ones(len(used))]
             return spread(used, _coefficients(with_ones, np.append(beta, 0.0)))
 
         return matrix, to_coef
-    factor, pivots = pivoted_cholesky(gram.square(used))
+    return _by_pivots(form, *pivoted_cholesky(gram.square(used)))
+
+
+def low_rank_design(
+    form: Form, gram: Gram, most: int
+) -> tuple[Any, Callable[[Array], Array]] | None:
+    """`design` for a norm penalty without the whole matrix, if its rank is below `most`."""
+    if most < 1:
+        return None
+    factor = gram.low_rank_factor(form.used_rows, most)
+    factor.grow(most)
+    return _by_pivots(form, factor.matrix.T, factor.pivots) if len(factor.pivots) < most else None
+
+
+def _by_pivots(form: Form, factor: Array, pivots: Index) -> tuple[Any, Callable[[Array], Array]]:
     if len(pivots) == 0:
         return np.zeros((len(form.weights), 1)), lambda beta: np.zeros(form.size)
-    triangle = factor[pivots].T
-    return _to_terms(form, factor), lambda beta: spread(
-        used[pivots], linalg.solve_triangular(triangle, beta)
+    rows, triangle = form.used_rows[pivots], factor[pivots].T
+    return _to_terms(form, factor), lambda beta: np.bincount(
+        rows, linalg.solve_triangular(triangle, beta, check_finite=False), form.size
     )
 
 

@@ -1,6 +1,7 @@
 """Takes a run to its goal: each backend in turn, until one is done."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from kernelopt.backends import BACKENDS, preference
 from kernelopt.backends.centring import Centred
 from kernelopt.backends.diagnosis import diagnosis
+from kernelopt.backends.general.turns import take_turns
 from kernelopt.backends.newton.interior import fits_interior, solve_by_interior
 from kernelopt.backends.polish import offer_closest, polish
 from kernelopt.backends.repair import feasible_dual
@@ -16,6 +18,8 @@ from kernelopt.base.arrays import Array
 from kernelopt.base.errors import InputError, TooLargeError
 from kernelopt.certificate import Judge
 from kernelopt.form import Candidate
+from kernelopt.gram.joint import grams_of, sources_of
+from kernelopt.modelling.minimize import Minimize
 from kernelopt.modelling.problem import Problem
 from kernelopt.modelling.ranges import (
     require_kernel_range,
@@ -30,9 +34,11 @@ from kernelopt.runtime.resources import single_threaded_blas
 _FEW_TERMS = 500
 
 
-def reach_goal(problem: Problem, run: Run, backend: str) -> str:
+def reach_goal(problem: Problem | Minimize, run: Run, backend: str) -> str:
     """Returns why the best point is not certified, if it is not."""
     _check_ranges(run)
+    if run.form.is_general:
+        return _take_general_turns(run, backend)
     centred = None if run.certified else Centred.of(problem, run)
     if centred is None:
         cause = _take_turns(run, backend)
@@ -96,6 +102,17 @@ def _take_turns(run: Run, backend: str) -> str:
     return "" if run.certified else diagnosis(run, backend, reasons)
 
 
+def _take_general_turns(run: Run, backend: str) -> str:
+    names = _usable(run, backend)
+    run.backend = first = next(names)
+    with checking(preparation_check(run.clock, run.start)):
+        run.judge.check_kernel()
+    reasons = take_turns(
+        run, itertools.chain([first], names), lambda name: BACKENDS[name].solve(run)
+    )
+    return "" if run.certified else diagnosis(run, backend, reasons)
+
+
 def _is_over(run: Run, successor: str) -> bool:
     """Rounding that swamps SMO's bound says nothing of its model, which `newton` may far outdo."""
     hopeful = run.backend == "smo" and successor == "newton" and run.is_poor
@@ -143,11 +160,13 @@ def _usable(run: Run, backend: str) -> Iterator[str]:
 def _check_ranges(run: Run) -> None:
     """A tiny kernel gives f = 0, which is right unless the model takes its scale from it."""
     form, gram = run.form, run.gram
-    require_kernel_range(run.judge.source.kernel, gram.diagonal, tiny=run.is_scale_free)
+    for source, own in zip(sources_of(run.judge.source), grams_of(gram), strict=True):
+        require_kernel_range(source.kernel, own.diagonal, tiny=run.is_scale_free)
     if run.is_scale_free and gram.features is not None:  # k(x, x) may have underflowed to 0
         require_squarable(gram.features, "X")
-    if form.cost.ridge and form.has_losses:
-        require_weight_range(form.cost.ridge, gram.diagonal)
+    for cost, span in form.costs:
+        if cost.ridge and form.has_losses:
+            require_weight_range(cost.ridge / float(form.weights.sum()), gram.diagonal[span])
 
 
 def _check_bounded(run: Run) -> None:

@@ -4,17 +4,20 @@ import math
 
 import numpy as np
 
-from kernelopt.backends.offsets import best_offsets
+from kernelopt.backends.general.aim import Aim
+from kernelopt.backends.offsets import best_offsets, within_limits
 from kernelopt.backends.repair import feasible_dual
 from kernelopt.base.arrays import EPS, Array
 from kernelopt.certificate import Judge, Verdict
 from kernelopt.certificate.primal import PrimalPoint
 from kernelopt.certificate.products import Product
-from kernelopt.form import Form
+from kernelopt.form import Candidate, Form
 from kernelopt.penalties.bound import RadialCost
 
 #: The share of `tol` that keeping clear of a constraint may cost before double-double is used.
 _CLEARANCE = 0.1
+#: Times that a model is moved towards its constraints, as each move sees only the nearest.
+_PROJECTIONS = 4
 
 
 def bound(judge: Judge, primal: PrimalPoint, dual: Array) -> Verdict:
@@ -41,13 +44,14 @@ def improved(judge: Judge, coef: Array, offsets: Array, precise: bool = False) -
     """The model scaled to meet its constraints, with the best offsets."""
     form, cost = judge.form, judge.form.cost
     with np.errstate(all="ignore"):
-        if isinstance(cost, RadialCost):
+        if cost.radial:
             coef = judge.gram.compact(coef)
         product, scale, clearance = judge.product(coef, precise), 1.0, 0.0
         if isinstance(cost, RadialCost) and cost.radius < math.inf and form.has_losses:
             scale, clearance = _into_ball(judge, product, cost.radius)
         better = best_offsets(form, scale * product.values.high, offsets)
-        if not form.has_losses or (precise and _all_but_separates(judge, product, better)):
+        is_margin = not form.has_losses or (precise and _all_but_separates(judge, product, better))
+        if is_margin and not form.is_general:
             scale, clearance = _to_margin(judge, product, better)
             better = scale * better
         if not precise and _CLEARANCE * judge.tol < clearance < math.inf:
@@ -55,6 +59,33 @@ def improved(judge: Judge, coef: Array, offsets: Array, precise: bool = False) -
         if form.origin:  # judge the intercept that will be returned, which is rounded
             better = form.internal(*form.published(better))
         return judge.evaluate(scale * coef, better, precise)
+
+
+def within_constraints(aim: Aim, candidate: Candidate, precise: bool) -> PrimalPoint:
+    """The same for a general form: scaled into its balls, and moved to meet its limits."""
+    judge, offsets = aim.judge, candidate.offsets
+    with np.errstate(all="ignore"):
+        coef = judge.gram.compact(candidate.coef)
+        for attempt in range(1 + _PROJECTIONS):
+            product, scales = judge.product(coef, precise), np.ones(len(coef))
+            if attempt == 0 and candidate.dual.any():
+                aim.follow(product, offsets, candidate.dual)
+            squares = judge.form.cost.each(product.square)  # type: ignore[union-attr]
+            for (cost, span), (_, square) in zip(judge.form.costs, squares, strict=True):
+                if cost.radius < math.inf:
+                    own = np.zeros(len(coef))
+                    own[span] = coef[span]
+                    part = product._replace(coef=own, square=square)
+                    scales[span], clearance = _into_ball(judge, part, cost.radius)
+                    if not precise and _CLEARANCE * judge.tol < clearance < math.inf:
+                        return within_constraints(aim, candidate, precise=True)
+            coef, fitted = scales * coef, scales * product.values.high
+            offsets = within_limits(aim.form, fitted, offsets, at_any_cost=not coef.any())
+            is_last = attempt == _PROJECTIONS or not candidate.dual.any()
+            if is_last or (change := aim.correction(fitted, offsets)) is None:
+                break
+            coef, offsets = coef + change[0], offsets + change[1]
+        return judge.evaluate(coef, offsets, precise)
 
 
 def graininess(judge: Judge, coef: Array) -> Array:

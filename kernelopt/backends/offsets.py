@@ -4,6 +4,7 @@ The textbook formula for the intercept needs a free support vector, and there ma
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,11 +17,15 @@ from kernelopt.numerics.roots import find_root
 _CYCLES = 3
 #: A slope is zero if it is this small beside the sum of the sizes of its terms.
 _FLAT = 1e-12
+#: A general form with more offsets than this keeps its solver's.
+_MANY = 20
 
 
 def best_offsets(form: Form, fitted: Array, start: Array, *, keep_intercept: bool = False) -> Array:
     """Offsets at least as good as `start`; where many are best, the middle ones."""
     offsets = form.offsets
+    if form.is_general:
+        return within_limits(form, fitted, start, at_any_cost=True)
     first = 1 if keep_intercept and offsets.has_intercept else 0
     directions = np.eye(offsets.count)[first:] if first else offsets.change
     coupled = len(directions) > (1 if first else max(1, offsets.group_count))
@@ -39,11 +44,48 @@ def _descend(form: Form, fitted: Array, offsets: Array, directions: Array, cycle
         if form.has_constraints:
             alone = form.offsets.count == 1 and not form.has_losses
             step = _widest_margin(pieces, p, move) if alone and pieces else 0.0
-        elif pieces is not None and pieces.is_linear:
-            step = _weighted_quantile(pieces, form.weights, p, move, price)
         else:
-            step = _slope_root(form, p, move, price)
+            step = _best_step(form, p, move, price)
         offsets = offsets + step * direction
+    return offsets
+
+
+def _best_step(form: Form, p: Array, move: Array, price: float) -> float:
+    if (pieces := form.loss.pieces) is not None and pieces.is_linear:
+        return _weighted_quantile(pieces, form.weights, p, move, price)
+    return _slope_root(form, p, move, price)
+
+
+def within_limits(form: Form, fitted: Array, start: Array, *, at_any_cost: bool) -> Array:
+    """Each offset in turn takes its best value among those that violate no limit further.
+
+    `at_any_cost`, it is among those that meet the limits, if any does.
+    """
+    if form.offsets.count > _MANY:
+        return start
+    offsets, span = np.maximum(start, form.offsets.least), form.limit_span
+    rest, p = slice(0, span.start), form.predictions(fitted, offsets)
+    losses = (
+        replace(form, blocks=form.blocks[:-1], weights=form.weights[rest]) if form.limits else form
+    )
+    for j, (move, price) in enumerate(zip(form.offsets.columns, form.offsets.prices, strict=True)):
+        lowest, highest = form.offsets.least[j] - offsets[j], math.inf
+        if len(moved := np.flatnonzero(move[span])):
+            ends = np.sort(
+                (form.blocks[-1].targets[moved].T - p[span][moved]) / move[span][moved], 0
+            )
+            lowest, highest = max(lowest, ends[0].max()), ends[1].min()
+        if not (at_any_cost and lowest <= highest):
+            lowest, highest = min(lowest, 0.0), max(highest, 0.0)
+        steps = [0.0, *([lowest if price > 0 else highest] if price else [])]
+        if move[rest].any():
+            steps.insert(0, _best_step(losses, p[rest], move[rest], price))
+        steps = [t for t in np.clip(steps, lowest, highest) if math.isfinite(t)] or [0.0]
+        heights = price * np.array(steps)
+        if move[rest].any():
+            heights += [losses.weights @ losses.loss.value(p[rest] + t * move[rest]) for t in steps]
+        step = steps[np.argmin(np.nan_to_num(heights, nan=np.inf))]
+        offsets[j], p = offsets[j] + step, p + step * move
     return offsets
 
 
@@ -83,6 +125,8 @@ def _weighted_quantile(
     kinks, pulls = _kinks(pieces, weights, p, move)
     deficit, order = np.maximum(pulls, 0).sum() - price, np.argsort(kinks)
     climbed = np.abs(pulls, out=pulls)[order]
+    if len(order) == 0:
+        return 0.0
     slack = _FLAT * np.cumsum(climbed, out=climbed)[-1]
     lower, upper = np.minimum(
         np.searchsorted(climbed, [deficit - slack, deficit + slack]), len(order) - 1

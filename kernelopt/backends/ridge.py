@@ -15,7 +15,7 @@ from kernelopt.backends.run import Run
 from kernelopt.backends.work import StallCounter
 from kernelopt.base.arrays import Array
 from kernelopt.certificate import Verdict
-from kernelopt.form import Candidate
+from kernelopt.form import Candidate, Form
 from kernelopt.penalties.bound import RadialCost
 
 _ROUNDS = 100
@@ -23,9 +23,9 @@ _ROUNDS = 100
 _AIM = 0.8
 #: Rounds in a row that may fail to improve the gap by a tenth.
 _PATIENCE = 6
-_LARGEST_STEP = math.log(20)
+LARGEST_STEP = math.log(20)
 #: The relative gap to which the ridge problem is solved while rho is still far off.
-_ROUGH = 3e-3
+ROUGH = 3e-3
 
 
 class RidgeSolver(ABC):
@@ -39,7 +39,7 @@ class RidgeSolver(ABC):
 
     run: Run
     lowest: tuple[float, Candidate] | None = None
-    strayed = spent = False
+    strayed = spent = float32 = False
 
     @abstractmethod
     def __init__(self, run: Run, rho: float, start: Candidate | None) -> None: ...
@@ -63,6 +63,10 @@ class RidgeSolver(ABC):
     def tighten(self) -> bool:
         """Turns to more careful arithmetic, if it has any left."""
 
+    def retarget(self, form: Form) -> None:
+        """Goes on with this form, which differs from its own in the bounds of its limits alone."""
+        assert form.limits is None
+
     def iterate(self) -> Candidate:
         """The current point, without any costly touches that `candidate` gives it."""
         return self.candidate()
@@ -85,11 +89,13 @@ def solve_by_ridge(run: Run, make: type[RidgeSolver]) -> str:
     cost = run.form.cost
     assert isinstance(cost, RadialCost)
     start = run.current_start()
-    search = _WeightSearch(cost, cost.ridge or _first_weight(run, cost, start))
+    search = _WeightSearch(
+        cost, cost.ridge or first_weight(run.form, run.gram.diagonal, cost, start)
+    )
     fixed = cost.ridge is not None or not run.form.has_losses  # then f ignores the penalty
     solver = make(run, search.rho, start)
     run.latest = solver.interim
-    target = _AIM * run.tol if fixed else max(_ROUGH, run.tol)
+    target = _AIM * run.tol if fixed else max(ROUGH, run.tol)
     stall = StallCounter(_PATIENCE if fixed else 3 * _PATIENCE, factor=0.9)
     for _ in range(_ROUNDS):
         moving = solver.advance(target)
@@ -128,25 +134,33 @@ def solve_by_ridge(run: Run, make: type[RidgeSolver]) -> str:
             step = search.step(norm)
             solver.reweigh(search.rho)
             wanted = min(
-                _ROUGH, 0.01 * step * min(1, 10 * step), 0.1 * run.best.certificate.relative_gap
+                ROUGH, 0.01 * step * min(1, 10 * step), 0.1 * run.best.certificate.relative_gap
             )
             target = max(wanted, 0.1 * run.tol) / 3 ** min(idle, 6)
     return "the gap stopped falling"
 
 
-def _first_weight(run: Run, cost: RadialCost, start: Candidate | None) -> float:
+def first_weight(form: Form, diagonal: Array, cost: RadialCost, start: Candidate | None) -> float:
     """From the start if there is one, and otherwise from a norm that moves f by a few units."""
-    form = run.form
     if not form.has_losses:
         return 0.5
     if start is not None and start.coef.any():
         ratio = float(form.per_row(start.dual) @ start.coef) / float(start.coef @ start.coef)
         if ratio > 0:
             return ratio / 2
-    typical = float(form.weights @ form.map.magnitude(run.gram.diagonal)) or 1.0
-    norm = min(3 * form.loss.unit / math.sqrt(typical), cost.radius / 2)
+    typical = float(form.weights @ form.map.magnitude(diagonal)) or 1.0
+    norm = min(3 * form.loss.unit * math.sqrt(form.weights.sum() / typical), cost.radius / 2)
     moderate = typical / (2 * len(form.rows) * form.loss.unit)  # C = 1, on standardised data
     return min(max(cost.slope(norm) / (2 * norm), moderate), 1e6 * moderate)
+
+
+def mismatch(cost: RadialCost, rho: float, norm: float) -> float:
+    """It rises with log rho, and is 0 where the ridge problem's optimum is that of the real one."""
+    if norm == 0:
+        return LARGEST_STEP
+    with np.errstate(divide="ignore"):
+        ratio = np.divide(2 * rho * norm, max(cost.slope(norm), 0.0))
+        return float(np.clip(np.log(min(ratio, cost.radius / norm)), -50, 50))
 
 
 class _WeightSearch:
@@ -180,25 +194,17 @@ class _WeightSearch:
             run.offer_dual(verdict.primal, candidate.dual + change)
             run.offer(Candidate(2 * candidate.coef, 2 * verdict.primal.offsets, 0 * change))
 
-    def _mismatch(self, norm: float) -> float:
-        if norm == 0:
-            return _LARGEST_STEP
-        with np.errstate(divide="ignore"):
-            ratio = np.divide(2 * self.rho * norm, max(self.cost.slope(norm), 0.0))
-            mismatch = np.log(min(ratio, self.cost.radius / norm))
-        return float(np.clip(mismatch, -50, 50))
-
     def step(self, norm: float) -> float:
         """Moves rho, given the norm at its present value, and returns the size of the step."""
-        x, mismatch = math.log(self.rho), self._mismatch(norm)
+        x, found = math.log(self.rho), mismatch(self.cost, self.rho, norm)
         if self.previous is not None and x != self.previous[0]:
-            secant = (mismatch - self.previous[1]) / (x - self.previous[0])
+            secant = (found - self.previous[1]) / (x - self.previous[0])
             self.slope = secant if secant > 1e-6 else self.slope / 4
-        self.low, self.high = (x, self.high) if mismatch < 0 else (self.low, x)
-        goal = x + min(max(-mismatch / self.slope, -_LARGEST_STEP), _LARGEST_STEP)
+        self.low, self.high = (x, self.high) if found < 0 else (self.low, x)
+        goal = x + min(max(-found / self.slope, -LARGEST_STEP), LARGEST_STEP)
         if not self.low <= goal <= self.high:
             goal = (self.low + self.high) / 2
-            if self.high - self.low < 0.3 * abs(mismatch):  # too narrow for any true slope
+            if self.high - self.low < 0.3 * abs(found):  # too narrow for any true slope
                 self.low, self.high = -math.inf, math.inf
-        self.previous, self.rho = (x, mismatch), math.exp(goal)
+        self.previous, self.rho = (x, found), math.exp(goal)
         return abs(goal - x)

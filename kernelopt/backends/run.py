@@ -9,11 +9,14 @@ from functools import cached_property
 
 import numpy as np
 
-from kernelopt.backends.improve import bound, improved, sharper
-from kernelopt.base.arrays import EPS, Array
+from kernelopt.backends.general.aim import Aim
+from kernelopt.backends.improve import bound, improved, sharper, within_constraints
+from kernelopt.backends.terms import term_gram
+from kernelopt.base.arrays import EPS, Array, Index
 from kernelopt.certificate import Judge, Verdict
 from kernelopt.certificate.primal import PrimalPoint
 from kernelopt.form import Candidate
+from kernelopt.gram import Gram
 from kernelopt.numerics.ball import Ball
 from kernelopt.result import Status, Step
 from kernelopt.runtime.clock import Clock, checking, go_on, pause
@@ -80,6 +83,7 @@ class Run:
 
     Attributes:
         start: Where to begin, if anywhere.
+        aim: For a general form, what keeps candidates clear of its constraints.
         solver: The cvxpy solver that the user named.
         batched: Whether it is a small fit, or one of many, so that a solver's fixed costs matter.
         has_successor: Whether another backend follows, so that this one may give up early.
@@ -100,6 +104,7 @@ class Run:
     ) -> None:
         self.judge, self.form, self.tol = judge, judge.form, judge.tol
         self.gram = judge.source.solvers_gram(judge.gram)
+        self.aim = Aim(judge, self.gram) if judge.form.is_general else None
         self.goal, self.clock, self.start = goal, clock, start
         self.solver, self.batched = solver, batched
         self.backend = self.best_backend = "none"
@@ -115,7 +120,8 @@ class Run:
     @property
     def is_scale_free(self) -> bool:
         """Whether it is a nu model with no targets, whose f grows with the kernel."""
-        return bool(self.form.offsets.prices.any()) and self.form.neutral is None
+        form = self.form
+        return not form.is_general and bool(form.offsets.prices.any()) and form.neutral is None
 
     @cached_property
     def unit(self) -> float:
@@ -153,6 +159,18 @@ class Run:
     def time_left(self) -> float:
         return self.clock.time_left
 
+    def times(self, coef: Array) -> Array:
+        """K @ coef, as accurately as the judge has it."""
+        return self.judge.times(coef)
+
+    def term_gram(self, gram: Gram) -> Gram:
+        """The matrix that solvers index by `form.rows`, from the run's own or a stored copy."""
+        return term_gram(self.form, gram)
+
+    def meets_limits(self, p: Array, terms: Index) -> bool:
+        """Whether a solver may stop with these predictions for these terms."""
+        return True
+
     def settle(self, verdict: Verdict, *, converged: bool) -> None:
         """Takes this point as the answer, as LIBSVM does, even if f = 0 would be better."""
         self._keep(verdict)
@@ -181,8 +199,13 @@ class Run:
         self._check_late()
         self._check_wanted()
         with checking(self._check_wanted):
-            primal = improved(self.judge, candidate.coef, candidate.offsets)
+            primal = self._improved(candidate)
         return self._bound(primal, candidate.dual, candidate, needed=bool(primal.coef.any()))
+
+    def _improved(self, candidate: Candidate, *, precise: bool = False) -> PrimalPoint:
+        if self.aim is None:
+            return improved(self.judge, candidate.coef, candidate.offsets, precise)
+        return within_constraints(self.aim, candidate, precise)
 
     def _bound(
         self, primal: PrimalPoint, dual: Array, given: Candidate, *, needed: bool
@@ -217,7 +240,7 @@ class Run:
             return verdict
         try:
             with checking(self.check_time):
-                primal = improved(self.judge, candidate.coef, candidate.offsets, precise=True)
+                primal = self._improved(candidate, precise=True)
                 return sharper(verdict, bound(self.judge, primal, candidate.dual))
         except Stop:  # the time is up, which the backend's next report will find too
             return verdict
@@ -250,7 +273,7 @@ class Run:
             zero = self.form.zero()  # the offsets alone may fit perfectly
             self.offer(Candidate(zero.coef, self.best.primal.offsets, zero.dual))
         if self.best is not None and self.best.undecided:
-            self._keep(self._climb(self.best, self._best_candidate()))
+            self._keep(self._climb(self.best, self.best_candidate()))
 
     @property
     def at_rounding_floor(self) -> bool:
@@ -318,7 +341,7 @@ class Run:
     def check_separable(self, verdict: Verdict) -> None:
         """Under a hard margin, a dual point u bounds every margin by |u|_K / sum |u|."""
         total = float(np.abs(self.form.weights * verdict.dual.v).sum())
-        if self.form.has_constraints and not self.is_feasible and total > 0:
+        if self.form.is_hard_margin and not self.is_feasible and total > 0:
             reach = math.sqrt(self.gram.diagonal[self.form.used_rows].max())
             margin = math.sqrt(max(verdict.dual.square.upper, 0)) / total
             radius = getattr(self.form.cost, "radius", None)
@@ -332,10 +355,11 @@ class Run:
     def current_start(self) -> Candidate | None:
         """The best point so far, unless the given start has not been improved on."""
         if self.best is None or not self.best.primal.coef.any():
-            return self.start
-        return self._best_candidate()
+            has_dual = self.form.is_general and self.best is not None and self.best.dual.v.any()
+            return self.best_candidate() if has_dual else self.start
+        return self.best_candidate()
 
-    def _best_candidate(self) -> Candidate:
+    def best_candidate(self) -> Candidate:
         assert self.best is not None
         primal, dual = self.best.primal, self.best.dual
         return Candidate(primal.coef.copy(), primal.offsets, self.form.weights * dual.v)

@@ -6,16 +6,19 @@ That dual objective is a bound if the true kernel is PSD, or if the penalty does
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from kernelopt.backends.improve import improved
-from kernelopt.certificate import Judge, Verdict
+from kernelopt.certificate import Verdict, judge_of
 from kernelopt.certificate.dual import DualPoint
+from kernelopt.certificate.joint import weakest
 from kernelopt.form import Form
-from kernelopt.gram import GramSource
+from kernelopt.gram import Gram, GramSource
 from kernelopt.gram.blocks import BlockGram
+from kernelopt.gram.joint import JointGram, JointSource
 from kernelopt.gram.psd import Evidence
 from kernelopt.kernels.base import Kernel, traits
 from kernelopt.kernels.vector import Linear
@@ -23,17 +26,23 @@ from kernelopt.numerics.ball import Ball
 from kernelopt.runtime.resources import Resources
 
 
-def zero_verdict(form: Form, kernel: Kernel, tol: float) -> Verdict:
-    """The verdict on f = 0 with the best offsets. It never evaluates the kernel."""
+def _evidence(form: Form, kernel: Kernel) -> Evidence:
     if not form.cost.radial:
-        evidence = Evidence("unneeded")
-    elif traits(kernel).psd:
-        evidence = Evidence("construction", traits(kernel).assumptions)
-    else:
-        evidence = Evidence("unchecked", ("nothing is proved, as the kernel was not checked",))
-    source, zero = GramSource(Linear(), np.zeros((form.size, 1))), form.zero()
-    gram = BlockGram(source.kernel, source.rows, source.diagonal, Resources(n_jobs=1))
-    judge = Judge(form, source, gram, tol, evidence)
+        return Evidence("unneeded")
+    if traits(kernel).psd:
+        return Evidence("construction", traits(kernel).assumptions)
+    return Evidence("unchecked", ("nothing is proved, as the kernel was not checked",))
+
+
+def zero_verdict(form: Form, kernels: Sequence[Kernel], tol: float) -> Verdict:
+    """The verdict on f = 0 with the best offsets. It never evaluates the kernel."""
+    evidence, zero = weakest([_evidence(form, kernel) for kernel in kernels]), form.zero()
+    sources = [GramSource(Linear(), np.zeros((part.size, 1))) for part in form.by_function()]
+    resources = Resources(n_jobs=1)
+    grams: list[Gram] = [BlockGram(s.kernel, s.rows, s.diagonal, resources) for s in sources]
+    if len(sources) > 1:
+        sources, grams = [JointSource(sources)], [JointGram(grams, resources)]
+    judge = judge_of(form, sources[0], grams[0], tol, evidence)
     primal = improved(judge, zero.coef, zero.offsets)
     if form.neutral is not None:
         verdict = judge.bound(primal, form.neutral, form.weights * form.neutral)

@@ -23,5 +23,6 @@ class _Module:
 cp: Any = _Module("cvxpy")
 exact: Any = _Module("kernelopt.compiled.exact")
 linalg: Any = _Module("scipy.linalg")
+sparse: Any = _Module("scipy.sparse")
 special: Any = _Module("scipy.special")
 sums: Any = _Module("kernelopt.gram.sums")

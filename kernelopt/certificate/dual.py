@@ -8,6 +8,7 @@ l_t(p_t) >= -v_t p_t - phi_t(v_t). Sum that with u = w v and p = A K a + B c. If
 The last step is Fenchel's again. For a norm penalty it takes Cauchy and Schwarz, and so a PSD
 kernel, and h* is of z = |A'u|_K. For a penalty on the coefficients h* is of K'A'u. The kernel only
 ever sees A'u: no bound rests on the diagonal of A K A', in which large entries may cancel.
+With several functions the last step is taken for each, with its own kernel, z and h*.
 """
 
 import math
@@ -21,7 +22,7 @@ from kernelopt.certificate.primal import PrimalPoint
 from kernelopt.certificate.products import Products
 from kernelopt.form import Form
 from kernelopt.numerics.ball import Ball, U
-from kernelopt.penalties.bound import RadialCost
+from kernelopt.penalties.bound import CoefficientCost
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +32,7 @@ class DualPoint:
     Attributes:
         v: u / w, for each term.
         conjugate: The penalty's conjugate at u.
-        square: u'Ku, for a norm penalty.
+        square: u'Ku, for a norm penalty; a vector, if there are several functions.
         height: Its lower end is at most the optimum.
         doubt: What the objective may have lost because u was scaled down for rounding's sake.
         moved: The distance to the point that was given.
@@ -61,31 +62,31 @@ def evaluate(
     """The bound from an exactly feasible v close to `near`, which stands for the `given` u."""
     near = np.clip(np.where(np.isfinite(near), near, 0), form.loss.low, form.loss.high)
     v, cost = exactly_feasible(form, near), form.cost
-    if v is None:
+    if v is None or form.runaway:
         return _no_bound(near)
     counted, square = form.counted(v), Ball(0.0)
-    if isinstance(cost, RadialCost):
+    if not isinstance(cost, CoefficientCost):
         if v.value.any() or np.any(v.error):  # u = 0 needs no allowance, which a root magnifies
             square = products.square(counted, primal.product)
             square = square * form.inverse_total * form.inverse_total
-        least, greatest = (math.sqrt(max(end, 0)) for end in (square.lower, square.upper))
+        least, greatest = (np.sqrt(np.maximum(end, 0)) for end in (square.lower, square.upper))
     else:
         product = products.multiply_transposed(counted)
         pulls = abs(product.values.ball(product.error)[form.used_rows] * form.inverse_total)
         least, greatest = float(pulls.lower.max()), float(pulls.upper.max())
     scale, doubt = 1.0, 0.0
-    if greatest * (1 + 2 * U) > cost.limit:
+    if np.any(beyond := greatest * (1 + 2 * U) > cost.limit):
         # h* is infinite beyond the penalty's steepest slope. A mixture with the neutral point is
         # exactly feasible as both are, and the kernel sees only this share of u.
         if form.neutral is None:
             return _no_bound(near)
-        scale = cost.limit / greatest * (1 - 4 * U)
-        doubt = 1 - max(least, cost.limit) / greatest
+        scale = float(np.min(np.where(beyond, cost.limit / greatest, 1.0))) * (1 - 4 * U)
+        doubt = float(np.max(np.where(beyond, 1 - np.maximum(least, cost.limit) / greatest, 0.0)))
         v = (v - form.neutral) * scale + form.neutral if form.neutral.any() else v * scale
         v = Ball(np.clip(v.value, form.loss.low, form.loss.high), v.error)
-    if isinstance(cost, RadialCost):
+    if not isinstance(cost, CoefficientCost):
         square = square * scale * scale if scale < 1 else square
-        conjugate = cost.enclose_conjugate(square, math.sqrt(max(primal.square, 0)))
+        conjugate = cost.enclose_conjugate(square, primal.norms)
     else:
         conjugate = cost.enclose_conjugate(pulls * scale if scale < 1 else pulls)
     phi = form.loss.enclose_phi(v, primal.predictions)

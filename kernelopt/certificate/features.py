@@ -26,9 +26,11 @@ from kernelopt.gram.features import FeatureGram
 from kernelopt.kernels.accuracy import accuracy
 from kernelopt.kernels.approximate import Approximated
 from kernelopt.kernels.base import checked_block, hints, known_profile, traits
+from kernelopt.kernels.derivatives import Differentiated, plain_kernel
 from kernelopt.kernels.fourier import Wave
 from kernelopt.kernels.precise import precise_block, precise_diagonal
 from kernelopt.kernels.vector import Linear
+from kernelopt.kernels.waves import WaveDerivatives
 from kernelopt.numerics.ball import SAFE, Ball, U
 from kernelopt.numerics.doubled import DOUBLED_U, Doubled, weighted_rows
 
@@ -66,17 +68,24 @@ class FeatureProducts(Products):
                 self.roundings = source.accuracy.roundings
             exact = source.accuracy.exact_features or has_precise_entries(source)
         else:
-            if isinstance(mapping.kernel, Wave):
+            fitted, unchanged = plain_kernel(source.fitted), rows is source.rows
+            if isinstance(mapping.kernel, WaveDerivatives):
+                self.roundings = mapping.kernel.roundings(rows, mapping.anchors)
+                self.has_formula, points = True, source.rows[:1, :-2]
+                unchanged = fitted.encode(points) is points
+            elif isinstance(mapping.kernel, Differentiated) and unchanged:
+                both = accuracy(mapping.kernel, np.vstack([rows, mapping.anchors]))
+                self.roundings, self.has_formula = both.roundings, both.derived
+            elif isinstance(mapping.kernel, Wave):
                 self.roundings = (rows.shape[1] + 4) * mapping.largest_phase(rows) + 8
                 self.has_formula = True
-            elif rows is source.rows and traits(mapping.kernel).psd:
+            elif unchanged and traits(mapping.kernel).psd:
                 sides = [accuracy(mapping.kernel, side) for side in (rows, mapping.anchors)]
                 self.has_formula = sides[0].derived
                 self.roundings = max(side.roundings for side in sides)
             elif known_profile(mapping.kernel):  # `block` errs no more than the compiled form
                 self.roundings = float(np.max(self.table.roundings))
-            plain = isinstance(source.fitted, Approximated) and rows is source.rows
-            exact = self.has_formula and plain
+            exact = self.has_formula and isinstance(fitted, Approximated) and unchanged
         if not exact:
             self.assumptions = ("the kernel's features are as float64 computes them",)
 

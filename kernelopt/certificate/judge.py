@@ -25,7 +25,6 @@ from kernelopt.gram.features import FeatureGram
 from kernelopt.gram.psd import Evidence, refute
 from kernelopt.kernels.base import traits
 from kernelopt.numerics.ball import SAFE, Ball
-from kernelopt.penalties.bound import RadialCost
 
 #: The most of the objective that may hang on a rounded kernel's lost digits, and still be assumed.
 _ASSUMED_SHARE = 0.01
@@ -90,13 +89,15 @@ class Judge:
     def check_kernel(self) -> Evidence:
         """Raises unless the kernel is valid for this problem."""
         if self._evidence is None:
-            needs_psd = isinstance(self.form.cost, RadialCost)
+            needs_psd = self.form.cost.radial
             self._evidence = self.source.evidence(
                 self.gram, needs_psd=needs_psd, used=self.form.used_rows
             )
         return self._evidence
 
-    evidence = property(check_kernel)
+    @property
+    def evidence(self) -> Evidence:
+        return self.check_kernel()
 
     def follow(self, earlier: "Judge | None") -> "Judge":
         """Takes over the last product of a judge of the same model at another lam."""
@@ -147,16 +148,22 @@ class Judge:
 
     def evaluate(self, coef: Array, offsets: Array, precise: bool = False) -> PrimalPoint:
         """The model exactly as it is given."""
-        form, precise = self.form, precise or self._always_precise
-        if self.evidence.psd in ("checked", "sampled") and np.delete(coef, form.used_rows).any():
-            # The model's norm rests on rows of no weight too, which were left out of the check.
-            rows = np.union1d(form.used_rows, np.flatnonzero(coef))
-            self._evidence = self.source.evidence(self.gram, needs_psd=True, used=rows)
+        precise = precise or self._always_precise
         product = self.product(coef, precise)
         with np.errstate(all="ignore"):  # a wild candidate gets an infinite gap
-            if self.evidence.psd == "sampled":
-                refute(self.source.fitted, self.source.rows, self.gram, coef, product.values.high)
-            return primals.evaluate(form, product, offsets, self._shift(precise), precise)
+            self._check_model(product)
+            shift, diagonal = self._shift(precise), self.gram.diagonal
+            return primals.evaluate(self.form, product, offsets, shift, precise, diagonal)
+
+    def _check_model(self, product: Product) -> None:
+        """Raises if the model shows the kernel to be indefinite where the check did not look."""
+        coef, used = product.coef, self.form.used_rows
+        if self.evidence.psd in ("checked", "sampled") and np.delete(coef, used).any():
+            # The model's norm rests on rows of no weight too, which were left out of the check.
+            rows = np.union1d(used, np.flatnonzero(coef))
+            self._evidence = self.source.evidence(self.gram, needs_psd=True, used=rows)
+        if self.evidence.psd == "sampled":
+            refute(self.source.fitted, self.source.rows, self.gram, coef, product.values.high)
 
     def bound(self, primal: PrimalPoint, v: Array, given: Array) -> Verdict:
         """The verdict on a model by a nearly feasible v, which stands for the `given` u."""
@@ -179,12 +186,19 @@ class Judge:
         stationarity = primal.penalty + dual.conjugate - float(u @ form.map.apply(primal.fitted))
         upper, lower = float(primal.height.upper), float(dual.height.lower)
         gap, scale = primal.objective - dual.objective, self._scale(primal, dual)
+        if primal.missed.any() and upper < math.inf:
+            # With a violation e, weak duality gives only P + |u|'e >= D. So that is charged to P.
+            charge = SAFE * float(np.abs(u[form.limit_span]) @ primal.missed)
+            upper, gap = math.nextafter(upper + charge, math.inf), gap + charge
         if evidence.psd == "unchecked":
             lower = -math.inf
         elif lower > upper:
             self._require_cause(lower - upper, float(term_gaps.sum()), scale)
         rounding = float(primal.height.error + dual.height.error)
-        if (sway := self._sway(primal, dual)) > _ASSUMED_SHARE * scale.value:
+        sway = 0.0
+        if self._is_rounded and math.isfinite(dual.objective):
+            sway = self._sway(form.per_row(u), primal.norms, dual.square.value)
+        if sway > _ASSUMED_SHARE * scale.value:
             lower, rounding = min(lower, upper) - sway, rounding + sway
             assumptions += ("the kernel's rounding may move the optimum by over 1%, which counts",)
         elif sway > self.tol * scale.value:
@@ -202,7 +216,8 @@ class Judge:
             assumptions += (f"the optimum is zero, to within {slack:.0e}",)
             certified, relative = True, 0.0
         term_gaps = np.where(np.isnan(term_gaps), np.inf, np.maximum(term_gaps, 0))
-        ridge, base = form.cost.ridge, self._base
+        ridges, base = [cost.ridge or 0.0 for cost, _ in form.costs], self._base
+        ridge = 0.0 if primal.missed.any() else min(ridges, default=0.0)
         certificate = Certificate(
             primal_objective=primal.objective + float(base.value),
             dual_objective=dual.objective + float(base.value),
@@ -214,14 +229,18 @@ class Judge:
             kkt=KKT(max(0.0, stationarity), primal.violation, dual.moved, float(term_gaps.sum())),
             psd=evidence.psd,
             assumptions=assumptions,
-            distance_bound=None if ridge is None else SAFE * math.sqrt(width / ridge),
+            distance_bound=SAFE * math.sqrt(width / ridge) if ridge else None,
             row_gaps=form.map.share_out(term_gaps),
             lower_bound=float((base + min(lower, upper)).lower),
             upper_bound=float((base + upper).upper),
         )
         return Verdict(primal, dual, certificate, self.tol * float(scale.value))
 
-    def _sway(self, primal: PrimalPoint, dual: DualPoint) -> float:
+    @property
+    def _is_rounded(self) -> bool:
+        return bool(self.evidence.rounding)
+
+    def _sway(self, u: Array, norm: Any, square: Any) -> float:
         """How far the dual objective may fall, from a rounded K to the PSD matrix it stands for.
 
         That matrix is taken to be at most K + E, which the check found to be PSD. The diagonal E is
@@ -229,15 +248,14 @@ class Judge:
         z^2 = u'Ku, which so rises by at most u'Eu. The squared norm has h* = z^2 / (4 lam). Under
         any other, the slope of h* in z is about |f|.
         """
-        if not self.evidence.rounding or not math.isfinite(dual.objective):
+        if not self._is_rounded:
             return 0.0
-        u = self.form.map.adjoint(self.form.weights * dual.v)
         allowance = self.evidence.rounding * np.abs(self.gram.diagonal) + self.evidence.concession
         rise = float(u * u @ allowance)
         if ridge := self.form.cost.ridge:
             return rise / (4 * ridge)
-        square = max(float(dual.square.value), 0.0)
-        return math.sqrt(max(primal.square, 0)) * (math.sqrt(square + rise) - math.sqrt(square))
+        square = max(float(square), 0.0)
+        return float(norm) * (math.sqrt(square + rise) - math.sqrt(square))
 
     @cached_property
     def _base(self) -> Ball:

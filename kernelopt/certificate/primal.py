@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from kernelopt.base.arrays import Array
-from kernelopt.certificate.products import Product
+from kernelopt.certificate.products import LEAST_LENGTH, Product
 from kernelopt.form import Form
 from kernelopt.form.blocks import joined
+from kernelopt.form.limits import TOLERANCE
 from kernelopt.numerics.ball import SAFE, Ball, U
 from kernelopt.numerics.doubled import Doubled, dot, weighted_rows
 from kernelopt.penalties.bound import CoefficientCost
@@ -36,6 +37,7 @@ class PrimalPoint:
         violation: By how much it breaks a constraint.
         undecided: Whether only rounding keeps a constraint from being proved.
         precise: Whether it was evaluated in double-double.
+        missed: For each of the form's `limits` that is inexact, at least its violation; else 0.
     """
 
     product: Product
@@ -48,6 +50,7 @@ class PrimalPoint:
     undecided: bool
     precise: bool
     assumptions: tuple[str, ...]
+    missed: Array
 
     @property
     def coef(self) -> Array:
@@ -59,7 +62,12 @@ class PrimalPoint:
 
     @property
     def square(self) -> float:
-        return float(self.product.square.value)
+        return float(np.sum(self.product.square.value))
+
+    @property
+    def norms(self) -> Any:
+        """|f|; a vector, if there are several functions."""
+        return np.sqrt(np.maximum(self.product.square.value, 0))
 
     @property
     def objective(self) -> float:
@@ -86,22 +94,29 @@ def predictions(form: Form, product: Product, offsets: Array, shift: Ball | None
         Doubled(np.array(factors)), np.zeros(len(factors)),
         lambda span: np.array(addends[span]), len(form.weights), 4,
     )  # fmt: skip
+    if form.limits and not product.coef.any():  # a constant's derivatives are exactly zero too
+        own = own * (np.abs(offsets) @ (form.offsets.columns != 0) > 0)
     return p.ball(SAFE * (error + own))
 
 
 def evaluate(
-    form: Form, product: Product, offsets: Array, shift: Ball | None, precise: bool
+    form: Form, product: Product, offsets: Array, shift: Ball | None, precise: bool, diagonal: Array
 ) -> PrimalPoint:
     p, cost, coef = predictions(form, product, offsets, shift), form.cost, product.coef
     # Each constraint is a ball that must not exceed zero, with the size of its terms.
     limits: list[tuple[Ball, Any]] = []
     if (offsets < form.offsets.least).any():
         limits.append((Ball(form.offsets.least - offsets), 0.0))
-    heights = []
+    heights, violation, missed = [], 0.0, np.zeros(0)
     for block, span in form.spans:
         if block.is_constraint:
-            limits.append((_excess(block.bound.pieces, p[span]), np.abs(p.value[span])))
-            heights.append(Ball(np.where(limits[-1][0].value > 0, np.inf, 0.0)))
+            excess = _excess(block.bound.pieces, p[span])
+            if form.limits and span == form.limit_span:
+                inexact, sizes = form.limits.inexact, limit_sizes(form, product, offsets, diagonal)
+                violation, missed = float(excess.value.max()), inexact * np.maximum(excess.upper, 0)
+                excess = Ball(excess.value - inexact * TOLERANCE * sizes, excess.error)
+            limits.append((excess, np.abs(p.value[span])))
+            heights.append(Ball(np.where(excess.value > 0, np.inf, 0.0)))
         else:
             heights.append(block.bound.enclose(p[span]))
             if not np.isfinite(heights[-1].value).all():
@@ -109,18 +124,20 @@ def evaluate(
     losses = joined(heights)
     if len(form.used_rows) < form.size and isinstance(cost, CoefficientCost):
         limits.append((Ball(np.abs(np.delete(coef, form.used_rows))), 0.0))
-    violation = max([0.0, *(float(np.max(limit.value)) for limit, _ in limits)])
+    violation = max([0.0, violation, *(float(np.max(limit.value)) for limit, _ in limits)])
     assumptions = form.loss.caveats(p.value)
     if isinstance(cost, CoefficientCost):
         penalty = cost.enclose(coef)
     else:
-        penalty, norm = cost.enclose(product.square), math.sqrt(max(product.square.value, 0))
-        assumptions += cost.caveats(norm)
-        if product.square.upper < 0:  # a matrix that is PSD only within the check's tolerance
-            limits.append((Ball(math.inf), 0.0))
-        if cost.radius < math.inf:
-            limits.append((_beyond(product.square, cost.radius), product.square.value))
-            violation = max(violation, norm - cost.radius)
+        penalty = cost.enclose(product.square)
+        for part, square in cost.each(product.square):
+            norm = math.sqrt(max(square.value, 0))
+            assumptions += part.caveats(norm)
+            if square.upper < 0:  # a matrix that is PSD only within the check's tolerance
+                limits.append((Ball(math.inf), 0.0))
+            if part.radius < math.inf:
+                limits.append((_beyond(square, part.radius), square.value))
+                violation = max(violation, norm - part.radius)
     # A difference of floats has the right sign, and SAFE covers the rounding of its size.
     proved = [limit.value + SAFE * limit.error <= 0 for limit, _ in limits]
     tied = [(limit.value == 0) & (limit.error < _TIE * size) for limit, size in limits]
@@ -128,6 +145,12 @@ def evaluate(
     undecided = not feasible and all(np.all(limit.value <= limit.error) for limit, _ in limits)
     if feasible and not all(map(np.all, proved)):
         assumptions += (_TIED,)
+    if feasible and form.limits and missed.any():
+        assumptions += (
+            f"a violation of up to {1.05 * missed.max():.1e} is allowed in "
+            f"{form.limits.name(np.flatnonzero(missed), entries=False)}, as no model can keep "
+            "clear of an equality; the multipliers times the violations count towards the gap",
+        )
     height = form.mean(losses) + penalty
     if form.offsets.prices.any():
         height += dot(form.offsets.prices, offsets)
@@ -135,8 +158,17 @@ def evaluate(
         height = Ball(math.inf)
     return PrimalPoint(
         product, np.array(offsets), p.value, losses.value, float(penalty.value), height, violation,
-        undecided, precise, assumptions,
+        undecided, precise, assumptions, missed,
     )  # fmt: skip
+
+
+def limit_sizes(form: Form, product: Product, offsets: Array, diagonal: Array) -> Array:
+    """|A| |f| + |B| |c| + |target|, where each |f(x)| is at most |f| sqrt(k(x, x))."""
+    span, rows = form.limit_span, [own.stop - own.start for _, own in form.costs]
+    norms = np.repeat(np.sqrt(np.maximum(product.square.value, 0)), rows)
+    sizes = form.map.magnitude(norms * (np.sqrt(np.abs(diagonal)) + LEAST_LENGTH))[span]
+    sizes += np.abs(offsets) @ np.abs(form.offsets.columns[:, span])
+    return np.nan_to_num(sizes + np.abs(form.blocks[-1].targets[:, 0]), posinf=0)
 
 
 def _excess(pieces: Any, p: Ball) -> Ball:

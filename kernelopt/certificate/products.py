@@ -14,13 +14,13 @@ from kernelopt.base.errors import KerneloptError
 from kernelopt.gram import Gram, GramSource
 from kernelopt.gram.blocks import BlockGram
 from kernelopt.kernels.base import Kernel, checked_block, hints, known_terms, traits
+from kernelopt.kernels.derivatives import plain_kernel
 from kernelopt.kernels.hints import paired_rows
+from kernelopt.kernels.majorants import LEAST_LENGTH
 from kernelopt.kernels.precise import precise_block, precise_diagonal
 from kernelopt.numerics.ball import SAFE, TINY, Ball, U
 from kernelopt.numerics.doubled import DOUBLED_U, Doubled, dot, weighted_rows
 
-#: With lengths of at least this, whatever underflows in an entry is far below its stated error.
-LEAST_LENGTH = 1e-140
 #: The side of the blocks in a precise pass, and the rows of a product that are checked by `block`.
 SIDE, _CHECKED_ROWS = 192, 3
 #: A product may follow from an earlier one while its error is within this factor of a new one's.
@@ -181,9 +181,10 @@ class FastProducts(Products):
     def check(self, coef: Array, values: Array, spread: float) -> None:
         """Compares K @ coef with the kernel's own `block`, on a few rows of the support."""
         kernel, encoded = self.source.fitted, self.source.encoded
-        if not (terms := known_terms(kernel)):  # the Gram has called `block` itself
+        if not known_terms(plain_kernel(kernel)):  # the Gram has called `block` itself
             return
-        width = sum(rows.shape[1] for rows in paired_rows(terms, encoded))
+        paired = paired_rows(known_terms(kernel), encoded) or [encoded]
+        width = sum(rows.shape[1] for rows in paired)
         support, step = np.flatnonzero(coef), max(SIDE, 2**20 // width)
         rows, expected = sample(support), np.zeros(_CHECKED_ROWS)
         for start in range(0, len(support), step):
@@ -224,7 +225,7 @@ class PreciseProducts(FastProducts):
         self.has_formula = known.psd and source.accuracy.derived
         unit = DOUBLED_U if self.has_formula else U
         self.entry_error = self.roundings * unit if known.psd else 0.0
-        self._is_stored = gram.stored and not known_terms(source.fitted)
+        self._is_stored = gram.stored and not known_terms(plain_kernel(source.fitted))
 
     def diagonal_remainder(self) -> Ball:
         source = self.source

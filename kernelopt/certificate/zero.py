@@ -24,6 +24,8 @@ def zero_slack(
     size = max(abs(upper), abs(upper - lower))
     if not (size <= _SLACK and lower <= UNDERFLOW and upper >= -UNDERFLOW):
         return None
+    if form.is_general and form.offsets.prices.any():
+        return None
     if form.neutral is None and form.offsets.prices.any():
         scale = _scale_of_margins(form, source, gram)
     elif primal.penalty == 0 and _fits_perfectly(form, primal):

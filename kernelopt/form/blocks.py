@@ -2,7 +2,8 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from kernelopt.base.arrays import Array, Index
 from kernelopt.losses.base import Loss, Pieces
 from kernelopt.losses.binding import bind
 from kernelopt.losses.bound import ALL, BoundLoss
+from kernelopt.losses.shifted import Shifted
 from kernelopt.numerics.ball import Ball
 
 
@@ -21,6 +23,7 @@ class Block:
     Attributes:
         on_diagonal: Whether each target stands for k(x, x) / 2 at its row, which it only rounds.
         neutral: Each term's v at a dual point that the kernel cannot see; see `Form.neutral`.
+        shift: A constant that is added to each prediction before the loss sees it.
     """
 
     loss: Loss
@@ -28,16 +31,24 @@ class Block:
     bound: BoundLoss
     on_diagonal: bool = False
     neutral: float = 0.0
+    shift: Array | None = None
 
     @classmethod
     def of(cls, loss: Loss, targets: Array, **options: Any) -> "Block":
         targets.flags.writeable = False  # a user's function gets to see it
         return cls(loss, targets, bind(loss, targets), **options)
 
+    def shifted(self, shift: Array) -> "Block":
+        return replace(self, bound=Shifted(self.bound, shift), shift=shift) if shift.any() else self
+
+    @property
+    def unshifted(self) -> BoundLoss:
+        return self.bound.inner if isinstance(self.bound, Shifted) else self.bound
+
     def __len__(self) -> int:
         return len(self.targets)
 
-    @property
+    @cached_property
     def is_constraint(self) -> bool:
         pieces = self.bound.pieces
         if pieces is None or not pieces.is_linear:
@@ -70,7 +81,8 @@ class Stacked(BoundLoss):
         self.constant = np.hstack([np.broadcast_to(b.bound.constant, len(b)) for b in blocks])
         self.base = joined([block.bound.base + np.zeros(len(block)) for block in blocks])
         self.smooth = all(loss.smooth for loss in losses)
-        self.unit = max(loss.unit for loss in losses)
+        self.straightens = any(loss.straightens for loss in losses)
+        self.unit = max([b.bound.unit for b in blocks if not b.is_constraint] or [losses[0].unit])
         self.assumptions = tuple(dict.fromkeys(a for loss in losses for a in loss.assumptions))
 
     def value(self, p: Array) -> Array:

@@ -9,7 +9,7 @@ from kernelopt.base.arrays import Array, Index
 from kernelopt.base.errors import InputError
 
 #: A covariate counts as dependent if the other columns leave less than this share of it.
-_INDEPENDENT = 1e-10
+INDEPENDENT = 1e-10
 
 
 class Offset(NamedTuple):
@@ -63,7 +63,7 @@ class Offsets:
             self.basis[j] -= shares @ earlier
             self.change[j] -= shares @ self.change[:j]
         length = np.sqrt(weights @ self.basis[j] ** 2)
-        if not length > _INDEPENDENT * before:
+        if not length > INDEPENDENT * before:
             raise InputError(
                 f"{self.names[j]} is zero or a combination of the earlier free terms "
                 f"({', '.join(self.names[:j]) or 'none'}), so its weight is not determined. "

@@ -40,14 +40,24 @@ def reduce(
     fit_intercept: bool,
     covariates: Array | None,
     diagonal: Callable[[], Array],
+    *,
+    factor: Fraction | None = None,
+    centre: bool = True,
 ) -> Form:
-    """The standard form, from validated parts, encoded targets and weights."""
+    """The standard form, from validated parts, encoded targets and weights.
+
+    Args:
+        factor: What the sample weights are multiplied by, if they are not to add up to 1.
+        centre: Whether targets that are far from zero may be moved.
+    """
     total = total_weight(sample_weight)
-    weights, exponent = sample_weight / float(total), math.frexp(total)[1]
+    exponent, total = math.frexp(total)[1], total if factor is None else 1 / factor
+    weights = sample_weight / float(total)
     rows = np.flatnonzero(weights)
     y, weights, origin = y[rows], weights[rows], 0.0
     counts, total = np.ldexp(sample_weight[rows], -exponent), total / Fraction(2) ** exponent
-    if fit_intercept and depends_on_residual(loss) and abs(y[0]) > _FAR_FROM_ZERO * np.ptp(y):
+    movable = centre and fit_intercept and depends_on_residual(loss)
+    if movable and abs(y[0]) > _FAR_FROM_ZERO * np.ptp(y):
         origin = float(np.median(y))
         y = y - origin
     free = [Offset("intercept", 1.0)] if fit_intercept else []

@@ -5,23 +5,27 @@
 
 The sums run over *terms*, which come in blocks with one loss each. A is a sparse map from the
 function's values to the terms. The offsets c are free, with the columns B and the prices g. A
-constraint is a term whose loss is zero or infinite.
+constraint is a term whose loss is zero or infinite. Several functions have their rows one after
+another, so that K is block-diagonal, and h is the sum of their penalties.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from kernelopt.base.arrays import Array, Index
 from kernelopt.form.blocks import Block, Stacked, spans
-from kernelopt.form.maps import Selection, TermMap
+from kernelopt.form.limits import Limits
+from kernelopt.form.maps import Selection, SparseMap, TermMap
 from kernelopt.form.offsets import Offsets
 from kernelopt.losses.bound import BoundLoss
 from kernelopt.numerics.ball import TINY, Ball, U
 from kernelopt.numerics.doubled import dot, exact_sum
 from kernelopt.penalties.bound import CoefficientCost, RadialCost
+from kernelopt.penalties.separate import SeparateCosts
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,12 @@ class Form:
         weights: w, rounded. The exact weights are `counts` over `total`.
         origin: What was subtracted from the targets, and so from the intercept.
         assumptions: What a certificate must say about how the problem was reduced.
+        is_general: Whether it is more than one loss on one function's values. Its map is then a
+            `SparseMap`, and its penalties are on the norms.
+        functions: Their names.
+        limits: Its affine constraints, if it is general and has any. They are the last block.
+        runaway: Free numbers that are left out of `offsets`, or that can follow those which are,
+            as they lower the objective and change no term. No dual point is then feasible.
     """
 
     blocks: tuple[Block, ...]
@@ -49,9 +59,13 @@ class Form:
     counts: Array
     total: Fraction
     offsets: Offsets
-    cost: RadialCost | CoefficientCost
+    cost: RadialCost | SeparateCosts | CoefficientCost
     origin: float = 0.0
     assumptions: tuple[str, ...] = ()
+    is_general: bool = False
+    functions: tuple[str, ...] = ("f",)
+    limits: Limits | None = None
+    runaway: tuple[str, ...] = ()
 
     @property
     def size(self) -> int:
@@ -83,6 +97,35 @@ class Form:
         return list(zip(self.blocks, spans(self.blocks), strict=True))
 
     @property
+    def limit_span(self) -> slice:
+        """Where the terms of `limits` are among all."""
+        return self.spans[-1][1] if self.limits else slice(len(self.weights), len(self.weights))
+
+    @property
+    def costs(self) -> list[tuple[RadialCost, slice]]:
+        """Each function's penalty on its norm, and its rows."""
+        if isinstance(self.cost, SeparateCosts):
+            return list(zip(self.cost.parts, self.cost.spans, strict=True))
+        return [(self.cost, slice(0, self.size))] if isinstance(self.cost, RadialCost) else []
+
+    @property
+    def matrix(self) -> Any:
+        """A, for a form whose terms are not a selection."""
+        assert isinstance(self.map, SparseMap)
+        return self.map.matrix
+
+    def by_function(self) -> list["Form"]:
+        """For each function, the form with its rows and its penalty alone."""
+        if not isinstance(self.cost, SeparateCosts):
+            return [self]
+        return [replace(self, map=SparseMap(self.matrix[:, s]), cost=c) for c, s in self.costs]
+
+    @property
+    def is_hard_margin(self) -> bool:
+        """Whether scaling f up is all that meeting its constraints takes."""
+        return self.has_constraints and not self.is_general
+
+    @property
     def is_selection(self) -> bool:
         """Whether each term is the value at one row."""
         return isinstance(self.map, Selection)
@@ -100,6 +143,11 @@ class Form:
         """An attribute of the blocks, repeated for each of their terms."""
         values = [getattr(block, name) for block in self.blocks]
         return np.repeat(values, list(map(len, self.blocks)))
+
+    @cached_property
+    def shift(self) -> Array:
+        """That of each term's block. `loss` has it already."""
+        return np.hstack([np.zeros(len(b)) if b.shift is None else b.shift for b in self.blocks])
 
     @cached_property
     def constant(self) -> float:

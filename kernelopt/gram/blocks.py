@@ -24,9 +24,9 @@ _LEAST_ENTRIES = 1 << 10
 _TEMPORARIES = 4
 #: In multiply-adds: an entry from NumPy code, and an entry read from memory.
 _NUMPY_COST = 400.0
-_READ_COST = 60.0
+READ_COST = 60.0
 #: Terms that BLAS sums at once, in an order that is not known.
-_RUN = 1 << 10
+RUN = 1 << 10
 
 
 class _BlockwiseGram(Gram):
@@ -42,8 +42,8 @@ class _BlockwiseGram(Gram):
 
     @property
     def depth(self) -> int:  # type: ignore[override]
-        """Against all rows a block has from sqrt(entries) to `_RUN` columns; blocks are added."""
-        return _RUN + self.size // int(self.block_entries**0.5)
+        """Against all rows a block has from sqrt(entries) to `RUN` columns; blocks are added."""
+        return RUN + self.size // int(self.block_entries**0.5)
 
 
 class _BlockStrip(Strip):
@@ -154,7 +154,7 @@ class KernelStrip(_BlockStrip):
 class StoredGram(_BlockwiseGram):
     """A symmetric matrix that is in memory already."""
 
-    cost = _READ_COST
+    cost = READ_COST
     stored = True
 
     def __init__(
@@ -188,7 +188,7 @@ class _StoredStrip(_BlockStrip):
         if self.size * len(columns) < self.matrix.size / 16:
             return super().product(columns, weights)
         spread = np.bincount(columns, weights, self.matrix.shape[1])
-        runs = [slice(start, start + _RUN) for start in range(0, len(spread), _RUN)]
+        runs = [slice(start, start + RUN) for start in range(0, len(spread), RUN)]
         parts = self.gram.resources.split(len(self.matrix), 8.0 * self.matrix.size)
         products = self.gram.resources.map(
             lambda part: sum(self.matrix[part, run] @ spread[run] for run in runs), parts
@@ -202,17 +202,19 @@ class MirroredGram(StoredGram):
     mirrored = True
 
     def strip(self, rows: Index, *, float32: bool = False) -> Strip:
-        return _MirroredStrip(self, rows)
+        return LinesStrip(self.resources, self.matrix, rows)
 
 
-class _MirroredStrip(Strip):
-    def __init__(self, gram: MirroredGram, rows: Index) -> None:
-        self.matrix, self.resources = gram.matrix, gram.resources
+class LinesStrip(Strip):
+    """Of a stored matrix that has a line for each column."""
+
+    def __init__(self, resources: Resources, matrix: Array, rows: Index) -> None:
+        self.matrix, self.resources = matrix, resources
         self.rows, self.size = np.array(rows, np.intp), len(rows)
 
     def fill(self, columns: Index, out: Array, indices: Index) -> None:
         columns, indices = np.array(columns, np.intp), np.array(indices, np.intp)
-        parts = self.resources.split(len(columns), _READ_COST * self.size * len(columns))
+        parts = self.resources.split(len(columns), READ_COST * self.size * len(columns))
         self.resources.map(
             lambda part: sums.gather_lines(
                 self.matrix, columns[part], self.rows, out, indices[part]
@@ -221,10 +223,10 @@ class _MirroredStrip(Strip):
         )
 
     def product(self, columns: Index, weights: Array) -> Array:
-        out, columns, weights = np.zeros(len(self.matrix)), np.array(columns), np.array(weights)
+        out, columns, weights = np.zeros(self.matrix.shape[1]), np.array(columns), np.array(weights)
 
         def add(part: slice) -> None:
-            for run in (slice(start, start + _RUN) for start in range(0, len(columns), _RUN)):
+            for run in (slice(start, start + RUN) for start in range(0, len(columns), RUN)):
                 total = np.zeros(part.stop - part.start)
                 sums.add_lines(self.matrix, columns[run], weights[run], part.start, total)
                 out[part] += total

@@ -8,6 +8,7 @@ from kernelopt.base.arrays import Array, Index, Rows
 from kernelopt.base.errors import InputError
 from kernelopt.gram.base import Gram
 from kernelopt.gram.blocks import BlockGram, MirroredGram, StoredGram
+from kernelopt.gram.bordered import BorderedGram
 from kernelopt.gram.features import FeatureGram, FeatureSpace
 from kernelopt.gram.psd import Evidence, examine
 from kernelopt.gram.storing import stored_if_cheaper
@@ -15,6 +16,7 @@ from kernelopt.gram.tables import StoredTable, similarity_table
 from kernelopt.kernels.accuracy import Accuracy, accuracy
 from kernelopt.kernels.algebra import Sum
 from kernelopt.kernels.base import Kernel, checked_diagonal, hints, known_terms, tiled_block, traits
+from kernelopt.kernels.derivatives import Differentiated, points_of
 from kernelopt.runtime.budget import budgeted
 from kernelopt.runtime.resources import Resources
 
@@ -42,6 +44,9 @@ def make_gram(
         )
     from kernelopt.gram.remote import on_cluster
 
+    if isinstance(gram, BorderedGram):  # a worker's inner Gram would round in its own way
+        blocks = partial(BlockGram, kernel)
+        return on_cluster(blocks(encoded, diagonal, resources), encoded, blocks)
     return on_cluster(gram, encoded, partial(make_gram, kernel))
 
 
@@ -58,6 +63,22 @@ def _local_gram(
         table = similarity_table(mapping, encoded, resources)
         space = FeatureSpace(table, mapping.basis, landmarks, mapping.gain)
         return FeatureGram(kernel, encoded, diagonal, resources, space)
+    if isinstance(kernel, Differentiated):
+        return _bordered_gram(kernel, encoded, diagonal, resources)
+    return _by_entries(kernel, encoded, diagonal, resources)
+
+
+def _bordered_gram(kernel: Differentiated, X: Array, diagonal: Array, resources: Resources) -> Gram:
+    """The leading rows that are plain values go by the plain kernel's own code."""
+    n = int(np.argmax(np.append(X[:, -1], 1) != 0))
+    inner: Gram = MirroredGram(np.zeros((0, 0)), resources)
+    if n:
+        encoded = kernel.kernel.encode(points_of(X[:n]))
+        inner = _by_entries(kernel.kernel, encoded, diagonal[:n], resources)
+    return BorderedGram(inner, diagonal, None, BlockGram(kernel, X, diagonal, resources))
+
+
+def _by_entries(kernel: Kernel, encoded: Rows, diagonal: Array, resources: Resources) -> Gram:
     if terms := known_terms(kernel):
         from kernelopt.gram.fused import fused_gram
 
@@ -138,6 +159,8 @@ class GramSource:
             landmarks = known.feature_map.landmarks_among(self.encoded)
             return make_gram(self.fitted, self.encoded, diagonal, resources, landmarks)
         gram = make_gram(self.fitted, self.encoded, self.diagonal, resources)
+        if isinstance(gram, BorderedGram):
+            return gram.with_stored_border()
         most = known.stored_rows if known.psd else _CHECKED_ROWS
         if size > most or 8 * size * size > resources.memory / 4 or gram.stored or gram.remote:
             return gram

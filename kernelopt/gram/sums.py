@@ -45,3 +45,27 @@ def gather_lines(lines: Array, slots: Index, places: Index, out: Array, out_rows
         line, target = lines[slots[j]], out[out_rows[j]]
         for t in range(len(places)):
             target[t] = line[np.uintp(places[t])]
+
+
+@compiled
+def add_combinations(
+    block: Array,
+    lines: tuple[Index, Index, Array],
+    entries: tuple[Index, Index, Array],
+    out: Array,
+    out_rows: Index,
+) -> None:
+    """out[out_rows] += L @ block @ R'. `lines` is L by rows, and `entries` R by coordinates."""
+    (starts, places, weights), (rows, columns, values) = lines, entries
+    line = np.empty(block.shape[1])
+    for j in range(len(out_rows)):
+        if starts[j] == starts[j + 1]:
+            continue
+        line[:] = 0
+        for k in range(starts[j], starts[j + 1]):
+            source, weight = block[places[k]], weights[k]
+            for t in range(len(line)):
+                line[t] += weight * source[t]
+        target = out[out_rows[j]]
+        for k in range(len(values)):
+            target[np.uintp(rows[k])] += values[k] * line[np.uintp(columns[k])]

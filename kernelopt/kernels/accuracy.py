@@ -14,13 +14,16 @@ import numpy as np
 from kernelopt.base.arrays import Rows, is_sparse, most_entries, squared_norms
 from kernelopt.kernels.algebra import Constant, Exp, Normalized, Power, Product, Scaled, Sum
 from kernelopt.kernels.base import Kernel, checked_diagonal, traits
+from kernelopt.kernels.derivatives import Differentiated, steps_of
 from kernelopt.kernels.distances import CANCELLED
 from kernelopt.kernels.histograms import ChiSquared, Intersection
+from kernelopt.kernels.majorants import LEAST_LENGTH, Majorants, compounded
 from kernelopt.kernels.maps import Columns, LengthScales, Transformed
 from kernelopt.kernels.stationary import Matern, Periodic, RationalQuadratic
+from kernelopt.kernels.taylor import expand
 from kernelopt.kernels.vector import Gaussian, Laplace, Linear, Polynomial
 from kernelopt.kernels.wrappers import FixedWidth
-from kernelopt.numerics.ball import FUNCTION_ERROR, UNDERFLOW, U
+from kernelopt.numerics.ball import FUNCTION_ERROR, SAFE, UNDERFLOW, U
 from kernelopt.numerics.doubled import DOUBLED_U
 
 _FUNCTION = FUNCTION_ERROR / U
@@ -92,6 +95,8 @@ def accuracy(kernel: Kernel, X: Rows, moved: int = 0, *, encoded: Rows = None) -
         case Scaled() | Power() | Exp() | Normalized():
             inner = accuracy(kernel.kernel, X, moved)
             return Accuracy(_after(kernel, inner.roundings, X), inner.derived)
+        case Differentiated() if not traits(kernel).feature_map:
+            return _of_derivatives(kernel, X)
         case FixedWidth():
             return accuracy(kernel.kernel, X, moved)
         case Columns() | LengthScales():
@@ -117,8 +122,27 @@ def _has_exact_root(value: float) -> bool:
 
 
 def _compounded(roundings: float) -> float:
-    """Relative errors e_k of factors give at most exp(sum e_k) - 1; and one function follows."""
-    return math.expm1(min(roundings * U, 700.0)) / U + _FUNCTION
+    """Of factors, which one function follows."""
+    return compounded(roundings) + _FUNCTION
+
+
+def _of_derivatives(kernel: Differentiated, X: Rows) -> Accuracy:
+    """Between two plain values it is the inner kernel. Any other entry is a! b! times a Taylor
+    coefficient, and so errs by c U M_i M_j for the lengths M = a! L_a of `kernels.majorants`.
+
+    The same bound on the computed diagonal shows by how much M_i^2 can exceed the exact K_ii.
+    """
+    steps, orders = steps_of(X), X[:, -1].astype(np.intp)
+    plain = accuracy(kernel.kernel, steps.points)
+    if not orders.any():
+        return plain
+    found = expand(kernel.kernel, Majorants(steps, lambda *leaf: accuracy(*leaf).roundings))
+    own = SAFE * compounded(found.roundings)
+    lengths = found.lengths[orders, np.arange(len(X))] * np.maximum(orders, 1)
+    error = max(own, plain.roundings) * U * lengths**2
+    least = np.maximum(checked_diagonal(kernel, kernel.encode(X)) - error, 0)
+    own *= float(np.max(lengths / (np.sqrt(least) + LEAST_LENGTH), initial=1) ** 2)
+    return plain._replace(roundings=max(own, plain.roundings) if own < math.inf else math.inf)
 
 
 def _magnified(factors: Sequence[Kernel], X: Rows, weight: float = 1.0) -> float:

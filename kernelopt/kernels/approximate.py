@@ -1,22 +1,16 @@
 """What the approximations of a kernel by finitely many features have in common."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
-from kernelopt.base.arrays import Array, Rows, squared_norms
+from kernelopt.base.arrays import Array, Rows
 from kernelopt.base.parts import require_modest, set_fields
 from kernelopt.base.validation import integer
 from kernelopt.kernels.base import FeatureMap, Kernel, Recipe, Traits, hints, traits
 from kernelopt.kernels.hints import Hints
 from kernelopt.kernels.wrappers import ByValue, Wrapper, require_composable
-from kernelopt.runtime.clock import spans
-
-_BLOCK_ENTRIES = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -62,20 +56,10 @@ class Approximated(ByValue, Wrapper):
         return self
 
     def block(self, X: Rows, Z: Rows) -> Array:
-        if X.shape[0] < Z.shape[0]:
-            return self.block(Z, X).T
-        if Z.shape[0] == 0:
-            return np.zeros((X.shape[0], 0))
-        right = np.concatenate(list(self._features(Z)))
-        return np.concatenate([left @ right.T for left in self._features(X)])
+        return self._map.block(X, Z)
 
     def diagonal(self, X: Rows) -> Array:
-        return np.concatenate([np.zeros(0), *map(squared_norms, self._features(X))])
-
-    def _features(self, X: Rows) -> Iterator[Array]:
-        """Of a few rows at a time."""
-        step = _BLOCK_ENTRIES // self._map.anchors.shape[0]
-        return (self._map(X[span]) for span in spans(X.shape[0], step))
+        return self._map.diagonal(X)
 
     def __hints__(self) -> Hints:
         return Hints(features=self._map, threadsafe=hints(self.kernel).threadsafe)

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from types import ModuleType
@@ -34,6 +34,8 @@ _DIAGONAL_BLOCK = 32
 #: The side of the tiles in which a whole Gram matrix is computed. Products of features need
 #: larger ones to repay their set-up, and a few costly entries are worth a thread.
 _TILE, _FEATURE_TILE, _COSTLY_TILE = 256, 1024, 32
+#: Features that are made at once.
+_FEATURE_ENTRIES = 1 << 18
 
 
 class NotFiniteError(InputError):
@@ -59,6 +61,22 @@ class FeatureMap:
 
     def __call__(self, X: Rows) -> Array:
         return np.dot(checked_block(self.kernel, X, self.anchors), self.basis)
+
+    def block(self, X: Rows, Z: Rows) -> Array:
+        """The inner products of the features."""
+        if X.shape[0] < Z.shape[0]:
+            return self.block(Z, X).T
+        if Z.shape[0] == 0:
+            return np.zeros((X.shape[0], 0))
+        right = np.concatenate(list(self._in_parts(Z)))
+        return np.concatenate([left @ right.T for left in self._in_parts(X)])
+
+    def diagonal(self, X: Rows) -> Array:
+        return np.concatenate([np.zeros(0), *map(squared_norms, self._in_parts(X))])
+
+    def _in_parts(self, X: Rows) -> Iterator[Array]:
+        step = _FEATURE_ENTRIES // self.anchors.shape[0]
+        return (self(X[span]) for span in spans(X.shape[0], step))
 
     def scaled(self, weight: float) -> "FeatureMap":
         return replace(self, basis=weight**0.5 * self.basis, gain=weight * self.gain)

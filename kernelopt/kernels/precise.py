@@ -1,7 +1,10 @@
 """The built-in vector kernels once more, in double-double, from their parameters and inputs."""
 
 import functools
+import math
 import operator
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -9,20 +12,22 @@ from kernelopt.base.arrays import Array, Rows, dense, is_sparse
 from kernelopt.base.lazy import exact
 from kernelopt.kernels.algebra import TINY, Constant, Exp, Normalized, Power, Product, Scaled, Sum
 from kernelopt.kernels.base import Kernel
+from kernelopt.kernels.derivatives import Differentiated, derivative_blocks
 from kernelopt.kernels.distances import on_used_columns
 from kernelopt.kernels.fourier import PHASE, Wave
 from kernelopt.kernels.histograms import ChiSquared, Intersection
 from kernelopt.kernels.maps import Columns, LengthScales, Transformed
+from kernelopt.kernels.series import Arithmetic
 from kernelopt.kernels.stationary import Matern, Periodic, RationalQuadratic
+from kernelopt.kernels.taylor import Scales
 from kernelopt.kernels.vector import Gaussian, Laplace, Linear, Polynomial
+from kernelopt.kernels.waves import WaveDerivatives, wave_parts
 from kernelopt.kernels.wrappers import FixedWidth
 from kernelopt.numerics.doubled import Doubled, pairs
 
 #: The diagonal is taken from blocks of this side.
 _SIDE = 32
-
-#: For each `LengthScales` on the way down to a kernel, its scales.
-Scales = tuple[Array, ...]
+_TURN = Doubled(2 * math.pi, 2.4492935982947064e-16)
 
 
 def precise_block(kernel: Kernel, X: Rows, Z: Rows, scales: Scales = ()) -> Doubled:
@@ -45,6 +50,16 @@ def precise_block(kernel: Kernel, X: Rows, Z: Rows, scales: Scales = ()) -> Doub
                 _inverse_root(precise_diagonal(kernel.kernel, A, scales)) for A in (X, Z)
             )
             return precise_block(kernel.kernel, X, Z, scales) * left.map(np.vstack) * right
+        case Differentiated():
+            high, low = np.empty((2, len(X), len(Z)))
+            for places, block in derivative_blocks(kernel.kernel, X, Z, _Precisely()):
+                high[places], low[places] = block.high, block.low
+            return Doubled(high, low)
+        case WaveDerivatives():
+            (*rows, plain), waves = wave_parts(X), Doubled(wave_parts(Z)[0])
+            turns, p, q = (pairs(exact.DOT, Doubled(each), waves) for each in rows)
+            turns, p, q = turns + PHASE, p * _TURN, q * _TURN
+            return (-(p * p) + plain) * turns.cos_turns() - q * (turns - 0.25).cos_turns()
         case FixedWidth():
             return precise_block(kernel.kernel, X, Z, scales)
         case LengthScales():
@@ -98,6 +113,33 @@ def _on_circles(X: Doubled, period: float) -> Doubled:
     turns = (Doubled(np.fmod(X.high, period)) + X.low) / period  # fmod is exact
     cosines, sines = turns.cos_turns(), (turns - 0.25).cos_turns()
     return Doubled(np.hstack([cosines.high, sines.high]), np.hstack([cosines.low, sines.low]))
+
+
+class _Precisely(Arithmetic):
+    turn = _TURN
+    exp, log1p, sqrt = map(staticmethod, (Doubled.exp, Doubled.log1p, Doubled.sqrt))
+
+    def number(self, value: Any) -> Doubled:
+        return Doubled(np.asarray(value, float))
+
+    def select(self, values: Doubled, function: Callable[[Array], Array]) -> Doubled:
+        return values.map(function)
+
+    def dots(self, X: Doubled, Z: Doubled) -> Doubled:
+        return pairs(exact.DOT, X, Z)
+
+    def squares(self, X: Doubled, Z: Doubled, weights: Any = None) -> Doubled:
+        if weights is None:
+            return pairs(exact.SQUARED_DISTANCE, X, Z)
+        columns = (operator.itemgetter((..., [k])) for k in range(X.high.shape[1]))
+        terms = (self.squares(X.map(one), Z.map(one)) * weights.map(one) for one in columns)
+        return functools.reduce(operator.add, terms)
+
+    def circles(self, X: Doubled, period: float) -> Doubled:
+        return _on_circles(X, period)
+
+    def block(self, kernel: Kernel, X: Array, Z: Array, scales: Scales) -> Doubled:
+        return precise_block(kernel, X, Z, scales)
 
 
 def _inverse_root(squares: Doubled) -> Doubled:

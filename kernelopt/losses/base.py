@@ -59,6 +59,19 @@ class Loss(ABC):
         """A regression's decision values on the scale of y: the inverse of the link."""
         return p
 
+    def __call__(self, predictions: Any, y: Any = None) -> Any:
+        """The loss of each entry of an affine expression, such as f(X), for `Minimize`.
+
+        Its `mean` or `sum` is a risk. y may be one target for all. For a classification loss it
+        is -1 and +1, or any two labels.
+        """
+        if not hasattr(predictions, "_terms") and not hasattr(predictions, "_risks"):
+            raise InputError(
+                f"A loss is called on an expression, such as f(X), not on {predictions!r:.60}. "
+                "For numbers, use loss.value(p, y)."
+            )
+        return predictions._under(self, y)
+
     def __pieces__(self, y: Array) -> "Pieces | None":
         return None
 

@@ -87,6 +87,7 @@ def _lines(problem: "Problem", form: Form) -> list[tuple[str, str]]:
         primal_norm = separator + r"r^2 = a^{\top} K a"
         dual_norm = separator + r"z^2 = u^{\top} K u"
     else:
+        assert isinstance(form.cost, CoefficientCost)
         penalty, conjugate, primal_limits, dual_limits = _coefficients(form.cost)
     variables, prediction, price = ["a"], "K a", ""
     if form.offsets.has_intercept:

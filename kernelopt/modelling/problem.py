@@ -7,7 +7,7 @@ import numpy as np
 
 from kernelopt.base.arrays import Array, Rows, as_floats, frozen
 from kernelopt.base.errors import InputError
-from kernelopt.base.parts import is_plain, require_part, set_fields, summands
+from kernelopt.base.parts import function_name, is_plain, require_part, set_fields, summands
 from kernelopt.base.validation import choice, number
 from kernelopt.form import Form
 from kernelopt.form.reduction import reduce, total_weight
@@ -16,18 +16,23 @@ from kernelopt.kernels.base import Kernel, known_profile, traits
 from kernelopt.losses import HardMargin, Loss
 from kernelopt.losses.offset_models import OffsetModel
 from kernelopt.modelling import describe
+from kernelopt.modelling.affine import Condition
+from kernelopt.modelling.constrained import Constraints, stated, with_constraints
 from kernelopt.modelling.inputs import Inputs, as_inputs
+from kernelopt.modelling.layout import Layout, Placed
+from kernelopt.modelling.minimize import Minimize
 from kernelopt.modelling.ranges import require_squarable
 from kernelopt.modelling.targets import checked_targets, checked_weights, two_classes
+from kernelopt.modelling.unknowns import Evaluation, Function, Variable
 from kernelopt.penalties import NormBall, Penalty, SquaredNorm
 
 _SQUARED_NORM = SquaredNorm()
 _ARGUMENTS = (
     "X", "y", "kernel", "loss", "penalty", "lam", "C", "sample_weight", "fit_intercept",
-    "covariates",
+    "covariates", "constraints",
 )  # fmt: skip
 #: What a problem can drop, and derive again from its other fields.
-_DERIVED = ("_source", "_form")
+_DERIVED = ("_source", "_form", "_layout")
 
 
 class Problem:
@@ -48,6 +53,8 @@ class Problem:
         sample_weight: Weights s of at least 0, with `w = s / sum(s)`.
         fit_intercept: Whether b is free or 0. Novelty losses have rho in its place.
         covariates: Columns, one row per input, whose linear term is added without penalty.
+        constraints: A function `g(f, X, y)` that returns constraints on the `Function` f, which
+            is b + Ka. It gets the training rows that have weight.
 
     Attributes:
         lam: The penalty's weight, however it was given.
@@ -67,6 +74,9 @@ class Problem:
     covariates: Array | None
     classes: Array | None
     offset_names: tuple[str, ...]
+    constraints: Constraints | None = None
+    #: The function on the training rows, and what `constraints` returned, unless that is nothing.
+    _stated: tuple[Evaluation, dict[str, Condition]] | None = None
     _inputs: Inputs
     _given: dict[str, float | None]
 
@@ -83,6 +93,7 @@ class Problem:
         sample_weight: Any = None,
         fit_intercept: bool = True,
         covariates: Any = None,
+        constraints: Constraints | None = None,
     ) -> None:
         require_part("kernel", kernel, Kernel, "kernels.Gaussian(0.1) or kernels.from_function(f)")
         require_part("loss", loss, Loss, "losses.Hinge() or losses.from_cvxpy(f)")
@@ -112,7 +123,8 @@ class Problem:
         set_fields(self, fit_intercept=bool(fit_intercept), _given={"lam": lam, "C": C})
         lam, C = lam_and_C(loss, penalty, lam, C, total)
         set_fields(self, lam=lam, C=C)
-        set_fields(self, _form=self._reduce())
+        if constraints is not None:
+            set_fields(self, constraints=constraints, _stated=self._state(constraints, weights))
         offsets = self._form.offsets
         set_fields(self, offset_names=offsets.names[1:] if offsets.has_intercept else offsets.names)
         if traits(kernel).pairwise or (known_profile(kernel) and not traits(kernel).explicit):
@@ -129,16 +141,34 @@ class Problem:
 
     @cached_property
     def _form(self) -> Form:
-        return self._reduce()
+        return self._reduce() if self._layout is None else self._layout.form
+
+    @cached_property
+    def _layout(self) -> Layout | None:
+        if self._stated is None:
+            return None
+        return with_constraints(self._reduce(), self.penalty, self.lam, *self._stated)
+
+    @property
+    def _has_intercept(self) -> bool:
+        return self.fit_intercept and self.loss.task != "novelty"
 
     def _reduce(self) -> Form:
         source, size = self._source, self.X.shape[0]
         weights = np.ones(size) if self.sample_weight is None else self.sample_weight
-        intercept = self.fit_intercept and self.loss.task != "novelty"
         return reduce(
-            self.loss, self.penalty, self.lam, targets_of(self), weights, intercept,
-            self.covariates, lambda: source.diagonal,
+            self.loss, self.penalty, self.lam, targets_of(self), weights, self._has_intercept,
+            self.covariates, lambda: source.diagonal, centre=self._stated is None,
         )  # fmt: skip
+
+    def _state(
+        self, constraints: Constraints, weights: Array
+    ) -> tuple[Evaluation, dict[str, Condition]] | None:
+        f = Function(self.kernel, fit_intercept=self._has_intercept, name="f")
+        f._columns = self._inputs.columns
+        rows = slice(None) if weights.all() else np.flatnonzero(weights)
+        named = stated(constraints, f, self.X[rows], None if self.y is None else self.y[rows])
+        return (Evaluation(f, self.X), named) if named else None
 
     def replace(self, **changes: Any) -> "Problem":
         """A copy with some arguments changed. A new `lam` or `C` takes the place of either."""
@@ -160,6 +190,8 @@ class Problem:
 
     def __repr__(self) -> str:
         weight = f", lam={self.lam:.6g}" if uses_lam(self.loss, self.penalty) else ""
+        if self.constraints is not None:
+            weight += f", constraints={function_name(self.constraints)}"
         return (
             f"Problem({self.X.shape[0]:,} rows, kernel={self.kernel!r}, loss={self.loss!r}, "
             f"penalty={self.penalty!r}{weight})"
@@ -184,14 +216,33 @@ class Problem:
                 value.flags.writeable = False
 
 
-def form_of(problem: Problem) -> Form:
+def form_of(problem: Problem | Minimize) -> Form:
     """The standard form to which it reduces. With `source_of`, it is all that a solver reads."""
     return problem._form
 
 
-def source_of(problem: Problem) -> GramSource:
+def source_of(problem: Problem | Minimize) -> GramSource:
     """Its kernel and rows, with the work that has been done on them."""
-    return problem._source
+    return problem._source if (layout := layout_of(problem)) is None else layout.source
+
+
+def layout_of(problem: Problem | Minimize) -> Layout | None:
+    """Where its named things are in its form; None for a `Problem` with no constraints."""
+    return getattr(problem, "_layout", None)
+
+
+def plain_layout(problem: Problem) -> Layout:
+    """A layout for one that has no constraints, and so none of its own."""
+    form, source, first = problem._form, problem._source, int(problem._has_intercept)
+    f = Function(problem.kernel, fit_intercept=problem._has_intercept)
+    placed = Placed(f, source, slice(0, form.size), first - 1, columns_of(problem))
+    free = {n: (Variable(), np.array([j])) for j, n in enumerate(problem.offset_names, first)}
+    return Layout(form, source, {"f": placed}, free, {})
+
+
+def require_problem(problem: Any) -> None:
+    if not isinstance(problem, Minimize):
+        require_part("problem", problem, Problem, "Problem(X, y, kernel=..., loss=..., C=1)")
 
 
 def drop_derived(problem: Problem) -> Problem:

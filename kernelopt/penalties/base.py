@@ -13,6 +13,20 @@ from kernelopt.base.parts import collect
 class Penalty:
     """A measure of a model's complexity: a `RadialPenalty`, or `L1` or `ElasticNet`."""
 
+    def __call__(self, function: Any) -> Any:
+        """The penalty of a `Function`'s norm, as a term for `Minimize`."""
+        if not isinstance(self, RadialPenalty):
+            raise InputError(
+                f"{self!r} acts on the coefficients of the training rows, which only a Problem "
+                "has. Use a penalty on the norm: f.norm() can make a whole function 0."
+            )
+        if not hasattr(function, "_columns"):
+            raise InputError(
+                f"A penalty is called on a Function, not on {function!r:.60}. For an expression "
+                "use a loss, as in losses.Squared()(e, 0).sum(); for numbers, penalty.value(r)."
+            )
+        return function._under(self)
+
 
 class RadialPenalty(Penalty, ABC):
     """A convex, non-decreasing function g(r) of the norm r = |f| = sqrt(a'Ka).

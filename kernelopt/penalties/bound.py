@@ -3,6 +3,7 @@
 lam may come from C and a sum of weights, so every bound here holds for any lam within 8 U of it.
 """
 
+import copy
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -180,6 +181,16 @@ class RadialCost:
     def may_vanish(self) -> bool:
         """Whether it may have a kink at zero, so that f = 0 is often exactly optimal."""
         return self.linear > 0 or not self._closed
+
+    def each(self, square: Ball) -> list[tuple["RadialCost", Ball]]:
+        """As for `SeparateCosts`."""
+        return [(self, square)]
+
+    def eased(self, share: float) -> "RadialCost":
+        """For solvers: a little inside the ball, and inside the conjugate's domain."""
+        eased = copy.copy(self)
+        eased.radius, eased.linear = (1 - share) * self.radius, (1 - share) * self.linear
+        return eased
 
     def value(self, r: float) -> float:
         if self.ridge is not None:

@@ -101,6 +101,23 @@ def normalized(k):
     return kernel
 
 
+def derivative(function, x, column, order, step):
+    """By central differences, which even at a Matern kernel's centre err by a share near `step`."""
+    if order == 0:
+        return function(x)
+    low, high = (function([*x[:column], x[column] + h, *x[column + 1 :]]) for h in (-step, step))
+    return (high - low) / (2 * step) if order == 1 else (high - 2 * function(x) + low) / step**2
+
+
+def differentiated(k, length=ONE):
+    """k on rows [x, column, order]. It varies over distances of about `length`."""
+
+    def at(function, row):
+        return derivative(function, row[:-2], int(row[-2]), int(row[-1]), length * mpf(2) ** -120)
+
+    return lambda left, right: at(lambda x: at(lambda z: k(x, z), right), left)
+
+
 def nystroem_features(k, anchors, basis):
     def features(x):
         row = [k(x, anchor) for anchor in anchors]

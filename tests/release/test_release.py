@@ -79,7 +79,7 @@ def test_the_files_hold_every_stored_class(files):
             manifest = json.loads(archive["model.json"])
         found |= {part.get("class") for part in manifest["parts"]}
         found.add(manifest["model"].get("estimator"))
-    later = {"kernel.Radial"}  # only a program that names it writes it
+    later = {"kernel.Radial", "kernel.Differentiated"}  # only a program that uses one writes it
     assert found - {None} == {*stored["parts"], *stored["estimators"]} - later
 
 

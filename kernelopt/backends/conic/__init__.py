@@ -9,6 +9,7 @@ import numpy as np
 from kernelopt.backends.conic import programs
 from kernelopt.backends.conic.attempts import UNSUITED, attempt
 from kernelopt.backends.conic.tidy import variants
+from kernelopt.backends.general.aim import eased
 from kernelopt.backends.run import Backend, Run, Stop, not_separable
 from kernelopt.base.errors import InputError
 from kernelopt.base.lazy import cp
@@ -44,9 +45,11 @@ def checked_solver(name: Any) -> str:
 
 def _scales(run: Run) -> list[float]:
     """Multiples of the objective to try. Solvers fail least on C sum(loss) + |f|^2 / 2."""
-    cost, count = run.form.cost, float(len(run.form.rows))
-    ridge = cost.ridge
-    return list(dict.fromkeys([max(count, 0.5 / (ridge or math.inf)), count, 1.0]))
+    form = run.form
+    total = float(form.weights.sum()) if form.is_general else 1.0
+    count = len(form.rows) / total
+    ridge = max((cost.ridge or math.inf for cost, _ in form.costs), default=math.inf)
+    return list(dict.fromkeys([max(count, 0.5 / ridge), count, 1 / total]))
 
 
 def _offer_answer(run: Run, raw: Candidate) -> None:
@@ -71,6 +74,8 @@ def _try_solver(name: str, run: Run, compiled: programs.Compiled, solver: str) -
             program = cp.Problem(scale * compiled.objective, compiled.constraints)
             statuses.append(status := attempt(run, program, solver, settings))
             if solver in (*_PREFERRED, run.solver):
+                if run.form.is_general and status in (cp.INFEASIBLE, cp.UNBOUNDED):
+                    break  # the cause is looked for, and named, after this turn
                 _raise_if_no_optimum(run, name, solver, status)
             if status in cp.settings.SOLUTION_PRESENT:
                 with np.errstate(all="ignore"):  # a wild answer is for the judge to reject
@@ -91,7 +96,10 @@ def _solvers(run: Run) -> list[str]:
 
 def _solve(name: str, run: Run) -> str:
     # A solver's word that there is no optimum must not rest on the kernel's hints.
-    compiled = programs.FORMS[name](run.form, run.judge.gram)
+    form = run.form
+    if form.is_general and form.neutral is None:  # no mixture could bring u into h*'s domain
+        form = eased(form, run.tol / 20)
+    compiled = programs.FORMS[name](form, run.judge.gram)
     reports, answered = [], False
     for solver in _solvers(run):
         if answered and run.has_successor and solver not in _PREFERRED:
@@ -99,6 +107,8 @@ def _solve(name: str, run: Run) -> str:
         statuses = _try_solver(name, run, compiled, solver)
         if run.certified:
             return ""
+        if run.form.is_general and statuses[0] in (cp.INFEASIBLE, cp.UNBOUNDED):
+            return f"{solver} found it {statuses[0]}"
         if UNSUITED not in statuses:
             reports.append(f"{solver} {' or '.join(dict.fromkeys(statuses))}")
             answered |= any(status in cp.settings.SOLUTION_PRESENT for status in statuses)

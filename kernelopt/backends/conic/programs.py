@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,7 @@ from kernelopt.base.validation import size_text
 from kernelopt.form import Candidate, Form
 from kernelopt.form.blocks import Block
 from kernelopt.gram import Gram
+from kernelopt.gram.joint import grams_of
 from kernelopt.losses.base import Loss
 from kernelopt.losses.custom import CvxpyLoss
 from kernelopt.numerics.expressions import as_written, split_constant
@@ -43,10 +45,15 @@ class Compiled:
 
 def size(form: Form, gram: Gram) -> int:
     """The entries of a program's matrix, with what each term's own variables and cones add."""
-    width = len(form.used_rows)
-    if gram.features is not None and has_narrow_features(form, gram):
-        width = gram.features.shape[1]
-    return len(form.rows) * (width + _ENTRIES_PER_TERM)
+    entries = len(form.rows) * _ENTRIES_PER_TERM
+    for part, own in zip(form.by_function(), grams_of(gram), strict=True):
+        width, height = len(part.used_rows), len(form.rows)
+        if own.features is not None and has_narrow_features(part, own):
+            width = own.features.shape[1]
+        if not form.is_selection:
+            height = max(int(np.count_nonzero(np.diff(part.matrix.indptr))), len(part.used_rows))
+        entries += height * width
+    return int(entries)
 
 
 def objection(form: Form, gram: Gram) -> Exception | None:
@@ -60,7 +67,7 @@ def objection(form: Form, gram: Gram) -> Exception | None:
     for _, part in (term for block in form.blocks for term in summands(block.loss).terms):
         if type(part).expression is Loss.expression:
             return InputError(f"the loss {part!r} has no cvxpy form; losses.from_cvxpy gives one")
-    for _, penalty in form.cost.curved if isinstance(form.cost, RadialCost) else ():
+    for _, penalty in (term for cost, _ in form.costs for term in cost.curved):
         if penalty.expression(cp.Variable(nonneg=True)) is None:
             return InputError(
                 f"the penalty {penalty!r} has no cvxpy form; penalties.from_cvxpy gives one"
@@ -95,15 +102,54 @@ def _curved(cost: RadialCost, r: Any) -> Any:
     return sum(terms[1:], terms[0]) if terms else 0
 
 
-def primal(form: Form, gram: Gram) -> Compiled:
-    matrix, to_coef = design(form, gram)
-    cost, offsets = form.cost, form.offsets
-    beta = cp.Variable(matrix.shape[1], name="beta" if isinstance(cost, RadialCost) else "a")
-    p = cp.Variable(len(form.rows), name="p")
-    free = [cp.Variable(name=name.replace(" ", "_")) for name in offsets.names]
-    link = p == sum(
-        (c * column for c, column in zip(free, offsets.columns, strict=True)), matrix @ beta
+def _designs(form: Form, gram: Gram) -> list[tuple[str, Any, Callable[[Array], Array]]]:
+    """For each function: the ending of its variables' names, and its `design`."""
+    endings = [f"_{_identifier(name)}" for name in form.functions]
+    parts = zip(
+        endings if len(endings) > 1 else [""], form.by_function(), grams_of(gram), strict=True
     )
+    return [(ending, *design(part, own)) for ending, part, own in parts]
+
+
+def _identifier(name: str) -> str:
+    return re.sub(r"\W+", "_", name).strip("_")
+
+
+def _constraints(form: Form, block: Block, p: Any) -> list[Any]:
+    """One for each that the user wrote."""
+    if not form.limits:
+        return list(_loss_expression(block, p).args)
+    ends = [0, *(1 + np.flatnonzero(np.diff(form.limits.owners))).tolist(), len(block)]
+    spans = itertools.starmap(slice, itertools.pairwise(ends))
+    return [block.loss.expression(p[span], block.targets[span]).args[0] for span in spans]
+
+
+def _penalty(cost: Any, beta: Any, ending: str) -> tuple[list[Any], list[Any]]:
+    """One function's terms and constraints."""
+    if isinstance(cost, CoefficientCost):
+        weighted = (cost.l1, cp.norm1(beta)), (cost.l2, cp.sum_squares(beta))
+        return [weight * term for weight, term in weighted if weight], []
+    if cost.ridge is not None:
+        return [cost.ridge * cp.sum_squares(beta)], []
+    r = cp.Variable(name=f"r{ending}", nonneg=True)
+    ball = [r <= cost.radius] if cost.radius < math.inf else []
+    return [cost.linear * r + _curved(cost, r)], [cp.norm(beta) <= r, *ball]
+
+
+def primal(form: Form, gram: Gram) -> Compiled:
+    designs, offsets = _designs(form, gram), form.offsets
+    letter = "beta" if form.cost.radial else "a"
+    betas = [cp.Variable(matrix.shape[1], name=letter + ending) for ending, matrix, _ in designs]
+    p = cp.Variable(len(form.rows), name="p")
+    taken = {"p", "r", *(beta.name() for beta in betas), *(f"r{each[0]}" for each in designs)}
+    names = [_identifier(name) for name in offsets.names]
+    free = [
+        cp.Variable(name=f"{name}_{j}" if name in taken or names.count(name) > 1 else name)
+        for j, name in enumerate(names)
+    ]
+    parts = [matrix @ beta for (_, matrix, _), beta in zip(designs, betas, strict=True)]
+    parts += [c * column for c, column in zip(free, offsets.columns, strict=True)]
+    link = p == sum([*parts[1:], *([form.shift] if form.shift.any() else [])], parts[0])
     constraints = [link]
     constraints += [
         c >= least for c, least in zip(free, offsets.least, strict=True) if least > -math.inf
@@ -111,49 +157,45 @@ def primal(form: Form, gram: Gram) -> Compiled:
     terms = [price * c for c, price in zip(free, offsets.prices, strict=True) if price]
     for block, weights, own in reversed(_by_block(form, p)):
         if block.is_constraint:
-            constraints += _loss_expression(block, own).args
+            constraints += _constraints(form, block, own)
         else:
             terms.insert(0, weights @ _loss_expression(block, own))
-    if isinstance(cost, CoefficientCost):
-        terms += [
-            w * e for w, e in ((cost.l1, cp.norm1(beta)), (cost.l2, cp.sum_squares(beta))) if w
-        ]
-    elif cost.ridge is not None:
-        terms.append(cost.ridge * cp.sum_squares(beta))
-    else:
-        r = cp.Variable(name="r", nonneg=True)
-        constraints += [cp.norm(beta) <= r, *([r <= cost.radius] if cost.radius < math.inf else [])]
-        terms.append(cost.linear * r + _curved(cost, r))
+    for part, beta, (ending, *_) in zip(form.by_function(), betas, designs, strict=True):
+        penalty, limits = _penalty(part.cost, beta, ending)
+        terms, constraints = terms + penalty, constraints + limits
 
     def read(scale: float) -> Candidate:
         values = np.array([c.value for c in free], dtype=float)
-        return Candidate(to_coef(beta.value), values, np.ravel(link.dual_value) / scale)
+        coef = np.hstack([each[2](beta.value) for each, beta in zip(designs, betas, strict=True)])
+        return Candidate(coef, values, np.ravel(link.dual_value) / scale)
 
     return Compiled(cp.Minimize(sum(terms[1:], terms[0])), constraints, read)
 
 
 def dual(form: Form, gram: Gram) -> Compiled:
-    matrix, to_coef = design(form, gram)
+    designs = _designs(form, gram)
     v = cp.Variable(len(form.rows), name="v")
     u = cp.multiply(form.weights, v)
-    pull = cp.Variable(matrix.shape[1], name="g")
-    link = pull == matrix.T @ u
+    pulls = [cp.Variable(matrix.shape[1], name=f"g{ending}") for ending, matrix, _ in designs]
+    links = [pull == matrix.T @ u for pull, (_, matrix, _) in zip(pulls, designs, strict=True)]
     balances = [
         column @ u == price
         for column, price in zip(form.offsets.columns, form.offsets.prices, strict=True)
     ]
-    conjugates, limits = zip(*itertools.starmap(_loss_conjugate, _by_block(form, v)), strict=True)
-    loss_term, loss_limits = sum(conjugates[1:], conjugates[0]), itertools.chain(*limits)
-    penalty_term, penalty_limits = _penalty_conjugate(form.cost, pull)
+    conjugates = list(itertools.starmap(_loss_conjugate, _by_block(form, v)))
+    conjugates += [(form.shift @ u, [])] if form.shift.any() else []
+    for part, pull, (ending, *_) in zip(form.by_function(), pulls, designs, strict=True):
+        conjugates.append(_penalty_conjugate(part.cost, pull, ending))
+    terms, limits = zip(*conjugates, strict=True)
 
     def read(scale: float) -> Candidate:
         offsets = np.array([float(each.dual_value) for each in balances]) / scale
-        return Candidate(
-            to_coef(-np.ravel(link.dual_value) / scale), offsets, form.weights * v.value
-        )
+        each = zip(designs, links, strict=True)
+        coef = [to_coef(-np.ravel(link.dual_value) / scale) for (*_, to_coef), link in each]
+        return Candidate(np.hstack(coef), offsets, form.weights * v.value)
 
-    constraints = [link, *balances, *loss_limits, *penalty_limits]
-    return Compiled(cp.Maximize(-loss_term - penalty_term), constraints, read)
+    constraints = [*links, *balances, *itertools.chain(*limits)]
+    return Compiled(cp.Maximize(-sum(terms[1:-1], terms[0]) - terms[-1]), constraints, read)
 
 
 def _support_function(size: int, epigraph: Callable[[Any, Any], list[Any]]) -> Any:
@@ -185,7 +227,7 @@ def _loss_conjugate(block: Block, weights: Array, v: Any) -> tuple[Any, list[Any
     return (weight * weights) @ known, limits
 
 
-def _penalty_conjugate(cost: RadialCost | CoefficientCost, pull: Any) -> tuple[Any, list[Any]]:
+def _penalty_conjugate(cost: Any, pull: Any, ending: str) -> tuple[Any, list[Any]]:
     """h*, as a function of L'u, and the constraints of its domain."""
     if isinstance(cost, CoefficientCost):
         if cost.l2 == 0:
@@ -196,7 +238,7 @@ def _penalty_conjugate(cost: RadialCost | CoefficientCost, pull: Any) -> tuple[A
     if not cost.curved and cost.radius == math.inf:
         return 0, [cp.norm(pull) <= cost.linear]
     # A linear term shifts the conjugate of the rest.
-    excess = cp.Variable(name="z", nonneg=True)
+    excess = cp.Variable(name=f"z{ending}", nonneg=True)
     limits = [cp.norm(pull) <= cost.linear + excess]
     if not cost.curved:
         return cost.radius * excess, limits

@@ -8,7 +8,7 @@ from kernelopt.backends.finish import finish, free_terms, scaled_pieces, take
 from kernelopt.backends.run import Run
 from kernelopt.backends.terms import term_gram
 from kernelopt.form import Candidate
-from kernelopt.penalties.bound import RadialCost
+from kernelopt.penalties.bound import CoefficientCost
 from kernelopt.runtime.clock import pause
 
 #: The share of the largest multiplier below which one is tried as zero.
@@ -19,7 +19,10 @@ _FINISH_ROUNDS, _MOST_FREE = 4, 2000
 def variants(run: Run, raw: Candidate) -> Iterator[Candidate]:
     """The sparsest and most exact forms first, and the solver's own answer last."""
     form = run.form
-    if not isinstance(form.cost, RadialCost):
+    if form.is_general:
+        yield raw
+        return
+    if isinstance(form.cost, CoefficientCost):
         # A coefficient is zero if it is smaller, for its scale, than its column's slack.
         slack = form.cost.l1 - np.abs(run.gram.times(form.per_row(raw.dual)))
         unused = np.abs(raw.coef) * form.cost.l1 < slack * np.abs(raw.coef).max()

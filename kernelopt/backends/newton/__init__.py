@@ -6,18 +6,22 @@ from dataclasses import replace
 import numpy as np
 
 from kernelopt.backends import work
+from kernelopt.backends.general.rounds import solve_in_rounds
 from kernelopt.backends.newton.features import FeatureNewton
 from kernelopt.backends.newton.interior import fits_interior, solve_by_interior, solve_truncated
+from kernelopt.backends.newton.interior.general import Interior, step_work
 from kernelopt.backends.newton.solver import Newton
 from kernelopt.backends.newton.sparse import solve_sparse
 from kernelopt.backends.newton.subspace import SubspaceNewton, suits_subspace
-from kernelopt.backends.ridge import solve_by_ridge
+from kernelopt.backends.ridge import RidgeSolver, solve_by_ridge
 from kernelopt.backends.run import Backend, Run
 from kernelopt.losses.by_values import ValueLoss
 from kernelopt.penalties.bound import CoefficientCost
 
 #: Up to this many rows the kernel's own steps take over, if those on its features stall.
 _KERNEL_ROWS = 20_000
+#: Multiply-adds in a step of the interior-point method. A step cannot be interrupted.
+_CHEAP_STEP, _COSTLY_STEP = 1e8, 8e9
 
 
 def _solve_coefficients(run: Run, cost: CoefficientCost) -> str:
@@ -33,9 +37,24 @@ def _solve_coefficients(run: Run, cost: CoefficientCost) -> str:
     return solve_sparse(run, cost, work.conic(terms) if run.has_successor else math.inf)
 
 
+@np.errstate(all="ignore")
+def _solve_general(run: Run) -> str:
+    """The interior-point method is the surest, and comes first where its steps are cheap."""
+    order: list[type[RidgeSolver]] = [*([SubspaceNewton] if suits_subspace(run) else []), Newton]
+    if (step := step_work(run)) <= _COSTLY_STEP:
+        order.insert(0 if step <= _CHEAP_STEP else len(order), Interior)
+    for solver in order:
+        reason = solve_in_rounds(run, solver)
+        if run.certified or run.at_rounding_floor:
+            break
+    return reason
+
+
 def _solve(run: Run) -> str:
     """A custom loss that only seemed smooth is solved again, with its kinks smoothed."""
     form, loss, has_successor = run.form, run.form.loss, run.has_successor
+    if form.is_general:
+        return _solve_general(run)
     if not (type(loss) is ValueLoss and loss.smooth):
         return _solve_as_it_seems(run)
     run.has_successor = True

@@ -44,6 +44,11 @@ class Envelope(ABC):
     def curvature(self) -> Array:
         """-dv/dp."""
 
+    @property
+    def last(self) -> "Envelope":
+        """That of the last block."""
+        return self
+
     def travel(self) -> Array:
         """How far each pull has come from the centre, in the loss's units."""
         return self.softness * (self.v - self.centre) ** 2 / 2
@@ -140,14 +145,19 @@ class _ByValues(Envelope):
 
 
 class _Stacked(Envelope):
-    """The envelopes of several blocks, one after another."""
+    """The envelopes of several blocks, one after another, each of its loss before the `shift`."""
 
-    def __init__(self, parts: list[tuple[Envelope, slice]]) -> None:
-        self.parts = parts
+    def __init__(self, parts: list[tuple[Envelope, slice]], shift: Array) -> None:
+        self.parts, self.shift = parts, shift
         self.v = np.hstack([part.v for part, _ in parts])
 
+    @property
+    def last(self) -> Envelope:
+        return self.parts[-1][0]
+
     def respond(self, p: Array) -> Array:
-        self.p, self.v = p, np.hstack([part.respond(p[span]) for part, span in self.parts])
+        seen = p + self.shift
+        self.p, self.v = p, np.hstack([part.respond(seen[span]) for part, span in self.parts])
         return self.v
 
     def curvature(self) -> Array:
@@ -180,17 +190,17 @@ def envelope(form: Form, dual: Array | None, reach: float) -> Envelope:
     if dual is not None:
         centre, share = np.clip(dual / form.weights, form.loss.low, form.loss.high), _WARM
     parts = [(_of_block(block, centre[span], share, reach), span) for block, span in form.spans]
-    return parts[0][0] if len(parts) == 1 else _Stacked(parts)
+    return parts[0][0] if len(parts) == 1 and not form.shift.any() else _Stacked(parts, form.shift)
 
 
 def _of_block(block: Block, centre: Array, share: float, reach: float) -> Envelope:
-    loss = block.bound
+    loss, unit = block.unshifted, block.bound.unit
     if loss.smooth:
         return _Smooth(loss, centre, 0.0)
     if block.is_constraint:
         return _Constraint(loss, centre, share * reach / 30)
     if loss.pieces is not None and (width := np.mean(loss.pieces.high - loss.pieces.low)) < np.inf:
-        return _Piecewise(loss, centre, share * loss.unit / float(width))
+        return _Piecewise(loss, centre, share * unit / float(width))
     assert isinstance(loss, ValueLoss)
     pulls = np.abs([loss.dual(loss.lowest + side * loss.unit) for side in (-1, 1)])
     typical = np.where(np.isfinite(pulls), pulls, 0).max(axis=0)

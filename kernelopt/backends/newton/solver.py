@@ -17,10 +17,9 @@ from kernelopt.backends.newton.line_search import step_length
 from kernelopt.backends.newton.system import NewtonSystem
 from kernelopt.backends.ridge import RidgeSolver
 from kernelopt.backends.run import Run
-from kernelopt.backends.terms import term_gram
 from kernelopt.backends.work import StallCounter
 from kernelopt.base.arrays import EPS, Array
-from kernelopt.form import Candidate
+from kernelopt.form import Candidate, Form
 from kernelopt.gram.storing import stored_if_cheaper
 
 #: The envelope moves when its own problem's gap is this share of the pulls' travel.
@@ -53,8 +52,8 @@ class Newton(RidgeSolver):
     def __init__(self, run: Run, rho: float, start: Candidate | None) -> None:
         form = run.form
         self.run, self.form, self.rho = run, form, rho
-        self.kernel = stored_if_cheaper(run.gram, math.inf)
-        self.gram = term_gram(form, self.kernel)
+        self.kernel = run.gram if form.is_general else stored_if_cheaper(run.gram, math.inf)
+        self.gram = run.term_gram(self.kernel)
         self.system = NewtonSystem(self.gram, run.check_time)
         self.diagonal = self.gram.diagonal[form.rows]
         self.basis = form.offsets.basis
@@ -67,7 +66,7 @@ class Newton(RidgeSolver):
         else:
             self.alpha = start.dual / (2 * rho)
             coef = form.per_row(self.alpha)
-        self.fitted = form.map.apply(run.judge.times(coef))
+        self.fitted = form.map.apply(run.times(coef))
         self.theta = form.offsets.in_basis(start.offsets)
         self.steps_here, self.gap = 0, math.inf
         if not np.isfinite(self._respond()).all():  # a start so far out that the loss overflows
@@ -88,6 +87,11 @@ class Newton(RidgeSolver):
         self.envelope.soften(1 + 30 * abs(math.log(rho / self.rho)))
         self.rho = rho
 
+    def retarget(self, form: Form) -> None:
+        self.form = form
+        if form.limits:
+            self.envelope.last.loss = form.blocks[-1].bound
+
     def tighten(self) -> bool:
         was_float32, self.system.float32 = self.system.float32, False
         return was_float32
@@ -95,9 +99,11 @@ class Newton(RidgeSolver):
     def _respond(self) -> Array:
         return self.envelope.respond(self.fitted + self.theta @ self.basis)
 
-    def _times(self, alpha: Array) -> Array:
+    def _times(self, alpha: Array, *, float32: bool = False) -> Array:
         """A K A' alpha."""
-        return self.form.map.apply(self.kernel.times(self.form.per_row(alpha)))
+        if not self.form.is_selection:
+            return self.gram.times(alpha, float32=float32)
+        return self.form.map.apply(self.kernel.times(self.form.per_row(alpha), float32=float32))
 
     def _square(self) -> float:
         """|f|^2."""
@@ -125,7 +131,7 @@ class Newton(RidgeSolver):
             primal = 2 * self.rho * (rest + float(C @ values) + mismatch)
             relative = gap / scale if scale else math.inf
             self.report(relative, primal, primal - 2 * self.rho * gap)
-            if gap <= tol * scale and count:
+            if gap <= tol * scale and count and self.run.meets_limits(smoothed.p, self.form.rows):
                 return True
             self.gap = gap
             stall.see(gap)
@@ -136,7 +142,7 @@ class Newton(RidgeSolver):
             ):
                 smoothed.recentre(stiffen=self.steps_here <= _HARD_WORK)
                 self.steps_here = 0
-                if self.form.has_constraints and np.abs(self.alpha).sum() > 30 * first_size:
+                if self.form.is_hard_margin and np.abs(self.alpha).sum() > 30 * first_size:
                     return True  # the classes may not be separable, which is for the judge to see
                 wanted, W = C * self._respond() - self.alpha, C * smoothed.curvature()
             if not self._step(wanted, W, totals, scale, tol):

@@ -197,8 +197,7 @@ class SubspaceNewton(Newton):
         return float(losses + square / 2 + self.form.offsets.totals @ self.theta / (2 * self.rho))
 
     def _exact_times(self, alpha: Array) -> Array:
-        coef = self.form.per_row(alpha)
-        return self.form.map.apply(self.kernel.times(coef, float32=self.float32))
+        return self._times(alpha, float32=self.float32)
 
     def _solve(self, right: Array, W: Array, sums: Array) -> tuple[Array, Array]:
         """x and y with (I + W K) x + W B'y = `right` and B x = `sums`, for the low-rank K."""

@@ -1,19 +1,20 @@
 """Sequential minimal optimisation, for a loss with linear or quadratic pieces, or a sketch."""
 
+from kernelopt.backends.general.rounds import solve_in_rounds
 from kernelopt.backends.ridge import solve_by_ridge
 from kernelopt.backends.run import Backend, Run
 from kernelopt.base.errors import InputError
 from kernelopt.losses.by_values import ValueLoss
-from kernelopt.penalties.bound import RadialCost
 
 
 def _objection(run: Run) -> Exception | None:
-    if run.form.loss.pieces is None and not isinstance(run.form.loss, ValueLoss):
-        return InputError(
-            f"it needs a piecewise linear-quadratic loss or a custom one, and {run.form.name} is "
-            "neither"
-        )
-    if not isinstance(run.form.cost, RadialCost):
+    for block in run.form.blocks:
+        if block.bound.pieces is None and not isinstance(block.unshifted, ValueLoss):
+            return InputError(
+                f"it needs a piecewise linear-quadratic loss or a custom one, and {block.loss!r} "
+                "is neither"
+            )
+    if not run.form.cost.radial:
         return InputError("it needs a penalty on the norm of f, not on the coefficients")
     return None
 
@@ -29,6 +30,8 @@ def _solve(run: Run) -> str:
     from kernelopt.backends.smo.hinge import HingeSMO, suits_hinge_smo
     from kernelopt.backends.smo.solver import SMO
 
+    if run.form.is_general:
+        return solve_in_rounds(run, SMO)
     if suits_hinge_smo(run):
         solve_by_ridge(run, HingeSMO)
         if run.certified:

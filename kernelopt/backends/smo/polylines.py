@@ -66,6 +66,20 @@ def _with_spare(table: Array, first: Index, last: Index, C: Array) -> Lines:
     return table, spans, np.append(C, 1.0)
 
 
+def joined(each: list[Lines]) -> Lines:
+    """The lines of several blocks of terms, one after another."""
+    if len(each) == 1:
+        return each[0]
+    tables = [table[:-SPARE_ROWS] for table, _, _ in each]
+    starts = np.cumsum([0, *map(len, tables[:-1])])
+    spans = np.vstack([own[:-1] + start for (_, own, _), start in zip(each, starts, strict=True)])
+    table, C = (
+        np.vstack([*tables, np.zeros((SPARE_ROWS, 3))]),
+        np.hstack([c[:-1] for *_, c in each]),
+    )
+    return _with_spare(table, spans[:, 0], spans[:, 1], C)
+
+
 def rescaled(lines: Lines, C: Array) -> Lines:
     return lines[0], lines[1], np.append(C, 1.0)
 

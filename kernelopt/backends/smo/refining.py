@@ -6,7 +6,7 @@ import numpy as np
 
 from kernelopt.backends.smo.active import ActiveSet
 from kernelopt.base.arrays import Array
-from kernelopt.losses.bound import BoundLoss
+from kernelopt.form import Form
 from kernelopt.losses.by_values import ValueLoss
 
 #: The sketch is tested when the gap has fallen to this share, or after this many sweeps.
@@ -18,11 +18,23 @@ _TRESPASSES, _NEAR = 2, 0.03
 
 
 class Refiner:
-    """Holds one solver's sketch, which starts as the loss's own."""
+    """Holds one solver's sketches, which start as the losses' own.
 
-    def __init__(self, loss: BoundLoss) -> None:
-        assert isinstance(loss, ValueLoss)
-        self.sketch = loss.sketch
+    Attributes:
+        sketches: By the index of their block, for those that have no pieces.
+        shift: What is added to each prediction before a sketch sees it.
+    """
+
+    def __init__(self, form: Form) -> None:
+        self.spans = [span for _, span in form.spans]
+        self.sketches = {
+            k: block.unshifted.sketch
+            for k, block in enumerate(form.blocks)
+            if block.bound.pieces is None and isinstance(block.unshifted, ValueLoss)
+        }
+        sketched = [k in self.sketches for k in range(len(form.blocks))]
+        self.is_sketched = np.repeat(sketched, list(map(len, form.blocks)))
+        self.shift = form.shift * self.is_sketched
         self.tested_at, self.waited, self.trespasses = math.inf, 0, 0
         self.allowed, self.near = 0.0, False
 
@@ -45,9 +57,15 @@ class Refiner:
         return True
 
     def refine(self, active: ActiveSet, C: Array) -> bool:
-        """Whether the sketch had to change, to fit the loss at the active terms' predictions."""
-        old, p = self.sketch, active.predictions(np.arange(len(active.terms)))
-        if self.near and (old.loss.function(p, active.terms) == np.inf).any():
-            self.trespasses += 1
-        self.sketch = old.refined(active.terms, p, C[active.terms], self.allowed)
-        return self.sketch is not old
+        """Whether a sketch had to change, to fit its loss at the active terms' predictions."""
+        predictions, changed = active.predictions(np.arange(len(active.terms))), False
+        for k, old in self.sketches.items():
+            span, allowed = self.spans[k], self.allowed / len(self.sketches)
+            own = (span.start <= active.terms) & (active.terms < span.stop)
+            terms, p = active.terms[own] - span.start, predictions[own]
+            if len(terms):
+                if self.near and (old.loss.function(p, terms) == np.inf).any():
+                    self.trespasses += 1
+                self.sketches[k] = old.refined(terms, p, C[span][terms], allowed)
+                changed |= self.sketches[k] is not old
+        return changed

@@ -26,10 +26,9 @@ from kernelopt.backends.smo.active import ActiveSet
 from kernelopt.backends.smo.cache import ActiveKernel
 from kernelopt.backends.smo.refining import Refiner
 from kernelopt.backends.smo.start import feasible_start
-from kernelopt.backends.terms import term_gram
 from kernelopt.backends.work import StallCounter
 from kernelopt.base.arrays import EPS, Array, Index
-from kernelopt.form import Candidate
+from kernelopt.form import Candidate, Form
 from kernelopt.losses.base import Pieces
 
 BLOCK = 1536
@@ -57,18 +56,18 @@ class _Diverged(Exception):
 
 class SMO(RidgeSolver):
     def __init__(self, run: Run, rho: float, start: Candidate | None) -> None:
-        form, gram = run.form, term_gram(run.form, run.gram)
+        form, gram = run.form, run.term_gram(run.gram)
         self.run, self.form, self.gram, self.rho = run, form, gram, rho
         self.groups = form.offsets.group_count
-        self.refiner: Refiner | None = None
-        if form.loss.pieces is not None:
-            self.lines = polylines.from_pieces(form.loss.pieces, self.C)
-        else:
-            self.refiner = Refiner(form.loss)
-            self.lines = polylines.from_sketch(self.refiner.sketch, self.C)
+        self.refiner = Refiner(form) if form.loss.pieces is None else None
+        #: A sketch is of the loss before its shift, so `fitted` has that added.
+        self.shift = 0.0 if self.refiner is None else self.refiner.shift
+        self.lines = self._lines()
         self.alpha = polylines.snapped(self.lines, feasible_start(form, rho, start))
-        self.fitted = np.zeros(len(form.rows))
+        self.fitted = np.zeros(len(form.rows)) + self.shift
         self.theta = np.zeros(form.offsets.count)
+        if start is not None and form.is_general:
+            self.theta = form.offsets.in_basis(start.offsets)
         self.typical = float(np.mean(gram.diagonal[form.rows])) or 1.0
         self.float32 = gram.has_float32
         self.block_size = max(8, min(BLOCK, int(math.sqrt(max(gram.spare_memory, 0) / 32))))
@@ -78,7 +77,24 @@ class SMO(RidgeSolver):
         self.steps, self.step_limit = 0, 1 << 62
         self.random = np.random.default_rng(0)
         if self.alpha.any():
-            self.fitted = form.map.apply(run.judge.times(form.per_row(self.alpha)))
+            self.fitted = form.map.apply(run.times(form.per_row(self.alpha))) + self.shift
+
+    def _lines(self) -> inner.Lines:
+        if self.refiner is None:
+            return polylines.from_pieces(self.form.loss.pieces, self.C)  # type: ignore[arg-type]
+        sketches, C = self.refiner.sketches, self.C
+        return polylines.joined(
+            [
+                polylines.from_sketch(sketches[k], C[span])
+                if k in sketches
+                else polylines.from_pieces(block.bound.pieces, C[span])  # type: ignore[arg-type]
+                for k, (block, span) in enumerate(self.form.spans)
+            ]
+        )
+
+    def retarget(self, form: Form) -> None:
+        self.form = form
+        self.lines = self._lines()
 
     @property
     def C(self) -> Array:
@@ -103,7 +119,7 @@ class SMO(RidgeSolver):
         alpha = candidate.dual / (2 * self.rho)
         moved = np.abs(alpha - self.alpha) > 4 * EPS * np.abs(alpha)
         self.alpha = polylines.snapped(self.lines, np.where(moved, alpha, self.alpha))
-        self.fitted = self.form.map.apply(fitted)
+        self.fitted = self.form.map.apply(fitted) + self.shift
 
     def reweigh(self, rho: float) -> None:
         ratio, self.rho = self.rho / rho, rho
@@ -127,7 +143,7 @@ class SMO(RidgeSolver):
             if not violation or (moving and self.sweeps == 0):
                 return moving
             candidate = self.candidate()  # brings back the terms that were set aside
-            self.correct(candidate, self.run.judge.times(candidate.coef))
+            self.correct(candidate, self.run.times(candidate.coef))
             if not moving and not self.tighten():
                 return False
 
@@ -136,7 +152,8 @@ class SMO(RidgeSolver):
         patience = (_PATIENCE + passes) * (
             1 if self.run.has_successor or self.float32 else _LAST_RESORT
         )
-        self.dual = -float(self.alpha @ self.fitted) / 2 - polylines.psi(self.lines, self.alpha)
+        self.dual = -float(self.alpha @ (self.fitted + self.shift)) / 2
+        self.dual -= polylines.psi(self.lines, self.alpha)
         stall, seen, finest, first_dual = StallCounter(patience), self.work, None, self.dual
         ceiling = self._ceiling()
         for sweep in itertools.count():
@@ -150,7 +167,7 @@ class SMO(RidgeSolver):
             scale = 2 * self.rho
             self.report(relative, scale * (self.dual + gap), scale * self.dual)
             finest = finest or 8 * EPS * (np.abs(active.fitted).max() + self.run.unit)
-            if relative <= tol and (sweep or violation <= finest):
+            if relative <= tol and (sweep or violation <= finest) and self._meets_limits(active):
                 return True
             stall.see(gap, self.work - seen)
             seen = self.work
@@ -167,11 +184,17 @@ class SMO(RidgeSolver):
             if not self._finish(active):
                 wanted = max(tol / max(relative, tol, EPS), allowed / max(violation, finest))
                 self._sweep(active, max(violation, finest), wanted)
-            if self.form.has_constraints and self.dual > _RUNAWAY * max(
+            if self.form.is_hard_margin and self.dual > _RUNAWAY * max(
                 first_dual, 1 / self.typical
             ):
                 return True  # the classes may not be separable, which is for the judge to see
         return False
+
+    def _meets_limits(self, active: ActiveSet) -> bool:
+        everywhere = np.arange(len(active.terms))
+        return not self.form.limits or self.run.meets_limits(
+            active.predictions(everywhere), active.terms
+        )
 
     def _ceiling(self) -> float:
         """If alpha can run away: twice the objective at p = 0, which bounds every dual value."""
@@ -218,7 +241,7 @@ class SMO(RidgeSolver):
             return False
         if not self.refiner.refine(active, self.C):
             return False
-        lines = polylines.from_sketch(self.refiner.sketch, self.C)
+        lines = self._lines()
         self.dual += polylines.psi(self.lines, self.alpha) - polylines.psi(lines, self.alpha)
         self.lines, self.lowest = lines, None
         active.rates = inner.rates(lines, active.terms, active.alpha)
@@ -301,7 +324,9 @@ class SMO(RidgeSolver):
 
     def _finishable(self, active: ActiveSet, free: Index) -> Index:
         """Of these free terms. A sketch's curves are short segments, which would pin a term."""
-        return free if self.refiner is None else free[active.loose(free)]
+        if self.refiner is None:
+            return free
+        return free[active.loose(free) | ~self.refiner.is_sketched[active.terms[free]]]
 
     def _finish(self, active: ActiveSet) -> bool:
         """Takes the finishing step, if SMO has worked as hard since the last as it would take."""

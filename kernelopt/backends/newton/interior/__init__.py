@@ -77,7 +77,7 @@ def solve_by_interior(run: Run) -> str:
         if isinstance(cost, CoefficientCost):
             _solve_coefficients(run, cost)
         else:
-            _solve_norm(run, cost)
+            _solve_norm(run, run.form.costs[0][0])
     return "the interior-point method stopped making progress"
 
 

@@ -26,8 +26,9 @@ from kernelopt.losses.base import Pieces
 
 #: The share of the way to the nearest bound that a step may go.
 _BOLDNESS = 0.99
-#: The first multipliers of a hard margin, beside those of orthogonal rows. Too large is cheap.
-_HARD_START = 1e8
+#: The first multipliers of a hard margin, and of constraints on a loss, beside those of
+#: orthogonal rows. Too large is cheap.
+_HARD_START, _MIXED_START = 1e8, 1e2
 
 
 class _Step(NamedTuple):
@@ -60,20 +61,21 @@ class Path:
         sides = np.flatnonzero(np.append(high, -low) > 0)
         limit = np.append(high, -low)[sides]
         self.place, self.sign = sides % self.size, np.where(sides < self.size, 1.0, -1.0)
-        self.target = np.append(up, down)[sides]
+        self.sides, self.target = sides, np.append(up, down)[sides]
         self.curvature = np.append(curvature_up, curvature_down)[sides]
         self.capped = np.isfinite(limit)
         self.pairs = max(len(sides) + int(self.capped.sum()), 1)
 
         self.x = np.zeros(self.free + width)
         reach = form.loss.unit + float(np.abs(self.target).max(initial=0))
-        if form.has_constraints:
-            lone = np.array([reach / (float(np.abs(design).max()) or 1.0)])
-            self.s = np.where(self.capped, limit / 2, _HARD_START * penalty.value(lone) / reach)
-        else:
-            self.s = np.where(self.capped, limit / 2, reach / self.curvature)
+        lone = np.array([reach / (float(np.abs(design).max()) or 1.0)])
+        hard = (_MIXED_START if form.has_losses else _HARD_START) * penalty.value(lone) / reach
+        hard += form.has_losses * float(form.weights.max())
+        self.s = np.where(
+            self.capped, limit / 2, np.where(self.curvature, reach / self.curvature, hard)
+        )
         self.room = np.where(self.capped, self.s, 1.0)
-        if form.loss.pieces is None:
+        if not (self.place < terms).any():
             best_constant = best_offsets(form, np.zeros(form.size), self.x[: self.free])
             self.x[: self.free] = form.offsets.in_basis(best_constant)
             self.gap = abs(self._objective()) or 1.0
@@ -85,6 +87,11 @@ class Path:
         self.objective, mu = self._objective(), self.gap / self.pairs
         self.short, self.over = mu / self.s, self.capped * mu / self.room
         self.dual = self._loss(self.design @ self.x)[0] + self._total(self.sign * self.s)[:terms]
+
+    def retarget(self, form: Form) -> None:
+        """Goes on with other bounds on the limits. The next steps take up the difference."""
+        pieces = _pieces(form, self.penalty.l1, self.size - self.terms)
+        self.form, self.target = form, np.append(pieces.target_up, pieces.target_down)[self.sides]
 
     @property
     def doubt(self) -> float:
@@ -111,12 +118,14 @@ class Path:
 
     def _loss(self, p: Array) -> tuple[Array, Array]:
         """The weighted pulls and curvatures of a loss that has no sides, and otherwise zeros."""
-        if self.form.loss.pieces is not None:
-            return np.zeros(len(p)), np.zeros(len(p))
-        v, curvature = self.form.loss.dual_and_curvature(p)
-        # Damping that fades with the gap bounds the step where the loss is straight.
-        curvature = np.maximum(curvature, 0.3 * self.doubt * np.abs(v) / (1 + np.abs(p)))
-        return self.form.weights * v, self.form.weights * (curvature + EPS**4)
+        pulls, bends = np.zeros((2, len(p)))
+        for block, span in self.form.spans:
+            if block.bound.pieces is None:
+                v, curvature = block.bound.dual_and_curvature(p[span])
+                # Damping that fades with the gap bounds the step where the loss is straight.
+                least = 0.3 * self.doubt * np.abs(v) / (1 + np.abs(p[span]))
+                pulls[span], bends[span] = v, np.maximum(curvature, least) + EPS**4
+        return self.form.weights * pulls, self.form.weights * bends
 
     def _smooth_pull(self, z: Array) -> Array:
         return np.append(self._loss(z[: self.terms])[0], self.penalty.pull(z[self.terms :]))
@@ -195,11 +204,12 @@ class Path:
 
 
 def _pieces(form: Form, l1: float, width: int) -> Pieces:
-    """The weighted loss's pieces, empty if it has none, followed by those of l1 |beta|."""
+    """The weighted losses' pieces, empty where there are none, followed by those of l1 |beta|."""
     loss, penalty = np.zeros((6, len(form.rows))), np.zeros((6, width))
     penalty[0], penalty[1] = -l1, l1
-    if form.loss.pieces is not None:
-        loss[:] = form.loss.pieces
-        loss[:2] *= form.weights
-        loss[4:] /= form.weights
+    for block, span in form.spans:
+        if block.bound.pieces is not None:
+            loss[:, span] = block.bound.pieces
+    loss[:2] *= form.weights
+    loss[4:] /= form.weights
     return Pieces(*np.hstack([loss, penalty]))

@@ -1,0 +1,156 @@
+"""Where solvers aim, so that their nearly feasible answers meet the constraints exactly.
+
+Tightening each inequality by d_t raises the optimum by about sum_t u_t d_t, so the margins d share
+out a part of the gap that `tol` allows. A model that still violates one is moved back by the
+smallest change that will do. The judge sees only the real constraints.
+"""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from kernelopt.backends.terms import TermGram
+from kernelopt.base.arrays import Array, Index
+from kernelopt.certificate import Judge
+from kernelopt.certificate.primal import limit_sizes
+from kernelopt.certificate.products import Product
+from kernelopt.form import Form
+from kernelopt.form.blocks import Block
+from kernelopt.form.limits import TOLERANCE, Between
+from kernelopt.gram import Gram
+from kernelopt.numerics.cholesky import pivoted_cholesky
+from kernelopt.penalties.separate import SeparateCosts
+
+#: The shares of the allowed gap that go to the margins, and to easing the penalties.
+_FOR_MARGINS, _FOR_PENALTIES = 0.3, 0.1
+#: The most terms that a projection holds, and how many of the worst violations away they may be.
+_MOST_NEAR, _NEAR = 800, 10.0
+
+
+def with_bounds(form: Form, bounds: Array) -> Form:
+    """The form with other lower and upper bounds on its limits."""
+    return replace(form, blocks=(*form.blocks[:-1], Block.of(Between(), bounds)))
+
+
+class Aim:
+    """It follows the candidates of a general form.
+
+    Attributes:
+        form: The judge's, with its constraints tightened and its penalties eased.
+        margins: By how much each limit is tightened. An inexact one is widened instead.
+        room: For each limit, how far all of them are known to be able to tighten together.
+        height: The objective of the last candidate, with its violations left aside.
+        projects: Whether candidates are worth moving back into the feasible set.
+    """
+
+    def __init__(self, judge: Judge, gram: Gram) -> None:
+        self.judge, self.gram, self.form = judge, gram, judge.form
+        count = len(judge.form.weights[judge.form.limit_span])
+        self.margins, self.room = np.zeros(count), np.full(count, np.inf)
+        self.height, self.projects = math.inf, True
+
+    @cached_property
+    def terms(self) -> TermGram:
+        return TermGram.of(self.judge.form, self.gram)
+
+    def tolerate(self, terms: Index) -> None:
+        """Has the judge treat these limits as equalities, since they leave no room."""
+        limits = self.judge.form.limits
+        assert limits is not None
+        inexact = limits.inexact.copy()
+        inexact[terms] = True
+        self.judge.form = self.form = replace(
+            self.judge.form, limits=replace(limits, inexact=inexact)
+        )
+
+    def follow(self, product: Product, offsets: Array, dual: Array) -> None:
+        """Suits the margins to this candidate's objective and multipliers."""
+        form, tol = self.judge.form, self.judge.tol
+        span, squares = form.limit_span, np.atleast_1d(product.square.value)
+        p = form.predictions(product.values.high, offsets)
+        heights = form.loss.value(p) - (0 if form.loss.floor is None else form.loss.floor)
+        pulls = abs(float(dual @ form.map.apply(product.values.high)))
+        radii = [
+            min(math.sqrt(max(s, 0)), c.radius)
+            for (c, _), s in zip(form.costs, squares, strict=True)
+        ]
+        height = float(form.weights[: span.start] @ heights[: span.start])
+        height += sum(cost.value(r) for (cost, _), r in zip(form.costs, radii, strict=True))
+        self.height = height = height + float(form.offsets.prices @ offsets)
+        if not math.isfinite(height + pulls):
+            return
+        if form.limits or form.neutral is None:
+            form = eased(form, min(_FOR_PENALTIES * tol * abs(height) / (pulls or 1.0), tol))
+        if form.limits:
+            inexact, sizes = (
+                form.limits.inexact,
+                limit_sizes(form, product, offsets, self.gram.diagonal),
+            )
+            price = float(np.abs(dual[span]) @ (sizes * ~inexact))
+            share = min(_FOR_MARGINS * tol * abs(height) / price, tol) if price and height else tol
+            tightened = np.minimum(share * sizes, self.room / 2)
+            self.margins = np.where(inexact, -TOLERANCE / 4 * sizes, tightened)
+            form = with_bounds(form, form.blocks[-1].targets + np.outer(self.margins, [1, -1]))
+        self.form = form
+
+    def is_met(self, p: Array, terms: Index) -> bool:
+        """Whether these limits, at these predictions, keep a part of their margins."""
+        margins, lower = self.margins[terms], self.judge.form.blocks[-1].targets[terms, 0]
+        return bool((p >= lower + margins / 4)[margins > 0].all())
+
+    def correction(self, fitted: Array, offsets: Array) -> tuple[Array, Array] | None:
+        """The least change to the coefficients and offsets that meets the limits near at hand.
+
+        None if they are met, or if no such change was found.
+        """
+        form, span = self.judge.form, self.judge.form.limit_span
+        if not (form.limits and self.projects):
+            return None
+        p, (lower, upper) = form.predictions(fitted, offsets)[span], form.blocks[-1].targets.T
+        spare = np.where(self.margins > 0, self.margins / 20, 2 * self.margins)
+        if not np.isfinite(p).all() or ((lower + spare <= p) & (p <= upper - spare)).all():
+            return None
+        # An offset moves as readily as a typical value does.
+        typical = math.sqrt(np.abs(self.gram.diagonal).mean()) or 1.0
+        reach = typical / np.abs(form.offsets.columns).max(axis=1, initial=0)
+        columns = reach[:, None] * form.offsets.columns[:, span]
+        lengths = np.sqrt(self.terms.diagonal[span] + np.einsum("ij,ij->j", columns, columns))
+        lengths[lengths == 0] = np.inf
+        # Each side of a limit needs the change in sign * p to be at least `needs`.
+        needs = np.r_[lower + np.maximum(self.margins, 0) - p, p - upper] / np.tile(lengths, 2)
+        needs[np.isnan(needs) | np.isinf(np.tile(lengths, 2))] = -np.inf
+        if not (worst := needs.max()) > 0:
+            return None
+        sides = np.argsort(-needs)[: min(_MOST_NEAR, np.count_nonzero(needs > -_NEAR * worst))]
+        terms, factors = sides % len(p), np.where(sides < len(p), 1, -1) / lengths[sides % len(p)]
+        square = self.terms.square(span.start + terms) + columns[:, terms].T @ columns[:, terms]
+        loose = 1e-3 * form.limits.inexact[terms] * TOLERANCE  # so that opposite sides agree
+        found = _least_distance(square * np.outer(factors, factors), needs[sides] / worst - loose)
+        if found is None:
+            return None
+        pushes = np.bincount(span.start + terms, worst * factors * found, span.stop)
+        return form.per_row(pushes), reach * (columns @ pushes[span])
+
+
+def eased(form: Form, share: float) -> Form:
+    costs, spans = zip(*((cost.eased(share), span) for cost, span in form.costs), strict=True)
+    return replace(form, cost=costs[0] if len(costs) == 1 else SeparateCosts(costs, spans))
+
+
+def _least_distance(square: Array, needs: Array) -> Array | None:
+    """y >= 0 for which x = L'y is the shortest with L x >= needs, where `square` = L L'.
+
+    If w >= 0 minimises |L'w|^2 + (1 - needs'w)^2, then y = w / (1 - needs'w). See Lawson and
+    Hanson, "Solving Least Squares Problems", chapter 23.
+    """
+    from scipy.optimize import nnls
+
+    matrix = np.vstack([pivoted_cholesky(square)[0].T, needs])
+    try:
+        w = nnls(matrix, np.eye(len(matrix))[-1])[0]
+    except (RuntimeError, ValueError):  # it has not converged, or the kernel has overflowed
+        return None
+    rest = 1 - needs @ w
+    return w / rest if rest > 1e-10 else None
