@@ -214,7 +214,7 @@ class Differentiated(Wrapper):
 
 
 def _affine_features(encode: Callable[[Array], Rows], X: Array) -> Array:
-    """An explicit feature is a multiple of the column it sees, so these differences are exact."""
+    """An explicit feature that sees a column is a multiple of it, so differences are exact."""
     points, first = points_of(X), X[:, -1] == 1
     features = np.where(X[:, -1:] == 0, dense(encode(points)), 0.0)
     if first.any():

@@ -12,6 +12,8 @@ from cases import GAUSSIAN, data, make, objective
 from distributed import Client, LocalCluster
 
 from kernelopt import certify, kernels, losses, solve
+from kernelopt.gram import GramSource
+from kernelopt.kernels.derivatives import Differentiated, tagged
 from kernelopt.modelling.problem import source_of
 from kernelopt.runtime.clock import Clock
 from kernelopt.runtime.resources import Resources
@@ -164,3 +166,13 @@ def test_errors_reach_the_caller(client):
     locked = kernels.from_function(lambda x, z: x @ z + lock.locked())
     with pytest.raises(ValueError, match="cannot be sent between processes"):
         solve(plain.replace(kernel=locked), client=client)
+
+
+@pytest.mark.parametrize("kernel", [GAUSSIAN, kernels.RandomFourier(GAUSSIAN, 10)])
+def test_products_with_derivatives(client, kernel):
+    X = data(60)[0]
+    rows, weights = np.vstack([tagged(X), tagged(X[:9], 1, 1)]), np.cos(np.arange(69))
+    source = GramSource(Differentiated(kernel), rows)
+    with Resources(client=client) as resources:
+        assert source.gram(resources).times(weights) == pytest.approx(source.fitted(rows) @ weights)
+    assert client.tasks >= 2

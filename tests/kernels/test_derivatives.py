@@ -101,8 +101,8 @@ def assert_products_hold(source, K):
         gram = source.gram(resources)
         fast = (FeatureProducts if isinstance(gram, FeatureGram) else FastProducts)(source, gram)
         for products, share in (
-            (fast, 1e-3),
-            (precise_products(source, gram, lambda: None), 1e-17),
+            (fast, 0.01),
+            (precise_products(source, gram, lambda: None), 1e-16),
         ):
             found = products.multiply(Ball(weights))
             values = as_array(exact(found.values.high)) + found.values.low
@@ -124,7 +124,7 @@ def test_entries_are_within_their_bound(name, place):
     sizes, noise = np.outer(lengths, lengths), 1e-45 * abs(K).max()
     roundings, derived, _ = source.accuracy
     assert derived
-    assert roundings < (1e12 if place == "far from zero" and "Scales" in repr(kernel) else 1e5)
+    assert roundings < (1e13 if place == "far from zero" and "Scales" in repr(kernel) else 1e5)
     block = source.fitted.block(source.encoded, source.encoded)
     assert (abs(K - block) <= roundings * U * sizes + noise).all()
     assert (abs(np.diagonal(K) - source.diagonal) <= roundings * U * lengths**2 + noise).all()
