@@ -8,7 +8,7 @@ import numpy as np
 from kernelopt.base.arrays import Array, Index, Rows
 from kernelopt.gram.base import Gram, Strip
 from kernelopt.gram.blocks import READ_COST, RUN, BlockGram, LinesStrip
-from kernelopt.kernels.base import checked_block
+from kernelopt.kernels.base import Kernel, checked_block
 from kernelopt.kernels.derivatives import Differentiated, points_of
 from kernelopt.runtime.resources import Resources, single_threaded_blas
 
@@ -117,6 +117,18 @@ def bordered(inner: Gram, border: Array) -> Gram:
     border, n = np.ascontiguousarray(border, float), inner.size
     diagonal = np.concatenate([inner.diagonal, np.diagonal(border, n)])
     return BorderedGram(inner, diagonal, (border, np.ascontiguousarray(border[:, :n].T)))
+
+
+class DerivativeBlocks(BlockGram):
+    """A `Differentiated` kernel by NumPy blocks, each of which makes many temporaries."""
+
+    largest_block = 2 * _TILE**2
+
+    def __init__(self, kernel: Kernel, X: Rows, diagonal: Array, resources: Resources) -> None:
+        super().__init__(kernel, X, diagonal, resources)
+        # Until it has freed one large array, glibc gives the temporaries back to the system after
+        # each block. Their page faults then take four times as long as the arithmetic.
+        np.empty(1 << 21)
 
 
 class _BorderStrip(LinesStrip):

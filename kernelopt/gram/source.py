@@ -8,7 +8,7 @@ from kernelopt.base.arrays import Array, Index, Rows
 from kernelopt.base.errors import InputError
 from kernelopt.gram.base import Gram
 from kernelopt.gram.blocks import BlockGram, MirroredGram, StoredGram
-from kernelopt.gram.bordered import BorderedGram
+from kernelopt.gram.bordered import BorderedGram, DerivativeBlocks
 from kernelopt.gram.features import FeatureGram, FeatureSpace
 from kernelopt.gram.psd import Evidence, examine
 from kernelopt.gram.storing import stored_if_cheaper
@@ -45,7 +45,7 @@ def make_gram(
     from kernelopt.gram.remote import on_cluster
 
     if isinstance(gram, BorderedGram):  # a worker's inner Gram would round in its own way
-        blocks = partial(BlockGram, kernel)
+        blocks = partial(DerivativeBlocks, kernel)
         return on_cluster(blocks(encoded, diagonal, resources), encoded, blocks)
     return on_cluster(gram, encoded, partial(make_gram, kernel))
 
@@ -75,7 +75,7 @@ def _bordered_gram(kernel: Differentiated, X: Array, diagonal: Array, resources:
     if n:
         encoded = kernel.kernel.encode(points_of(X[:n]))
         inner = _by_entries(kernel.kernel, encoded, diagonal[:n], resources)
-    return BorderedGram(inner, diagonal, None, BlockGram(kernel, X, diagonal, resources))
+    return BorderedGram(inner, diagonal, None, DerivativeBlocks(kernel, X, diagonal, resources))
 
 
 def _by_entries(kernel: Kernel, encoded: Rows, diagonal: Array, resources: Resources) -> Gram:
