@@ -1,6 +1,5 @@
 """Judges a candidate that came from anywhere."""
 
-import contextlib
 import math
 import weakref
 from collections.abc import Iterator
@@ -8,16 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.backends.general.conflicts import KernelConflict, check_values
 from kernelopt.backends.handover import solved_dual
 from kernelopt.backends.improve import judge_as_given
 from kernelopt.backends.offsets import best_offsets
-from kernelopt.backends.run import Goal, Run, Stop
 from kernelopt.base.arrays import Array, as_floats, as_vector
 from kernelopt.base.errors import InputError
 from kernelopt.base.validation import number
-from kernelopt.carrying import carried_over
-from kernelopt.certificate import Certificate, Judge, Verdict, judge_of
+from kernelopt.certificate import Certificate, Judge, Verdict
 from kernelopt.certificate.primal import PrimalPoint
 from kernelopt.form import Form
 from kernelopt.modelling.minimize import Minimize
@@ -25,12 +21,11 @@ from kernelopt.modelling.problem import (
     Problem,
     form_of,
     layout_of,
-    plain_layout,
     require_problem,
     source_of,
 )
 from kernelopt.penalties.bound import RadialCost
-from kernelopt.runtime.clock import Clock
+from kernelopt.rejudging import judge_again
 from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
 from kernelopt.solution import Solution
 
@@ -73,8 +68,8 @@ def certify(
     if isinstance(coef, Solution):
         if intercept or dual is not None or offsets is not None:
             raise InputError("A solution has its own intercept, dual and offsets. Leave those out.")
-        with Resources(memory, n_jobs, client) as resources, single_threaded_blas():
-            return _again(problem, coef, tol, resources)
+        with Resources(memory, n_jobs, client) as resources:
+            return judge_again(problem, coef, tol, resources)
     if not isinstance(problem, Problem) or layout_of(problem):
         raise InputError(
             "With constraints or several functions, a model is more than a coefficient for each "
@@ -103,23 +98,6 @@ def certify(
             if verdicts[-1].certificate.certified:
                 return verdicts[-1].certificate
         return max(verdicts, key=lambda verdict: verdict.certificate.lower_bound).certificate
-
-
-def _again(
-    problem: Problem | Minimize, solution: Solution, tol: float, resources: Resources
-) -> Certificate:
-    form, source = form_of(problem), source_of(problem)
-    judge = judge_of(form, source, source.gram(resources), tol)
-    point = carried_over(solution, layout_of(problem) or plain_layout(problem), exactly=True)  # type: ignore[arg-type]
-    verdict = judge_as_given(judge, point.coef, point.offsets, point.dual)
-    if form.limits and verdict.primal.objective == math.inf:  # the limits may leave no room
-        run = Run(judge, Goal(tol), Clock())
-        run.best = verdict
-        with contextlib.suppress(Stop):
-            check_values(run)
-            KernelConflict(run)
-        verdict = judge_as_given(judge, point.coef, point.offsets, point.dual)
-    return verdict.certificate
 
 
 def _dual_guesses(judge: Judge, primal: PrimalPoint) -> Iterator[Array]:

@@ -132,7 +132,6 @@ class Solution(Result):
         """
         from kernelopt import verifying
 
-        model_of(self)
         problem = verifying.rebuild(self, X, y, sample_weight, covariates)
         with Resources(memory, n_jobs) as resources:
             return verifying.verify(self, problem, tol, resources, {})

@@ -35,6 +35,7 @@ from kernelopt.modelling.problem import (
     form_of,
     is_given_by_C,
     layout_of,
+    plain_layout,
     require_problem,
     source_of,
 )
@@ -346,6 +347,8 @@ def starting_point(problem: Problem | Minimize, solution: Solution) -> Candidate
     if (layout := layout_of(problem)) is not None:
         return carried_over(solution, layout, exactly=False)
     assert isinstance(problem, Problem)
+    if solution._values is not None:
+        return carried_over(solution, plain_layout(problem), exactly=False)
     form = form_of(problem)
     if len(solution.coef) != form.size:
         raise InputError(

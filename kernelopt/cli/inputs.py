@@ -16,6 +16,7 @@ from kernelopt.cli.readers.dataset import MAX_FEATURES
 from kernelopt.kernels.anchored import Anchored
 from kernelopt.kernels.approximate import Approximated
 from kernelopt.kernels.base import traits
+from kernelopt.kernels.derivatives import Differentiated, points_of
 from kernelopt.kernels.scaling import Standardised
 from kernelopt.result import with_expansion
 from kernelopt.solution import Solution, model_of
@@ -52,6 +53,12 @@ def named(X: Rows, columns: Any) -> Any:
 def read_for_model(options: argparse.Namespace, targets: str) -> tuple[Any, Dataset]:
     """The saved model, and the data with its columns in the model's order."""
     model, stored = models.read(options.model, Solution)
+    if isinstance(model, Solution) and model._model is None:
+        raise InputError(
+            f"{options.model} holds the solution of a Minimize, which has no single prediction and "
+            "no single data file. In Python, solution = kernelopt.load(path) gives its functions, "
+            "as in solution['f'](X), and kernelopt.certify(problem, solution) checks it."
+        )
     first, classes = solutions_of(model)[0], classes_of(model)
     layout = _layout(model, stored, options.model)
     if first.problem.covariate_count:  # type: ignore[attr-defined]
@@ -78,6 +85,8 @@ def _layout(model: Any, stored: Any, name: str) -> Layout:
     """What `fit` stored; a model from Python knows its width, and perhaps its columns."""
     expansion = model_of(solutions_of(model)[0]).expansion
     rows, columns = expansion.rows, getattr(model, "feature_names_in_", expansion.columns)
+    if isinstance(expansion.kernel, Differentiated):
+        rows = points_of(rows)
     if rows.ndim == 1 and not all(isinstance(row, str) for row in rows):
         raise InputError(f"{name} takes inputs that no data file holds. Load it in Python.")
     width = getattr(model, "n_features_in_", rows.shape[1]) if rows.ndim == 2 else None
@@ -115,7 +124,8 @@ def predictions(model: Any, data: Dataset, n_jobs: int | None) -> Any:
     unseen = np.unique(X.indices[X.indices >= width])
     note(f"the training file had no values for {len(unseen)} of these features: they were 0 there.")
     if not (isinstance(kernel, Standardised) or traits(kernel).explicit or traits(kernel).pairwise):
-        if not any(isinstance(part, Anchored | Approximated) for part in parts_within(fitted)):
+        fixed = Anchored | Approximated | Differentiated
+        if not any(isinstance(part, fixed) for part in parts_within(fitted)):
             with contextlib.suppress(ValueError):
                 wide = X[:, np.concatenate([np.arange(width), unseen])]
                 return _predict(_widened(model, wide.shape[1]), compact(wide), n_jobs)

@@ -2,9 +2,9 @@
 
 import argparse
 
+from kernelopt.carrying import Mismatch
 from kernelopt.cli import inputs, output
 from kernelopt.solution import Solution
-from kernelopt.verifying import Mismatch
 
 
 def run(options: argparse.Namespace) -> int:

@@ -7,11 +7,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kernelopt.base.errors import InputError
+from kernelopt.carrying import Mismatch
 from kernelopt.certificate import Certificate
 from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources
 from kernelopt.storage.files import PathLike
 from kernelopt.storage.models import save
-from kernelopt.verifying import Mismatch, as_in_training, require_objective, verify
+from kernelopt.verifying import as_in_training, require_objective, verify
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from kernelopt.result import Result, Status
 from kernelopt.runtime.memory import require_memory
 from kernelopt.storage import files, pairs, registry, versions
 from kernelopt.storage.files import PathLike
-from kernelopt.storage.solutions import from_record, to_record
+from kernelopt.storage.solutions import from_record, row_count, to_record
 from kernelopt.storage.values import Decoder, Encoder, Unavailable
 
 FORMAT = "kernelopt model"
@@ -87,7 +87,8 @@ class _ModelDecoder(Decoder):
             solutions = pairs.from_arrays(packed, self, state["classes_"], state["_labels"])
         else:
             solutions = self(records)
-            if {type(solution) for solution in solutions} != {self._solution_class}:
+            kinds = {(type(solution), solution._model is None) for solution in solutions}
+            if kinds != {(self._solution_class, False)}:
                 raise ValueError("`solutions_` must be a list of solutions")
         estimator = kind(**self.each(node["parameters"]))
         estimator.solutions_ = solutions
@@ -105,7 +106,7 @@ def _require_rows(subsets: Subsets, solutions: Sequence[Result]) -> None:
             raise ValueError("`pairs` must be those of one-vs-one")
         return
     for rows, solution in zip(subsets, solutions, strict=True):
-        if len(solution.coef) != (subsets.size if rows is None else len(rows)):
+        if row_count(solution) != (subsets.size if rows is None else len(rows)):
             raise ValueError("a solution is not on the rows that `_labels` and `_pairs` give it")
 
 

@@ -14,8 +14,9 @@ from kernelopt.fits.sequence import TrainingRows
 from kernelopt.fits.table import CHUNK, RECORD, Note
 from kernelopt.modelling.problem import is_given_by_C, lam_and_C
 from kernelopt.result import Result, Status, model_of
+from kernelopt.storage.expansions import checked_support_rows, checked_vector
 from kernelopt.storage.fingerprint import JOIN, digest
-from kernelopt.storage.solutions import SavedProblem, checked_support_rows, checked_vector
+from kernelopt.storage.solutions import SavedProblem
 from kernelopt.storage.values import Decoder, Encoder
 
 #: The pairs of up to ten classes have a record each, which any release can read.

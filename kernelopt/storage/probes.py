@@ -75,6 +75,8 @@ def _code(term: Any) -> Any:
 def _loss_probe(loss: Loss, solution: Result) -> Probe:
     problem, used = solution.problem, form_of(solution.problem).used_rows
     y = targets_of(problem)
+    used = used[used < len(y)]  # constraints may add rows of their own, and use those of no weight
+    used = used if problem.sample_weight is None else used[problem.sample_weight[used] > 0]
     # A cvxpy loss may hold a constant for each row, and then takes only all the rows at once.
     for rows in (used[_varied_rows(y[used])], used):
         covariates = None if problem.covariates is None else problem.covariates[rows]

@@ -3,46 +3,38 @@
 Nothing that prediction uses is stored twice, so what `verify` certifies is what predicts.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, cast
 
-import numpy as np
-
-from kernelopt.base.arrays import Array, Rows, as_floats, as_matrix, frozen
-from kernelopt.base.errors import InputError
-from kernelopt.base.parts import is_builtin, require_part
+from kernelopt.base.arrays import Array, frozen
+from kernelopt.base.parts import require_part
 from kernelopt.base.validation import integer, number
-from kernelopt.certificate.report import KKT, Certificate
-from kernelopt.kernels.base import Kernel, checked_block, traits
+from kernelopt.fitted import FittedFunction, Values
+from kernelopt.kernels.base import Kernel
 from kernelopt.losses import Loss
-from kernelopt.model import Expansion, make_model
+from kernelopt.model import make_model
 from kernelopt.modelling.problem import Problem
 from kernelopt.penalties import Penalty
-from kernelopt.result import Result, Status, Step, model_of
-from kernelopt.storage import probes
+from kernelopt.result import Result, model_of
+from kernelopt.storage import functions, probes
+from kernelopt.storage.accounts import pick, read_account, read_numbers, write_account
+from kernelopt.storage.constraints import Mark, checked_mark, mark_of
+from kernelopt.storage.expansions import (
+    checked_vector,
+    on_all_rows,
+    read_expansion,
+    write_expansion,
+)
 from kernelopt.storage.fingerprint import fingerprint
-from kernelopt.storage.values import Decoder, Encoder, Unavailable
+from kernelopt.storage.values import Decoder, Encoder
 
 _SETTINGS = ("kernel", "loss", "penalty", "lam", "C", "fit_intercept", "classes", "offset_names")
-_ACCOUNT = ("message", "backend", "time")
-_CERTIFICATE = (
-    "primal_objective", "dual_objective", "gap", "relative_gap", "certified", "tol", "rounding",
-    "psd", "assumptions", "distance_bound", "row_gaps",
-)  # fmt: skip
-#: These have a key of their own, since release 0.1.0 refuses any others in "certificate".
-_BOUNDS = ("lower_bound", "upper_bound")
-_KKT = ("stationarity", "primal_feasibility", "dual_feasibility", "complementarity")
-#: A user's kernel is recognised on loading by its values on this many support rows.
-_PROBE_ROWS = 4
-
-
-class _NoData(InputError, AttributeError):
-    pass
 
 
 def _needs_data(name: str) -> property:
     def refuse(_: object) -> NoReturn:
-        raise _NoData(
+        raise functions.NoData(
             f"A loaded solution has no training data, which problem.{name} needs. To check it, "
             "call solution.verify(X, y); for more, build the Problem again."
         )
@@ -64,10 +56,14 @@ class SavedProblem:
     offset_names: tuple[str, ...]
     covariate_count: int = field(repr=False)
     fingerprint: dict[str, str | None] = field(repr=False)
-    #: The user's code in the loss and the penalty that `load` was not given.
+    #: The user's code in the loss, the penalty and the constraints that `load` was not given.
     absent: dict[str, str] = field(repr=False)
-    #: What recognises the user's code in them, if the file had it.
+    #: What recognises the user's code in the first two, if the file had it.
     term_probes: tuple[probes.Probe | None, ...] = field(default=(), repr=False)
+    constraints: Callable[..., Any] | None = None
+    constraint_mark: Mark | None = field(default=None, repr=False)
+    #: That of the training data, if there are constraints.
+    row_count: int = field(default=0, repr=False)
 
     X, y, sample_weight, covariates = map(_needs_data, ("X", "y", "sample_weight", "covariates"))
     replace, describe = map(_needs_data, ("replace", "describe"))
@@ -78,99 +74,82 @@ def saved_problem(problem: Problem | SavedProblem, known: dict[int, Any]) -> Sav
     if isinstance(problem, SavedProblem):
         return problem
     return SavedProblem(
-        **_pick(problem, _SETTINGS),
+        **pick(problem, _SETTINGS),
         covariate_count=0 if problem.covariates is None else problem.covariates.shape[1],
         fingerprint=fingerprint(problem, known),
         absent={},
+        constraints=problem.constraints,
+        constraint_mark=constraint_mark(problem),
+        row_count=problem.X.shape[0],
     )
 
 
-def _pick(source: object, names: tuple[str, ...]) -> dict[str, Any]:
-    return {name: getattr(source, name) for name in names}
+def constraint_mark(problem: Problem) -> Mark | None:
+    if problem.constraints is None:
+        return None
+    return mark_of({} if problem._stated is None else problem._stated[1])
+
+
+def row_count(solution: Result) -> int:
+    """Of the training data. Constraints may add others to `coef`."""
+    problem: Any = solution.problem
+    if problem.constraints is None:
+        return len(solution.coef)
+    return problem.row_count if isinstance(problem, SavedProblem) else problem.X.shape[0]
 
 
 def to_record(solution: Result, encode: Encoder, known: dict[int, Any]) -> dict[str, Any]:
+    if solution._model is None:
+        return functions.to_record(solution, encode)
     problem, model = saved_problem(solution.problem, known), model_of(solution)
-    expansion, certificate = model.expansion, solution.certificate
     record = encode.each(
-        _pick(problem, (*_SETTINGS, "covariate_count"))
-        | _pick(solution, ("intercept", "offsets", "dual", *_ACCOUNT))
-        | {
-            "fitted_kernel": expansion.kernel,
-            "support": expansion.support.astype(np.int64),
-            "coef": solution.coef[expansion.support],
-            "support_rows": expansion.rows,
-            "columns": expansion.columns,
-            "threshold": model.threshold,
-            "self_similarity": model.self_similarity,
-            "status": solution.status.value,
-            "history": np.array(solution.history, dtype=float).reshape(-1, len(Step._fields)),
-        }
+        pick(problem, (*_SETTINGS, "covariate_count"))
+        | pick(solution, ("intercept", "offsets"))
+        | pick(model, ("threshold", "self_similarity"))
+        | {"support_rows": model.expansion.rows}
     )
-    if np.count_nonzero(solution.coef) != np.count_nonzero(solution.coef[expansion.support]):
-        raise InputError("coef is not zero outside `support`, so this solution cannot be saved.")
-    record["fingerprint"] = problem.fingerprint
-    record["certificate"] = encode.each(_pick(certificate, _CERTIFICATE))
-    record["term_dual"] = encode(solution._term_dual)
-    record["bounds"] = encode.each(_pick(certificate, _BOUNDS))
-    record["kkt"] = encode.each(_pick(certificate.kkt, _KKT))
-    if Decoder(encode.parts, encode.arrays.__getitem__, {}).users(record["fitted_kernel"]):
-        record["probe"] = encode(_probe(expansion))
+    record |= write_expansion(model.expansion, solution.coef, encode)
+    record |= write_account(solution, encode) | {"fingerprint": problem.fingerprint}
     terms = (
         problem.term_probes if isinstance(solution.problem, SavedProblem) else probes.take(solution)
     )
     if any(terms):
         record["term_probes"] = [None if each is None else encode.each(each) for each in terms]
+    if problem.constraints is not None:
+        record |= encode.each(pick(problem, ("constraints", "constraint_mark", "row_count")))
+    if (values := solution._values) is not None:
+        record["multipliers"] = encode.each(values.multipliers)
+        record["norm"] = encode(values.functions["f"]._known_norm)
     return record
 
 
-def _probe(expansion: Expansion) -> Array:
-    if expansion.rows.shape[0] == 0:
-        return np.zeros((0, 0))
-    rows = expansion.kernel.encode(expansion.rows[:_PROBE_ROWS])
-    return checked_block(expansion.kernel, rows, rows)
-
-
 def from_record(record: dict[str, Any], decode: Decoder, kind: type[Result]) -> Result:
+    read = functions.from_record if "functions" in record else _of_a_problem
+    solution = read(record, decode, kind)
+    repr(solution)  # raises if an entry of the account or the certificate has the wrong type
+    return solution
+
+
+def _of_a_problem(record: dict[str, Any], decode: Decoder, kind: type[Result]) -> Result:
     decode.require_code([record["kernel"], record["fitted_kernel"]])
-    problem = _problem(record, decode)
-    dual, offsets, values = (
-        checked_vector(decode(record[n]), n) for n in ("dual", "offsets", "coef")
-    )
-    support, kernel = decode(record["support"]), decode(record["fitted_kernel"])
-    require_part("fitted_kernel", kernel, Kernel, "a kernel")
-    edges = np.concatenate([[-1], support, [len(dual)]])
-    if support.dtype.kind != "i" or support.shape != values.shape or (np.diff(edges) <= 0).any():
-        raise ValueError("`support` must rise, within the rows, with an entry for each of `coef`")
-    if not problem.covariate_count <= len(offsets) == len(problem.offset_names):
+    problem, account = _problem(record, decode), read_account(record, decode)
+    offsets, size = checked_vector(decode(record["offsets"]), "offsets"), len(account["dual"])
+    if not problem.covariate_count <= len(offsets) == len(set(problem.offset_names)):
         raise ValueError("`offsets` must have a value for each of `offset_names`")
-    support, coef = frozen(support.astype(np.intp)), np.zeros(len(dual))
-    coef[support] = values
-    columns = decode(record["columns"])
-    rows = checked_support_rows(decode(record["support_rows"]), kernel, len(support), len(dual))
-    expansion = Expansion(kernel, rows, support, values, columns and tuple(map(str, columns)))
-    if "probe" in record:
-        _recognise(expansion, decode(record["probe"]), decode.users(record["fitted_kernel"]))
-    else:  # it raises unless the kernel's arrays fit together, which compiled code will trust
-        _probe(expansion)
+    expansion = read_expansion(record, decode(record["support_rows"]), size, decode)
     intercept, own = number("intercept", record["intercept"]), decode(record["self_similarity"])
     model = make_model(
         expansion, problem.loss, problem.classes, intercept, offsets, problem.covariate_count,
         number("threshold", record["threshold"]), None if own is None else float(own),
     )  # fmt: skip
-    history, kkt = decode(record["history"]).tolist(), KKT(**decode.each(record["kkt"]))
-    bounds = {name: float(decode(node)) for name, node in record.get("bounds", {}).items()}
-    terms = decode(record.get("term_dual"))
-    proof: dict[str, Any] = decode.each(record["certificate"]) | bounds
-    solution = kind(
-        frozen(coef), intercept, offsets, dual, support, Status(record["status"]),
-        certificate=Certificate(kkt=kkt, **proof),
-        history=tuple(Step(time, high, low, bool(proved)) for time, high, low, proved in history),
-        problem=cast(Problem, problem), _model=model, **{name: record[name] for name in _ACCOUNT},
-        _term_dual=None if terms is None else checked_vector(terms, "term_dual"),
+    variables, values = dict(zip(problem.offset_names, offsets.tolist(), strict=True)), None
+    if "multipliers" in record:
+        function = FittedFunction(expansion, intercept, float(decode(record["norm"])))
+        values = Values({"f": function}, variables, read_numbers(record["multipliers"], decode))
+    return kind(
+        frozen(on_all_rows(expansion, size)), intercept, offsets, support=expansion.support,
+        problem=cast(Problem, problem), _model=model, _values=values, **account,
     )  # fmt: skip
-    repr(solution)  # raises if an entry of the account or the certificate has the wrong type
-    return solution
 
 
 def _problem(record: dict[str, Any], decode: Decoder) -> SavedProblem:
@@ -187,40 +166,18 @@ def _problem(record: dict[str, Any], decode: Decoder) -> SavedProblem:
     if shape != ((2,) if settings["loss"].task == "classification" else None):
         raise ValueError("`classes` must be two labels for a classification loss, or else null")
     settings["offset_names"] = tuple(settings["offset_names"])
+    if record.keys() & {"constraints", "constraint_mark", "multipliers"}:
+        if not callable(constraints := decode(record["constraints"])):
+            raise ValueError("`constraints` must name a function")
+        settings["constraints"] = constraints
+        settings["constraint_mark"] = checked_mark(*decode(record["constraint_mark"]))
+        settings["row_count"] = integer("row_count", record["row_count"], at_least=1)
     return SavedProblem(
         **settings,
         covariate_count=integer("covariate_count", record["covariate_count"], at_least=0),
         fingerprint={
             n: record["fingerprint"][n] for n in ("X", "y", "sample_weight", "covariates")
         },
-        absent=decode.absent([record["loss"], record["penalty"]]),
+        absent=decode.absent([record["loss"], record["penalty"], record.get("constraints")]),
         term_probes=term_probes,
     )
-
-
-def checked_vector(value: Any, name: str) -> Array:
-    vector = as_floats(value, name)
-    if vector.ndim != 1:
-        raise ValueError(f"`{name}` must be a vector")
-    return frozen(vector)
-
-
-def checked_support_rows(rows: Rows, kernel: Kernel, count: int, size: int) -> Rows:
-    pairwise = traits(kernel).pairwise
-    if rows.shape[0] != (0 if pairwise else count) or (pairwise and rows.shape[1] != size):
-        raise ValueError("`support_rows` must have a row for each entry of `support`")
-    if is_builtin(kernel) and rows.shape[0] and kernel.prepare(rows).shape != rows.shape:
-        raise ValueError(f"`support_rows` are not inputs of {kernel!r}")
-    return as_matrix(rows, "support_rows") if rows.ndim == 2 and rows.dtype.kind == "f" else rows
-
-
-def _recognise(expansion: Expansion, expected: Array, names: dict[str, str]) -> None:
-    try:
-        found = _probe(expansion)
-    except Exception as error:
-        raise Unavailable(f"The kernel fails with the {list(names)} passed: {error!r}") from error
-    if not np.allclose(found, expected, rtol=0, atol=1e-5 * np.abs(expected).max(initial=0)):
-        raise Unavailable(
-            f"With the {list(names)} passed to load, the kernel's values differ from the saved "
-            f"model's, by up to {np.abs(found - expected).max():.2g}. Pass what it was fitted with."
-        )

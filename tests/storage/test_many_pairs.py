@@ -95,7 +95,7 @@ def test_verify_believes_no_array(path, tmp_path):
     for key in ("coef", "shift"):
         model = load(altered(path, tmp_path / key, key, lambda array: 1.1 * array))
         assert not all(each.certified for each in model.verify(**data))
-    with pytest.raises(KerneloptError, match="support rows do not follow"):
+    with pytest.raises(KerneloptError, match="support rows of f are not all among"):
         load(altered(path, tmp_path / "rows", "support_rows", np.flipud)).verify(**data)
 
 
