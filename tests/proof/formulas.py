@@ -1,5 +1,6 @@
 """The manual's kernels, losses and penalties in mpmath. Nothing here comes from kernelopt."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -115,7 +116,8 @@ def differentiated(k, length=ONE):
     def at(function, row):
         return derivative(function, row[:-2], int(row[-2]), int(row[-1]), length * mpf(2) ** -120)
 
-    return lambda left, right: at(lambda x: at(lambda z: k(x, z), right), left)
+    k = functools.cache(k)
+    return lambda left, right: at(lambda x: at(lambda z: k(tuple(x), tuple(z)), right), left)
 
 
 def nystroem_features(k, anchors, basis):
