@@ -8,7 +8,8 @@ from proof import formulas, problems
 from proof.formulas import INF, ONE, ZERO, Elastic, Radial, exact, mp, mpf
 from proof.oracle import Oracle, Value
 from proof.polish import polish
-from proof.search import faults, search
+from proof.search import search
+from proof.trial import faults
 
 PARTS = {
     *problems.LOSSES,

@@ -10,7 +10,7 @@ from proof import candidates
 from proof.formulas import Radial
 from proof.polish import polish
 from proof.problems import Case
-from proof.search import faults
+from proof.trial import faults
 
 from kernelopt import KerneloptError, certify, kernels, penalties
 from kernelopt.certificate import stack as judging
