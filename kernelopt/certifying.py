@@ -62,6 +62,10 @@ def certify(
         memory: As in `solve`.
         n_jobs: As in `solve`.
         client: As in `solve`.
+
+    Raises:
+        KerneloptError: If a solution's functions are not this problem's, as their names, support
+            rows or kernels differ, or if it does not predict with the model that it describes.
     """
     require_problem(problem)
     tol = number("tol", tol, above=0, below=1)

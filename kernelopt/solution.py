@@ -124,7 +124,8 @@ class Solution(Result):
     ) -> Certificate:
         """A new certificate from the training data. The stored one, and its `tol`, play no part.
 
-        The arguments are those that `Problem` and `solve` take.
+        The arguments are those that `Problem` and `solve` take. A `Problem`'s constraints are
+        stated again on this data. For a `Minimize`, use `certify(problem, solution)`.
 
         Raises:
             KerneloptError: If this is not the training data, or the model's support rows, labels
@@ -176,7 +177,7 @@ def load(path: str | os.PathLike[str], *, functions: Mapping[str, Any] | None = 
         path: The model file.
         functions: Your own code, which a file never holds: each function under its name, and
             each object of your own kernel, loss or penalty class under the class's name.
-            Prediction needs the kernel's, and `verify` needs them all.
+            Prediction needs the kernel's, and `verify` needs them all, the constraints' too.
 
     Raises:
         KerneloptError: If the file is damaged, foreign or too new, or its kernel needs a function

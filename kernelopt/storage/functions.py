@@ -123,15 +123,10 @@ def from_record(record: dict[str, Any], decode: Decoder, kind: type[Result]) -> 
     sizes = {name: integer("size", each["size"], at_least=1) for name, each in entries.items()}
     if not sizes or sum(sizes.values()) != len(account["dual"]):
         raise ValueError("the functions' sizes must add up to that of `dual`")
-    _require_room(entries, pools, sizes)
-    functions = {
-        name: _function(each, pools, sizes[name], decode) for name, each in entries.items()
-    }
+    rows = _supports(entries, pools, decode)
+    functions = {n: _function(entry, rows[n], sizes[n], decode) for n, entry in entries.items()}
     variables, multipliers = (read_numbers(record[n], decode) for n in ("variables", "multipliers"))
-    values, names = (
-        Values(functions, variables, multipliers),
-        [*functions, *variables, *multipliers],
-    )
+    names = [*functions, *variables, *multipliers]
     if len(set(names)) < len(names):
         raise ValueError("two of its functions, variables and constraints have the same name")
     intercept = number("intercept", record["intercept"])
@@ -146,30 +141,27 @@ def from_record(record: dict[str, Any], decode: Decoder, kind: type[Result]) -> 
     problem = cast(Problem, SavedMinimize(kernels, losses, penalties, sizes))
     return kind(
         frozen(coef), intercept, offsets, support=frozen(np.flatnonzero(coef)), problem=problem,
-        _model=None, _values=values, **account,
+        _model=None, _values=Values(functions, variables, multipliers), **account,
     )  # fmt: skip
 
 
-def _require_room(entries: dict[str, Any], pools: list[Rows], sizes: dict[str, int]) -> None:
-    """A place is a few bytes, but each becomes a copy of a row."""
+def _supports(entries: dict[str, Any], pools: list[Rows], decode: Decoder) -> dict[str, Rows]:
+    """Each function's rows. A place is a few bytes, but becomes a copy of a whole row."""
+    supports, total = {}, 0
+    for name, entry in entries.items():
+        rows, places = pools[integer("pool", entry["pool"], at_least=0)], decode(entry["places"])
+        if places is not None:
+            if places.ndim != 1 or places.dtype.kind != "i":
+                raise ValueError("`places` must have an index for each support row")
+            if is_sparse(rows):
+                total += 16 * int(np.diff(rows.indptr)[places].sum())
+            else:
+                total += len(places) * rows[:1].nbytes
+            require_memory("This model's support rows", total, "Open it on a larger machine.")
+        supports[name] = rows if places is None else rows[places]
+    return supports
 
-    def widest(rows: Rows) -> int:
-        if is_sparse(rows):
-            return 16 * int(np.diff(rows.indptr).max(initial=0))
-        return rows[:1].nbytes
 
-    total = sum(sizes[name] * widest(pools[each["pool"]]) for name, each in entries.items())
-    require_memory("This model's support rows", total, "Open it on a larger machine.")
-
-
-def _function(
-    entry: dict[str, Any], pools: list[Rows], size: int, decode: Decoder
-) -> FittedFunction:
-    rows, places = pools[integer("pool", entry["pool"], at_least=0)], decode(entry["places"])
-    if places is not None:
-        if places.ndim != 1 or places.dtype.kind != "i" or len(places) > size:
-            raise ValueError("`places` must have an index for each support row")
-        rows = rows[places]
-    expansion = read_expansion(entry, rows, size, decode)
-    norm = float(decode(entry["norm"]))
+def _function(entry: dict[str, Any], rows: Rows, size: int, decode: Decoder) -> FittedFunction:
+    expansion, norm = read_expansion(entry, rows, size, decode), float(decode(entry["norm"]))
     return FittedFunction(expansion, number("intercept", entry["intercept"]), norm)

@@ -17,7 +17,7 @@ from kernelopt.model import make_model
 from kernelopt.modelling.problem import Problem
 from kernelopt.penalties import Penalty
 from kernelopt.result import Result, model_of
-from kernelopt.storage import functions, probes
+from kernelopt.storage import functions, probes, registry
 from kernelopt.storage.accounts import pick, read_account, read_numbers, write_account
 from kernelopt.storage.constraints import Mark, checked_mark, mark_of
 from kernelopt.storage.expansions import (
@@ -167,7 +167,8 @@ def _problem(record: dict[str, Any], decode: Decoder) -> SavedProblem:
         raise ValueError("`classes` must be two labels for a classification loss, or else null")
     settings["offset_names"] = tuple(settings["offset_names"])
     if record.keys() & {"constraints", "constraint_mark", "multipliers"}:
-        if not callable(constraints := decode(record["constraints"])):
+        constraints = decode(record["constraints"])
+        if not callable(constraints) or registry.family(type(constraints)):
             raise ValueError("`constraints` must name a function")
         settings["constraints"] = constraints
         settings["constraint_mark"] = checked_mark(*decode(record["constraint_mark"]))

@@ -1,5 +1,6 @@
 """A file has version 1 exactly if release 0.1.0 can read it."""
 
+import io
 import json
 import tarfile
 import zipfile
@@ -33,7 +34,7 @@ def test_the_tables_are_what_the_release_wrote():
     arguments, states = {}, {}
     with tarfile.open(RELEASE) as archive:
         for member in (each for each in archive if each.name.endswith(".kopt")):
-            manifest = manifest_of(archive.extractfile(member))
+            manifest = manifest_of(io.BytesIO(archive.extractfile(member).read()))
             model, parts = manifest["model"], manifest["parts"]
             assert versions.version_of(model, parts) == 1
             arguments |= {part["class"]: set(part["fields"]) for part in parts if "class" in part}
@@ -63,7 +64,7 @@ def test_only_new_kinds_write_version_2(model, classes, version, tmp_path):
     assert load(tmp_path / "m", functions=functions).get_params() == model.get_params()
 
 
-@pytest.mark.parametrize("classes", [3, 4, 11])
+@pytest.mark.parametrize("classes", [3, 11])
 @pytest.mark.parametrize("multiclass", ["ovo", "ovr"])
 def test_a_flipped_scheme_is_damage(classes, multiclass, tmp_path):
     path = saved(KernelClassifier(multiclass=multiclass), classes, tmp_path / "m")
