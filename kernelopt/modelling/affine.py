@@ -9,7 +9,8 @@ import numpy as np
 from kernelopt.base.arrays import Array, as_floats, as_matrix, is_sparse
 from kernelopt.base.errors import InputError
 from kernelopt.base.lazy import sparse
-from kernelopt.modelling.symbolic import Symbolic, not_affine
+from kernelopt.base.validation import integer
+from kernelopt.modelling.symbolic import Symbolic, Unsolved, not_affine, refuse_cvxpy
 
 #: The leaf whose one entry is the number 1. Its coefficients are an expression's constant part.
 ONE = None
@@ -90,14 +91,14 @@ class Affine(Symbolic):
         """left @ self, for a CSR matrix."""
         terms = {leaf: left @ matrix for leaf, matrix in self._terms.items()}
         exact = (_is_exact_product(left, self._terms[leaf], terms[leaf]) for leaf in terms)
-        return Affine(terms, shape, self._rounded or not all(exact))
+        return Combination(terms, shape, self._rounded or not all(exact))
 
     def _broadcast(self, shape: tuple[int, ...]) -> "Affine":
         return self if self.shape == shape else self._take(np.zeros(shape, np.intp))
 
     def _take(self, entries: Array) -> "Affine":
         terms = {leaf: matrix[entries.ravel()] for leaf, matrix in self._terms.items()}
-        return Affine(terms, entries.shape, self._rounded)
+        return Combination(terms, entries.shape, self._rounded)
 
     def __getitem__(self, index: Any) -> "Affine":
         return self._take(chosen(self.shape, index))
@@ -113,15 +114,14 @@ class Affine(Symbolic):
             a, b = first._terms[leaf], second._terms[leaf]
             terms[leaf] = a + b
             rounded |= terms[leaf].nnz < a.nnz + b.nnz and not are_small_wholes(a.data, b.data)
-        return Affine(terms, shape, rounded)
+        return Combination(terms, shape, rounded)
 
     __radd__ = __add__
 
     def __neg__(self) -> "Affine":
-        return Affine({k: -matrix for k, matrix in self._terms.items()}, self.shape, self._rounded)
-
-    def __pos__(self) -> "Affine":
-        return self
+        return Combination(
+            {k: -matrix for k, matrix in self._terms.items()}, self.shape, self._rounded
+        )
 
     def __sub__(self, other: Any) -> Any:
         return self + -(other if isinstance(other, Symbolic) else as_affine(other))  # type: ignore[operator]
@@ -148,7 +148,7 @@ class Affine(Symbolic):
         for leaf, matrix in self._broadcast(shape)._terms.items():
             terms[leaf] = matrix.copy()
             terms[leaf].data /= np.repeat(each, np.diff(matrix.indptr))
-        return Affine(terms, shape, self._rounded or not _are_powers_of_two(each))
+        return Combination(terms, shape, self._rounded or not _are_powers_of_two(each))
 
     def __rmatmul__(self, matrix: Any) -> "Affine":
         matrix = _as_operand(matrix)
@@ -183,7 +183,7 @@ class Affine(Symbolic):
     def __le__(self, other: Any) -> Any:
         if isinstance(other, Symbolic) and not isinstance(other, Affine):
             return other.__ge__(self)  # type: ignore[operator]
-        return Constraint(-self + other, is_equality=False)
+        return Constraint(-self + other, is_equality=False, is_upper=True)
 
     def __eq__(self, other: Any) -> Any:  # type: ignore[override]
         if isinstance(other, Symbolic) and not isinstance(other, Affine):
@@ -197,22 +197,36 @@ class Affine(Symbolic):
         return Losses.of(loss, self, y)
 
 
-class Condition:
+class Combination(Affine):
+    """Any expression but a `Variable`.
+
+    Python turns a == b round if b is of a subclass of a's type, and that would negate the
+    multipliers. So a `Variable` is of a class beside this one.
+    """
+
+
+class Condition(Unsolved):
     """What `subject_to` lists."""
 
-    def __bool__(self) -> NoReturn:
+    def _refuse(self, *_: object) -> NoReturn:
         raise InputError(
-            "A constraint is neither true nor false, so it cannot be chained or joined by `and`. "
-            "List each in subject_to, as in [low <= e, e <= high]."
+            "A constraint is neither true nor false, so it cannot be chained, joined or negated. "
+            "List each in subject_to, as in [low <= e, e <= high]; a choice of two is not convex."
         )
+
+    __bool__ = __and__ = __or__ = __invert__ = _refuse
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Constraint(Condition):
-    """`expression` is at least 0, or equal to 0, in every entry."""
+    """`expression` is at least 0, or equal to 0, in every entry.
+
+    It is a - b for a >= b, and b - a for a == b and for a <= b, which `is_upper`.
+    """
 
     expression: Affine
     is_equality: bool
+    is_upper: bool = False
 
     def __repr__(self) -> str:
         return f"Constraint({self.expression!r} {'==' if self.is_equality else '>='} 0)"
@@ -220,9 +234,7 @@ class Constraint(Condition):
 
 def as_constant(value: Any) -> Array:
     """A finite number or vector."""
-    _refuse_product(value)
-    if hasattr(value, "kernel") and hasattr(value, "derivative"):
-        raise InputError(f"{value!r} is a whole function. Use its values at some inputs: f(X).")
+    _require_data(value)
     array = as_floats(value, "A constant in an expression")
     if array.ndim > 1:
         raise InputError(
@@ -233,25 +245,63 @@ def as_constant(value: Any) -> Array:
 
 
 def _as_operand(matrix: Any) -> Any:
-    _refuse_product(matrix)
+    _require_data(matrix)
     if is_sparse(matrix) and matrix.ndim == 2:
         return as_matrix(matrix, "A, in A @ e,")
     return as_floats(matrix, "A, in A @ e,")
 
 
-def _refuse_product(factor: Any) -> None:
-    if isinstance(factor, Symbolic):
+def _require_data(value: Any) -> None:
+    refuse_cvxpy(value)
+    if isinstance(value, Symbolic):
         raise InputError(
-            "A product of two expressions is not convex. Multiply by constants, such as the "
-            "values of a function that was fitted before; for a square, use losses.Squared()(e, 0)."
+            "A product of two expressions is not convex in general. Multiply by constants, such as "
+            "the values of a fitted function; for a square, use losses.Squared()(e, 0) or "
+            "f.norm() ** 2."
         )
+    if hasattr(value, "kernel") and hasattr(value, "derivative"):
+        raise InputError(f"{value!r} is a whole function. Use its values at some inputs: f(X).")
+    if isinstance(value, list | tuple) and any(isinstance(each, Unsolved) for each in value):
+        raise InputError(
+            "A list of expressions is no expression. Join them by numpy.hstack, or use sum()."
+        )
+    if value is None or callable(value) or isinstance(value, Unsolved):
+        remedy = "Call it, as in f(X), .mean() or .norm()." if callable(value) else "Give one."
+        raise InputError(f"{value!r:.80} is no number, vector or affine expression. {remedy}")
 
 
 def as_affine(value: Any) -> Affine:
     if isinstance(value, Affine):
         return value
     constant = as_constant(value)
-    return Affine({ONE: sparse.csr_array(constant.reshape(-1, 1))}, constant.shape)
+    return Combination({ONE: sparse.csr_array(constant.reshape(-1, 1))}, constant.shape)
+
+
+def stack(tup: Iterable[Any]) -> Affine:
+    """`numpy.hstack`: the entries of expressions and constants, one after another."""
+    parts = list(tup)
+    if others := [x for x in parts if isinstance(x, Symbolic) and not isinstance(x, Affine)]:
+        raise InputError(f"Only affine expressions can be joined, not {others[0]!r:.80}. Add it.")
+    parts = [as_affine(each) for each in parts]
+    ends = np.cumsum([each.size for each in parts])
+    pieces: dict[Any, list[Any]] = {}
+    for each, end in zip(parts, ends, strict=True):
+        for leaf, matrix in each._terms.items():
+            part = matrix.tocoo()
+            pieces.setdefault(leaf, []).append((part, end - each.size + part.row))
+    terms = {}
+    for leaf, own in pieces.items():
+        triples = ((part.data, rows, part.col) for part, rows in own)
+        data, rows, columns = map(np.concatenate, zip(*triples, strict=True))
+        terms[leaf] = sparse.csr_array((data, (rows, columns)), (ends[-1], own[0][0].shape[1]))
+    return Combination(terms, (int(ends[-1]),), any(each._rounded for each in parts))
+
+
+def differences(a: Any, n: int = 1) -> Affine:
+    """`numpy.diff`."""
+    for _ in range(min(integer("n, in numpy.diff,", n, at_least=0), getattr(a, "size", 1))):
+        a = a[1:] - a[:-1]
+    return a
 
 
 def common_shape(*shapes: tuple[int, ...]) -> tuple[int, ...]:

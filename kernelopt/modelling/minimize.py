@@ -16,10 +16,20 @@ from kernelopt.form import Form
 from kernelopt.form.blocks import Block
 from kernelopt.form.reduction import reduce
 from kernelopt.gram import GramSource
-from kernelopt.modelling.affine import ONE, Affine, Condition, Constraint, as_affine, leaves_of
+from kernelopt.modelling import describe
+from kernelopt.modelling.affine import (
+    ONE,
+    Affine,
+    Combination,
+    Condition,
+    Constraint,
+    as_affine,
+    leaves_of,
+)
 from kernelopt.modelling.layout import ROUNDED, Layout, Placed, Statement, Terms, lay_out
 from kernelopt.modelling.objectives import NormBound, Objective, Risk
 from kernelopt.modelling.points import gather
+from kernelopt.modelling.symbolic import Unsolved, refuse_cvxpy
 from kernelopt.modelling.unknowns import Evaluation, Function, Variable
 from kernelopt.penalties import NormBall, RadialPenalty
 from kernelopt.penalties.algebra import Sum
@@ -27,7 +37,7 @@ from kernelopt.penalties.algebra import Sum
 _EPIGRAPH = "the objective's affine term"
 
 
-class Minimize:
+class Minimize(Unsolved):
     """Minimise a sum of risks, penalties and affine scalars, subject to constraints.
 
     It is validated when made, and never changes. Pass it to `solve`.
@@ -67,9 +77,17 @@ class Minimize:
 
     @cached_property
     def _layout(self) -> Layout:
-        risks = [risk for risk in self.objective._risks if risk.factor and risk.counts.any()]
-        penalties = _penalties(self)
+        risks, penalties = self._risks, self._penalties
         return _plain_layout(self, risks, penalties) or lay_out(_statement(self, risks, penalties))
+
+    @property
+    def _risks(self) -> list[Risk]:
+        """Those that have weight."""
+        return [risk for risk in self.objective._risks if risk.factor and risk.counts.any()]
+
+    @property
+    def _penalties(self) -> "_Penalties":
+        return _penalties(self)
 
     @property
     def _form(self) -> Form:
@@ -78,6 +96,13 @@ class Minimize:
     @property
     def _source(self) -> GramSource:
         return self._layout.source
+
+    def describe(self) -> str:
+        """The primal and the dual as text. A notebook shows the problem itself as LaTeX."""
+        return describe.as_text(describe.lines_of_minimize(self))
+
+    def _repr_latex_(self) -> str:
+        return describe.as_latex(describe.lines_of_minimize(self))
 
     def __repr__(self) -> str:
         counts = {
@@ -98,13 +123,14 @@ class Minimize:
 
 def named_constraints(given: Any) -> dict[str, Condition]:
     """From one constraint, any sequence of them, or a dict."""
-    if isinstance(given, Affine) or not isinstance(given, Iterable):
+    if isinstance(given, Affine | str) or not isinstance(given, Iterable):
         given = () if given is None else [given]
     if not isinstance(given, Mapping):
         given = {f"constraint {index}": each for index, each in enumerate(given)}
     for name, each in given.items():
         if not (isinstance(name, str) and name):
             raise InputError(f"The name of a constraint must be some text, got {name!r}.")
+        refuse_cvxpy(each)
         if not isinstance(each, Condition):
             raise InputError(
                 f"{name} is {each!r:.80}, which is no constraint. Compare expressions by <=, >= or "
@@ -148,7 +174,7 @@ def _penalties(problem: Minimize) -> _Penalties:
             raise InputError(
                 f"The function {name!r} has no penalty, so nothing keeps it from fitting any "
                 f"values. Add lam * {name}.norm() ** 2 to the objective, with lam above 0, or "
-                f"{name}.norm() <= r to the constraints."
+                f"{name}.norm() <= r to the constraints. Its kernel is {function.kernel!r:.80}."
             )
     return penalties
 
@@ -225,4 +251,4 @@ def _statement(problem: Minimize, risks: Sequence[Risk], penalties: _Penalties) 
 def _part(expression: Affine, *kinds: type) -> Affine:
     """With its leaves of these kinds alone."""
     terms = {leaf: matrix for leaf, matrix in expression._terms.items() if isinstance(leaf, kinds)}
-    return Affine(terms, expression.shape, expression._rounded)
+    return Combination(terms, expression.shape, expression._rounded)

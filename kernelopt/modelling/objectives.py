@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from kernelopt.base.arrays import EPS, Array, as_floats, frozen
+from kernelopt.base.arrays import EPS, Array, frozen
 from kernelopt.base.errors import InputError
 from kernelopt.base.parts import summands
 from kernelopt.base.validation import number
@@ -16,7 +16,7 @@ from kernelopt.form.reduction import total_weight
 from kernelopt.losses import Loss
 from kernelopt.losses.offset_models import OffsetModel
 from kernelopt.modelling.affine import Affine, Condition, as_affine, as_constant, common_shape
-from kernelopt.modelling.symbolic import Symbolic
+from kernelopt.modelling.symbolic import Symbolic, refuse_cvxpy
 from kernelopt.modelling.targets import checked_targets, checked_weights, two_classes
 from kernelopt.modelling.unknowns import Function
 from kernelopt.penalties import Power, RadialPenalty, SquaredNorm
@@ -72,11 +72,17 @@ class _Convex(Symbolic):
 
     def __truediv__(self, divisor: Any) -> Any:
         return self._scaled(
-            1 / Fraction(number("The divisor of a loss or a norm", divisor, above=0))
+            1 / Fraction(number("The divisor of a loss or a norm", _item(divisor), above=0))
         )
 
     def _scaled(self, factor: Fraction) -> Any:
         raise NotImplementedError
+
+
+def _item(value: Any) -> Any:
+    """The number in an array of one entry."""
+    refuse_cvxpy(value)
+    return value.item() if isinstance(value, np.ndarray) and value.size == 1 else value
 
 
 def _weights(value: Any) -> Array:
@@ -106,7 +112,8 @@ class Losses(_Convex):
             )
         if isinstance(y, Symbolic):
             raise InputError("The targets must be data. For a residual, write loss(e1 - e2, 0).")
-        if y is not None and np.ndim(y) == 0:
+        refuse_cvxpy(y)
+        if y is not None and not isinstance(y, list | tuple) and np.ndim(y) == 0:
             y = np.full(predictions.size, y)
         size = predictions.size if predictions.shape or y is None else len(y)
         if size == 0:
@@ -179,6 +186,11 @@ def _signs(labels: Array, loss: Loss) -> Array:
     """Labels of -1 and +1 stand as they are, even if only one of them occurs."""
     if labels.dtype.kind in "iuf" and (np.abs(labels) == 1).all():
         return labels.astype(float)
+    if (labels == labels[0]).all():
+        raise InputError(
+            f"Every label here is {labels[:1].tolist()[0]!r}, so {loss!r} cannot tell which class "
+            "that is. Give the labels as -1 and +1."
+        )
     return np.where(labels == two_classes(labels, np.ones(len(labels), bool), loss)[1], 1.0, -1.0)
 
 
@@ -237,7 +249,7 @@ class Objective(_Convex):
             )
         return self._scaled(Fraction(weight.item()))
 
-    __rmul__ = __mul__
+    __rmul__ = __matmul__ = __rmatmul__ = __mul__
 
     def _scaled(self, factor: Fraction) -> "Objective":
         risks, penalties = (
@@ -264,7 +276,7 @@ class Objective(_Convex):
                 "Only one function's norm can be raised to a power. Add the powers, as in "
                 "f.norm() ** 2 + g.norm() ** 2, or leave the power out."
             )
-        term, p = lone[0], number("The power of a norm", p)
+        term, p = lone[0], number("The power of a norm", _item(p), at_most=1000)
         power = SquaredNorm() if lone[1] * p == 2 else Power(lone[1] * p)
         factor = term.factor ** int(p) if p.is_integer() else Fraction(float(term.factor) ** p)
         return replace(self, _penalties=(Penalised(term.function, power, factor),))
@@ -275,8 +287,7 @@ class Objective(_Convex):
                 "Only one function's norm can be bounded, and only by a number: f.norm() <= r. "
                 "Put a risk or a sum of norms into the objective, with a weight."
             )
-        (term, p), bound = lone, as_floats(bound, "The bound on a norm")
-        bound = number("The bound on a norm", bound.item() if bound.size == 1 else bound, above=0)
+        (term, p), bound = lone, number("The bound on a norm", _item(bound), above=0)
         weight = number("The weight of a bounded norm", float(term.factor), above=0)
         if term.factor == 1 == p:
             return NormBound(term.function, bound)

@@ -22,6 +22,7 @@ from kernelopt.modelling.inputs import Inputs, as_inputs
 from kernelopt.modelling.layout import Layout, Placed
 from kernelopt.modelling.minimize import Minimize
 from kernelopt.modelling.ranges import require_squarable
+from kernelopt.modelling.symbolic import Symbolic, refuse_cvxpy
 from kernelopt.modelling.targets import checked_targets, checked_weights, two_classes
 from kernelopt.modelling.unknowns import Evaluation, Function, Variable
 from kernelopt.penalties import NormBall, Penalty, SquaredNorm
@@ -183,10 +184,10 @@ class Problem:
 
     def describe(self) -> str:
         """The primal and the dual as text. A notebook shows the problem itself as LaTeX."""
-        return describe.as_text(self, self._form)
+        return describe.as_text(describe.lines_of_problem(self))
 
     def _repr_latex_(self) -> str:
-        return describe.as_latex(self, self._form)
+        return describe.as_latex(describe.lines_of_problem(self))
 
     def __repr__(self) -> str:
         weight = f", lam={self.lam:.6g}" if uses_lam(self.loss, self.penalty) else ""
@@ -241,6 +242,9 @@ def plain_layout(problem: Problem) -> Layout:
 
 
 def require_problem(problem: Any) -> None:
+    refuse_cvxpy(problem)
+    if isinstance(problem, Symbolic):
+        raise InputError(f"{problem!r:.80} is no problem yet. Write Minimize(objective).")
     if not isinstance(problem, Minimize):
         require_part("problem", problem, Problem, "Problem(X, y, kernel=..., loss=..., C=1)")
 

@@ -11,8 +11,8 @@ from kernelopt.base.parts import require_part
 from kernelopt.base.validation import integer
 from kernelopt.kernels.base import Kernel
 from kernelopt.kernels.derivatives import require_smooth
-from kernelopt.modelling.affine import Affine, identity
-from kernelopt.modelling.symbolic import Symbolic
+from kernelopt.modelling.affine import Affine, Combination, identity
+from kernelopt.modelling.symbolic import Symbolic, Unsolved, refuse_cvxpy
 from kernelopt.penalties import Norm, RadialPenalty
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class Variable(Affine):
         return f"Variable({', '.join([*map(str, self.shape), *name])})"
 
 
-class Function:
+class Function(Unsolved):
     """An unknown function b + f, with f in the space of a kernel. b is not penalised.
 
     Args:
@@ -104,6 +104,7 @@ class Function:
         return Objective.of_penalty(penalty, self)
 
     def _rows(self, X: Any) -> Rows:
+        refuse_cvxpy(X)
         if isinstance(X, Symbolic):
             raise InputError(
                 "A function of an expression is not convex. Its inputs must be data; add the "
@@ -121,6 +122,7 @@ class Function:
         )
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __neg__ = __pow__ = _refuse
+    __truediv__ = __rtruediv__ = __matmul__ = __rmatmul__ = __abs__ = _refuse
     __le__ = __ge__ = __lt__ = __gt__ = _refuse
     __array_ufunc__ = None
 
@@ -139,7 +141,7 @@ class Evaluation:
     order: int = 0
 
     def expression(self) -> Affine:
-        return Affine({self: identity(self.rows.shape[0])}, self.rows.shape[:1])
+        return Combination({self: identity(self.rows.shape[0])}, self.rows.shape[:1])
 
 
 def checked_order(order: Any) -> int:

@@ -1,0 +1,85 @@
+"""The primal and the dual of a `Problem`."""
+
+import math
+from typing import TYPE_CHECKING
+
+from kernelopt.base.parts import summands
+from kernelopt.losses.offset_models import EnclosingBall, OffsetModel
+from kernelopt.modelling.describe.notation import Notation, limits_of
+from kernelopt.modelling.describe.parts import Radial, loss_formulas
+from kernelopt.modelling.describe.typeset import GAP, Lines, few, signed, text, total
+from kernelopt.penalties.bound import CoefficientCost
+
+if TYPE_CHECKING:
+    from kernelopt.modelling.problem import Problem
+
+
+def _penalty(problem: "Problem") -> tuple[str, str, str]:
+    """Its term in the primal, its term in the dual, and the dual's domain."""
+    cost = problem._form.cost
+    if not isinstance(cost, CoefficientCost):
+        penalty, ((cost, _),) = summands(problem.penalty), problem._form.costs
+        h = Radial(penalty.terms, cost.radius, r"\lambda")  # type: ignore[arg-type]
+        constant, (conjugate, domain) = signed(penalty.constant, r"\lambda"), h.conjugate("z")
+        return f"{h.at('r')} {constant}", f"{conjugate} {constant}", domain
+    if cost.l2 == 0:
+        return r"+ \lambda \sum_j |a_j|", "", r"\max_j |(K u)_j| \le \lambda"
+    primal = rf"+ {cost.l1:g} \sum_j |a_j| + {cost.l2:g} \sum_j a_j^2"
+    return primal, rf"- \sum_j \max(0, |(K u)_j| - {cost.l1:g})^2 / {4 * cost.l2:g}", ""
+
+
+def lines_of_problem(problem: "Problem") -> Lines:
+    """With constraints f is no longer K a on the training rows, and is written as a function."""
+    loss, form, size = problem.loss, problem._form, problem.X.shape[0]
+    training, stated = problem._stated or (None, {})
+    limits = limits_of(stated)
+    notation = Notation({training.function: "f"} if training else {}, [x.paired for x in limits])
+    formulas, values = loss_formulas(loss)
+    penalty, conjugate, domain = _penalty(problem)
+    balance, intercept = [r"+ \sum_i u_i"], problem._has_intercept
+    variables, prediction = (["a", "b"], "K a + b") if intercept else (["a"], "K a")
+    r, z = (r"r^2 = a^{\top} K a", r"z^2 = u^{\top} K u") if form.cost.radial else ("", "")
+    kernel = "K = " + text(f"{problem.kernel!r} on {size:,} rows")
+    if training:
+        f, inputs = training.function, notation.inputs(training)
+        variables, prediction = ["f"], f"f({inputs})"
+        pull = [rf"+ k(\cdot, {inputs}) u", *notation.pull(f, "k")]
+        r, z = r"r = \|f\|", rf"z = \|{total(pull)}\|"
+        balance += notation.balance(f)
+        kernel = f"f: {text('kernel ')}k = {text(problem.kernel)}{GAP}"
+        kernel += text("with an intercept" if intercept else "no intercept")
+    shown = {math.inf, *(getattr(each, "radius", None) for each in stated.values())}
+    ball = [rf"r \le {cost.radius:g}" for cost, _ in form.costs if cost.radius not in shown]
+    dual_limits, price = [domain, f"{total(balance)} = 0" if intercept else ""], ""
+    if problem.covariates is not None:
+        variables.append("c")
+        prediction += " + Z c"
+        dual_limits.append(r"Z^{\top} u = 0")
+        values.append("Z = " + text("the covariates"))
+    if isinstance(loss, OffsetModel):
+        sign = r" \ge 0" if form.offsets.least.max() == 0 else ""
+        variables.append("\\" + loss._offset_name + sign)
+        price = loss._price_formula
+        dual_limits.append(loss._constraint_formula)
+    if formulas.domain:
+        dual_limits.append(formulas.domain + text(" in each row"))
+    weights = f"1 / {size}" if problem.sample_weight is None else r"s_i / \sum_j s_j"
+    if isinstance(loss, EnclosingBall) and loss.nu is None:
+        weights = "2" + text(" (an exact penalty)")
+    primal = total([r"+ \sum_i w_i \ell(p_i, y_i)", price, penalty.strip()])
+    dual = total([r"- \sum_i w_i \phi(v_i, y_i)", conjugate.strip(), *notation.constants(limits)])
+    duals = ["u", *few(limits, lambda limit: limit.paired.dual, "multipliers")]
+    values = [rf"\lambda = {problem.lam:.6g}", f"w_i = {weights}", *values]
+    return [
+        ("primal", [rf"\min_{{{', '.join(variables)}}} \quad {primal}"]),
+        ("subject to", [*ball, *notation.constraints(stated, limits)]),
+        ("where", [_listed(f"p = {prediction}", r), rf"\ell(p, y) = {formulas.loss}"]),
+        ("dual", [rf"\max_{{{', '.join(duals)}}} \quad {dual}"]),
+        ("subject to", [_listed(*dual_limits), *notation.multipliers(limits)]),
+        ("where", [_listed("v_i = u_i / w_i", z), rf"\phi(v, y) = {formulas.phi}"]),
+        ("with", [_listed(*values), kernel, *notation.legend()]),
+    ]
+
+
+def _listed(*formulas: str) -> str:
+    return GAP.join(filter(None, formulas))
