@@ -1,6 +1,7 @@
 """A problem as a cvxpy program that users can take, read, change and solve."""
 
 import contextlib
+import re
 import time
 import zlib
 from dataclasses import replace
@@ -10,14 +11,15 @@ import numpy as np
 
 from kernelopt.backends.conic import programs
 from kernelopt.backends.conic.tidy import variants
-from kernelopt.backends.general.conflicts import check_values
+from kernelopt.backends.general.conflicts import KernelConflict, check_values
+from kernelopt.backends.handover import solved_dual
 from kernelopt.backends.improve import judge_as_given
 from kernelopt.backends.run import Goal, Run, Stop
 from kernelopt.base.arrays import frozen, is_sparse
 from kernelopt.base.errors import InputError
 from kernelopt.base.lazy import cp
 from kernelopt.base.parts import require_part
-from kernelopt.base.validation import choice, number
+from kernelopt.base.validation import choice, listed, number
 from kernelopt.certificate import Judge, judge_of
 from kernelopt.form import Candidate
 from kernelopt.modelling.minimize import Minimize
@@ -27,6 +29,7 @@ from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources
 from kernelopt.solution import Solution, Status, Step, assemble
 from kernelopt.solving import conclude, warn_unless_optimal
 
+_MODEL = re.compile("a|beta(_.*)?")
 _CHANGED = (
     "the cvxpy program was changed: these bounds are for the original problem, and prove nothing "
     "about the changed one"
@@ -49,10 +52,17 @@ class Program:
             For targets far from zero, `p` and the intercept are each a variable plus a constant.
             With several functions each has its own, such as `beta_low` and `g_low`. `p` then has
             the entries under each loss, and last those of each constraint, without its constant.
+            A `Variable` c has a scalar for each entry: `c_0`, `c_1` and so on. Intercepts and
+            entries that are redundant are absent.
     """
 
     def __init__(self, original: Problem | Minimize, form: str, resources: Resources) -> None:
         self._original, self._name = original, form
+        if runaway := form_of(original).runaway:  # which the form leaves out
+            raise InputError(
+                f"The problem has no optimum to compile: {listed(runaway)} can lower the objective "
+                "without end, and change no loss or constraint. Add a bound, or drop the term."
+            )
         self._gram = source_of(original).gram(resources)
         if (objection := programs.objection(form_of(original), self._gram)) is not None:
             raise type(objection)(f"The problem cannot be compiled: {objection}.")
@@ -99,12 +109,21 @@ class Program:
 
     def _polished(self, judge: Judge) -> Solution:
         run = Run(judge, Goal(judge.tol), Clock())
+        answer = self._compiled.read(1.0)
         if run.form.limits:
             with contextlib.suppress(Stop):  # a conflict shows as a model that is not certified
                 check_values(run)
-        for candidate in variants(run, self._compiled.read(1.0)):
+        for candidate in variants(run, answer):
             if not run.certified:
                 run.offer_from(self._name, candidate)
+        if run.form.limits and not run.certified:
+            with contextlib.suppress(Stop):
+                if KernelConflict(run).changed:  # the kernel leaves some limits no room
+                    run.offer(answer)
+        on_edge = run.form.neutral is None and np.any(run.form.cost.limit < np.inf)
+        if run.form.is_general and on_edge and run.best and not run.certified:
+            # A solver leaves u just outside h*'s domain, and no mixture can bring it back.
+            run.offer_dual(run.best.primal, solved_dual(judge))
         return conclude(self._original, run, Status.STALLED, "Solve with tighter tolerances.")
 
     def _as_given(self, judge: Judge, answered: bool) -> Solution:
@@ -137,16 +156,12 @@ class Program:
         else:
             found = {each.id for each in variables if each.value is not None}
             found |= {each.id for each in constraints if each.dual_value is not None}
-        if self._name == "primal":
-            name = next((name for name in self._variables if name.startswith("beta")), "a")
-            source, needed = f"the variable {name!r}", self._variables[name]
-        else:
-            source, needed = "the multiplier of the dual's first constraint", constraints[0]
-        if needed.id not in found:
-            raise InputError(
-                f"The model is read from {source}, which the changed program's answer lacks. "
-                "Keep it in the program; with integer variables, use the primal."
-            )
+        for source, needed in self._sources().items():
+            if needed.id not in found:
+                raise InputError(
+                    f"The model is read from {source}, which the changed program's answer lacks. "
+                    "Keep it in the program; with integer variables, use the primal."
+                )
         for variable in variables:
             if variable.id not in found:
                 variable.value = np.zeros(variable.shape)
@@ -154,6 +169,19 @@ class Program:
             if constraint.id not in found:
                 constraint.save_dual_value(np.zeros(constraint.shape))
         return self._compiled.read(_multiple(self.problem.objective, self._compiled.objective))
+
+    def _sources(self) -> dict[str, Any]:
+        """What each function is read from."""
+        if self._name == "primal":
+            vectors = (each for each in self._variables.values() if each.ndim)
+            return {f"the variable {x.name()!r}": x for x in vectors if _MODEL.fullmatch(x.name())}
+        names, links = form_of(self._original).functions, self._compiled.constraints
+        if len(names) == 1:
+            return {"the multiplier of the dual's first constraint": links[0]}
+        return {
+            f"the multiplier of the dual's constraint {place}, for {name}": links[place]
+            for place, name in enumerate(names)
+        }
 
     def __repr__(self) -> str:
         shapes = ", ".join(f"{name}{list(v.shape) or ''}" for name, v in self.variables.items())
