@@ -12,8 +12,10 @@ nav:
   - Start:
       - Tutorial: tutorial.md
       - Worked examples: examples.md
+      - Gallery: gallery.md
       - Coming from scikit-learn: migrating.md
   - Guide:
+      - Functions and constraints: functions.md
       - Kernels: kernels.md
       - Positive semi-definiteness: psd.md
       - Solvers and troubleshooting: solvers.md

@@ -1,6 +1,7 @@
 """Redraws the manual's pictures: `python docs/images/draw.py [NAME ...]`.
 
-A picture is the figure of the example of the same name, or one that a page's code saves.
+A picture is the figure of the example of the same name, one that a page's code saves, or one that
+`gallery.py` draws from the gallery's code.
 """
 
 import contextlib
@@ -32,6 +33,11 @@ def draw(name: str) -> None:
         plt.savefig(picture := io.BytesIO())
         store(picture, name)
         return
+    if name == "gallery":
+        for each in runpy.run_path(str(IMAGES / "gallery.py"))["figures"]():
+            plt.savefig(picture := io.BytesIO())
+            store(picture, each)
+        return
     page = (IMAGES.parent / f"{name}.md").read_text(encoding="utf-8")
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         exec("\n".join(re.findall(r"^```python\n(.*?)^```", page, re.M | re.S)), {})
@@ -43,7 +49,7 @@ if __name__ == "__main__":
     plt.switch_backend("agg")
     plt.rcParams["savefig.dpi"] = 85
     warnings.filterwarnings("ignore", ".*non-interactive")
-    for name in sys.argv[1:] or EXAMPLES + PAGES:
+    for name in sys.argv[1:] or (*EXAMPLES, *PAGES, "gallery"):
         print(f"== {name}")
         draw(name)
         plt.close("all")
