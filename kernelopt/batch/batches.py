@@ -11,7 +11,7 @@ from kernelopt.base.arrays import Index, is_sparse
 from kernelopt.base.errors import TooLargeError
 from kernelopt.base.validation import size_text
 from kernelopt.batch.grams import SharedGram
-from kernelopt.batch.jobs import ClassJobs, Job, Jobs, ListedJobs
+from kernelopt.batch.jobs import ClassJobs, Job, Jobs, ListedJobs, as_jobs
 from kernelopt.batch.pool import Pool, runs_on_threads
 from kernelopt.batch.stacks import Stacks, can_be_stacked
 from kernelopt.fits import Fits, Table
@@ -44,7 +44,8 @@ def solve_jobs(
     jobs: Sequence[Job], pool: Pool, goal: Goal, evidence: Evidence | None = None
 ) -> Fits:
     """A solution for each job, even if the pool is interrupted or runs out of time."""
-    jobs = jobs if isinstance(jobs, Jobs) else ListedJobs(jobs)
+    jobs = as_jobs(jobs)
+    assert not jobs.are_constrained  # those are for `solve_separately`
     batch = _Batch(jobs, pool, goal, evidence)
     pool.expected += len(jobs)
     if len(jobs) > 1 and pool.cluster is not None:
@@ -64,6 +65,30 @@ def solve_jobs(
     return fits
 
 
+def require_room(jobs: Jobs, needed: float, memory: int) -> None:
+    """Raises if results of so many bytes are too large."""
+    subsets = jobs.subsets
+    if len(subsets) > 1 and needed > max(memory, _FREE):
+        fewer = "fewer outputs at a time" if isinstance(jobs, ListedJobs) else "fewer classes"
+        if subsets.labels is not None and np.median(subsets.class_sizes) <= 2:
+            fewer += " (most of these have only a row or two: is y a number to regress on?)"
+        raise TooLargeError(
+            f"The solutions to {len(subsets):,} problems, with {subsets.total:,} coefficients "
+            f"in all, need {size_text(needed)}, but the memory allowed is {size_text(memory)}. "
+            f"Raise memory (in kernelopt.svm, cache_size), or fit {fewer}."
+        )
+
+
+def object_bytes(jobs: Jobs) -> float:
+    """What a `Solution` for each takes, with its own support rows."""
+    rows, subsets = jobs.source.rows, jobs.subsets
+    row = (2 * rows.data.nbytes if is_sparse(rows) else rows.nbytes) / rows.shape[0]
+    if traits(jobs.source.kernel).pairwise:
+        row = 0
+    members = subsets.size * len(subsets) if subsets.whole else subsets.total
+    return _OBJECT_BYTES * len(subsets) + (_MEMBER_BYTES + row) * members
+
+
 class _Batch:
     """Small problems go in stacks. The rest, and any that a stack leaves undone, go one by one."""
 
@@ -71,35 +96,14 @@ class _Batch:
         self.jobs, self.pool, self.goal, self.evidence = jobs, pool, goal, evidence
         self.stackable = can_be_stacked(jobs, pool, goal)
         self.held = Table.bytes_for(jobs.subsets, duals=not self.stackable)
-        self._require_room()
+        require_room(jobs, self.held + _ENTRY_BYTES * jobs.subsets.total, pool.resources.memory)
         self.table = Table.blank(jobs.subsets)
         self.kept: dict[int, Solution] = {}
 
-    def _require_room(self) -> None:
-        subsets, memory = self.jobs.subsets, self.pool.resources.memory
-        needed = self.held + _ENTRY_BYTES * subsets.total
-        if len(subsets) > 1 and needed > max(memory, _FREE):
-            fewer = (
-                "fewer outputs at a time" if isinstance(self.jobs, ListedJobs) else "fewer classes"
-            )
-            if subsets.labels is not None and np.median(subsets.class_sizes) <= 2:
-                fewer += " (most of these have only a row or two: is y a number to regress on?)"
-            raise TooLargeError(
-                f"The solutions to {len(subsets):,} problems, with {subsets.total:,} coefficients "
-                f"in all, need {size_text(needed)}, but the memory allowed is {size_text(memory)}. "
-                f"Raise memory (in kernelopt.svm, cache_size), or fit {fewer}."
-            )
-
     @cached_property
     def keeps_objects(self) -> bool:
-        """Whether a `Solution` for each, with its own support rows, is small beside the budget."""
-        rows, subsets = self.jobs.source.rows, self.jobs.subsets
-        row = (2 * rows.data.nbytes if is_sparse(rows) else rows.nbytes) / rows.shape[0]
-        if traits(self.jobs.source.kernel).pairwise:
-            row = 0
-        members = subsets.size * len(subsets) if subsets.whole else subsets.total
-        needed = _OBJECT_BYTES * len(subsets) + (_MEMBER_BYTES + row) * members
-        return len(subsets) == 1 or needed <= self.pool.resources.memory / 16
+        """Whether a `Solution` for each is small beside the budget."""
+        return len(self.jobs) == 1 or object_bytes(self.jobs) <= self.pool.resources.memory / 16
 
     @cached_property
     def first(self) -> Problem:

@@ -7,7 +7,7 @@ from kernelopt.gram import Gram, GramSource, make_gram
 from kernelopt.gram.psd import Evidence
 from kernelopt.gram.storing import passes_of_a_solve, stored_if_cheaper
 from kernelopt.kernels.base import hints
-from kernelopt.modelling.problem import Problem, form_of
+from kernelopt.modelling.problem import Problem, form_of, share_source
 from kernelopt.runtime.resources import Resources, single_threaded_blas
 
 
@@ -31,6 +31,10 @@ class SharedGram:
             self.whole = stored_if_cheaper(gram, max(passes, passes_of_a_solve(gram)))
         self.held = self.whole.held
         self.threadsafe = self.whole.stored or hints(source.fitted).threadsafe
+
+    def serves(self, problem: Problem) -> bool:
+        """Whether it is the problem's matrix, as it is not if constraints name other inputs."""
+        return share_source(problem, self.source)
 
     def evidence(self, problem: Problem, used: Index | None = None) -> Evidence:
         """What is known of the `used` rows, by default those that have weight in the problem.

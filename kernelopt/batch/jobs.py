@@ -64,6 +64,10 @@ class Jobs(Lazy[Job]):
         return drop_derived(self[index].problem())
 
     @property
+    def are_constrained(self) -> bool:
+        return self.arguments.get("constraints") is not None
+
+    @property
     def lams(self) -> int:
         """How many values of lam were given."""
         return 1
@@ -92,3 +96,7 @@ class ListedJobs(Jobs):
     @property
     def lams(self) -> int:
         return len({job.arguments.get("lam") for job in self._jobs})
+
+
+def as_jobs(jobs: Sequence[Job]) -> Jobs:
+    return jobs if isinstance(jobs, Jobs) else ListedJobs(jobs)

@@ -13,7 +13,7 @@ from kernelopt.certificate.report import format_table
 from kernelopt.losses import HardMargin, Hinge, SquaredHinge
 from kernelopt.losses.base import ClosedForm
 from kernelopt.losses.offset_models import OffsetModel
-from kernelopt.modelling.problem import form_of
+from kernelopt.modelling.problem import form_of, layout_of
 from kernelopt.penalties import SquaredNorm
 from kernelopt.solution import Solution
 
@@ -167,6 +167,8 @@ def _leave_one_out_objection(geometry: Geometry) -> str | None:
     problem = geometry.problem
     if reason := objection(geometry):
         return reason
+    if layout_of(problem) is not None:
+        return "leaving a row out may change the constraints, and the proof has none"
     if not geometry.solution.certificate.certified:
         return "the solution is not certified optimal"
     if isinstance(problem.loss, OffsetModel):

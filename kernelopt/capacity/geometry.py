@@ -12,10 +12,11 @@ from kernelopt.base.parts import require_part
 from kernelopt.gram import Gram, GramSource
 from kernelopt.kernels import Kernel, Linear, Polynomial
 from kernelopt.kernels.base import traits
+from kernelopt.kernels.derivatives import plain_kernel
 from kernelopt.losses import EnclosingBall
-from kernelopt.modelling.problem import Problem, form_of, source_of
+from kernelopt.modelling.inputs import Inputs
+from kernelopt.modelling.problem import Problem, form_of, plain_form, source_of
 from kernelopt.numerics.ball import UNDERFLOW
-from kernelopt.penalties import SquaredNorm
 from kernelopt.result import margin_edge
 from kernelopt.runtime.resources import Resources, single_threaded_blas
 from kernelopt.solution import Solution
@@ -79,6 +80,22 @@ def psd_gram(source: GramSource, resources: Resources, used: Index | None = None
     return gram
 
 
+def require_solution(solution: Any) -> None:
+    """Raises unless it is that of a `Problem`."""
+    require_part("solution", solution, Solution, "the result of solve(problem)")
+    if solution._model is None:
+        raise InputError(
+            "This needs the solution of a Problem, but got that of a Minimize, which has no one "
+            "function, training set or loss. Read its functions as solution[f](X) and "
+            "solution[f].norm(), or state the model as Problem(..., constraints=g)."
+        )
+
+
+def training_support(solution: Solution) -> Index:
+    """Its support among the rows with weight, and so without the inputs of constraints."""
+    return np.intersect1d(solution.support, plain_form(solution.problem).used_rows)
+
+
 class Geometry:
     """A solution's measurements, each made once, over the rows that have weight.
 
@@ -86,9 +103,9 @@ class Geometry:
     """
 
     def __init__(self, solution: Solution) -> None:
-        require_part("solution", solution, Solution, "the result of solve(problem)")
+        require_solution(solution)
         self.solution, self.problem = solution, solution.problem
-        self.rows = form_of(self.problem).used_rows
+        self.rows = plain_form(self.problem).used_rows
         self.size = len(self.rows)
         self.diagonal = source_of(self.problem).diagonal[self.rows]
         #: The value of y p at which the margin ends.
@@ -97,7 +114,8 @@ class Geometry:
     @cached_property
     def norm(self) -> float:
         with Resources() as resources, single_threaded_blas():
-            gram, coef = psd_gram(source_of(self.problem), resources, self.rows), self.solution.coef
+            used, coef = form_of(self.problem).used_rows, self.solution.coef
+            gram = psd_gram(source_of(self.problem), resources, used)
             return math.sqrt(max(gram.quadratic_form(coef), 0)) if coef.any() else 0.0
 
     @property
@@ -110,19 +128,24 @@ class Geometry:
 
     @cached_property
     def radius(self) -> float:
-        ball = self.problem.replace(loss=EnclosingBall(), penalty=SquaredNorm(), covariates=None)
-        return _radius(ball)
+        source = source_of(self.problem)
+        weights = np.bincount(self.rows, minlength=source.rows.shape[0])
+        return _radius(
+            Problem(
+                Inputs(source), kernel=source.kernel, loss=EnclosingBall(), sample_weight=weights
+            )
+        )
 
     @property
     def dimension(self) -> int | None:
         """Of the feature space, less any constant feature, where it is known to be finite."""
         source = source_of(self.problem)
-        kernel = source.fitted
+        kernel = plain_kernel(source.fitted)
         if traits(kernel).explicit:
             return int(source.encoded.shape[1])
         if type(kernel) is not Polynomial:
             return None
-        width, degree = source.rows.shape[1], kernel.degree
+        width, degree = self.problem.X.shape[1], kernel.degree
         if kernel.coef0 == 0:
             return math.comb(width + degree - 1, degree)
         return math.comb(width + degree, degree) - 1

@@ -7,6 +7,7 @@ import numpy as np
 
 from kernelopt.base.arrays import Array, Index
 from kernelopt.base.errors import InputError
+from kernelopt.base.parts import function_name
 from kernelopt.base.validation import number
 from kernelopt.capacity.bounds import objection, vc_terms
 from kernelopt.capacity.geometry import Geometry
@@ -111,6 +112,7 @@ def distinctions(solutions: Sequence[Solution]) -> tuple[str, ...]:
             repr(problem.kernel),
             repr(problem.loss),
             repr(problem.penalty),
+            "unconstrained" if problem.constraints is None else function_name(problem.constraints),
             f"C={problem.C:.3g}" if is_given_by_C(problem) else f"lam={problem.lam:.3g}",
         )
         for problem in (solution.problem for solution in solutions)

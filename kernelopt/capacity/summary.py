@@ -10,9 +10,9 @@ from kernelopt.base.lazy import linalg
 from kernelopt.base.validation import number
 from kernelopt.capacity import bounds, matrix
 from kernelopt.capacity.bounds import Bound
-from kernelopt.capacity.geometry import Geometry, psd_gram
+from kernelopt.capacity.geometry import Geometry, psd_gram, training_support
 from kernelopt.certificate.report import format_table
-from kernelopt.modelling.problem import form_of, source_of
+from kernelopt.modelling.problem import form_of, layout_of, source_of
 from kernelopt.runtime.resources import Resources
 from kernelopt.solution import Solution
 
@@ -35,7 +35,8 @@ class Report:
         margin_error: The same with the rows inside the margin.
         bounds: The VC, Rademacher, support-vector and radius-margin bounds, for a classifier.
         spectrum: The eigenvalues of the Gram matrix, or of a sample of 2,000 of its rows.
-        effective_dimension: At the problem's `lam` and weights, on the same rows.
+        effective_dimension: At the problem's `lam` and weights, on the same rows; None under
+            constraints.
         alignment: With the targets, on the same rows.
         warning: As `gram_warning` gives it.
     """
@@ -103,7 +104,7 @@ def report(solution: Solution, *, delta: float = 0.05) -> Report:
             alignment = matrix.aligned(gram, rows, targets, center=False)
     spectrum = linalg.eigvalsh(square)[::-1]
     ridge = form.cost.ridge
-    if ridge is not None and form.has_losses:
+    if ridge is not None and form.has_losses and layout_of(problem) is None:
         weighted = spectrum
         if problem.sample_weight is not None:
             roots = np.sqrt(problem.sample_weight[rows] / problem.sample_weight[rows].mean())
@@ -116,7 +117,7 @@ def report(solution: Solution, *, delta: float = 0.05) -> Report:
         found += bounds.support_vectors(geometry), bounds.radius_margin(geometry)
     return Report(
         rows=geometry.size,
-        support=len(solution.support),
+        support=len(training_support(solution)),
         norm=geometry.norm,
         margin=None if problem.loss.task == "regression" else geometry.margin,
         radius=geometry.radius,

@@ -14,22 +14,27 @@ from kernelopt.base.parts import require_part
 from kernelopt.base.validation import number
 from kernelopt.batch import Pool
 from kernelopt.batch.batches import solve_jobs
-from kernelopt.batch.jobs import Job
+from kernelopt.batch.jobs import Job, as_jobs
+from kernelopt.batch.separate import solve_separately
 from kernelopt.certificate import Certificate
 from kernelopt.estimators.inputs import checked_inputs, own_errors, scale_gamma, weights_of
 from kernelopt.estimators.saveable import Saveable
 from kernelopt.fits import Fits, Subsets
+from kernelopt.fits.table import joint_certificate
 from kernelopt.gram import GramSource
 from kernelopt.kernels import Gaussian, Kernel
 from kernelopt.kernels.base import traits
 from kernelopt.losses import Loss
+from kernelopt.modelling.constrained import Constraints, require_function
 from kernelopt.modelling.problem import uses_lam
 from kernelopt.moved import Renamed
 from kernelopt.penalties import SquaredNorm
 from kernelopt.solution import Solution, Status, model_of
 from kernelopt.solving import Goal, warn_unless_optimal
+from kernelopt.storage.solutions import row_count
 
 _POOL_OPTIONS = ("backend", "memory", "n_jobs", "progress", "time_limit")
+_NO_OPTIMUM = (Status.INFEASIBLE, Status.UNBOUNDED)
 
 
 class KernelEstimator(Renamed, Saveable, BaseEstimator):
@@ -43,6 +48,7 @@ class KernelEstimator(Renamed, Saveable, BaseEstimator):
     n_jobs: int | None
     memory: int | str
     _solutions: Sequence[Solution]
+    constraints: Constraints | None = None  # for the pickles of release 0.1.0
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters; with `deep`, those of the parts too, such as `kernel__gamma`."""
@@ -77,23 +83,35 @@ class KernelEstimator(Renamed, Saveable, BaseEstimator):
         self._solutions = solutions
 
     @property
-    def _fits(self) -> Fits:
+    def _is_constrained(self) -> bool:
+        """Whether the fit was, whatever the parameter is now."""
         found = self._solutions
+        return not isinstance(found, Fits) and found[0].problem.constraints is not None
+
+    @property
+    def _fits(self) -> Fits:
+        """The solutions as a table, which has no place for constraints."""
+        found = self._solutions
+        assert not self._is_constrained
         return found if isinstance(found, Fits) else Fits.of(found, self._subsets())
 
     @property
     def certificates_(self) -> Sequence[Certificate]:
         """The certificate of each of `solutions_`, in a sequence of the same kind."""
+        if self._is_constrained:
+            return tuple(solution.certificate for solution in self._solutions)
         return self._fits.certificates.published()
 
     @property
     def certificate_(self) -> Certificate:
         """One certificate for all of `solutions_`, with the worst of their relative gaps."""
+        if self._is_constrained:
+            return joint_certificate(self.certificates_, self._subsets())
         return self._fits.certificates.joint()
 
     def _subsets(self) -> Subsets:
         """The training rows of each solution."""
-        return Subsets(len(self._solutions[0].coef), len(self._solutions))
+        return Subsets(row_count(self._solutions[0]), len(self._solutions))
 
     def _jobs(self, X: Any, y: Any, sample_weight: Any, *, reset: bool) -> Sequence[Job]:
         """What `fit` solves. With `reset`, it records what it learns of X and y."""
@@ -130,8 +148,12 @@ class KernelEstimator(Renamed, Saveable, BaseEstimator):
         lam, C = own.get("lam"), own.get("C")
         if lam is None and C is None and uses_lam(loss, penalty):
             C = 1.0
-        intercept = own.get("fit_intercept", True)
-        return {"loss": loss, "penalty": penalty, "lam": lam, "C": C, "fit_intercept": intercept}
+        if self.constraints is not None:
+            require_function(self.constraints)
+        return {
+            "loss": loss, "penalty": penalty, "lam": lam, "C": C,
+            "fit_intercept": own.get("fit_intercept", True), "constraints": self.constraints,
+        }  # fmt: skip
 
     def _pool_options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _POOL_OPTIONS}
@@ -141,27 +163,50 @@ class KernelEstimator(Renamed, Saveable, BaseEstimator):
         tol, before = number("tol", self.tol, above=0, below=1), dict(vars(self))
         with Pool(**self._pool_options()) as pool:
             try:
-                jobs = self._jobs(X, y, sample_weight, reset=True)
-                self._solutions = fits = solve_jobs(jobs, pool, Goal(tol, polish=True))
+                jobs = as_jobs(self._jobs(X, y, sample_weight, reset=True))
+                solve = solve_separately if jobs.are_constrained else solve_jobs
+                self._solutions = solve(jobs, pool, Goal(tol, polish=True))
             except BaseException:
                 self.__dict__ = before
                 raise
         self.__dict__.pop("_expansions", None)
         finish()
         pool.raise_if_interrupted()
-        warn_unless_certified(jobs, fits, stacklevel=4)
+        warn_unless_certified(jobs, self._solutions, stacklevel=4)
         return self
 
     def _new_rows(self, X: Any) -> Rows:
         check_is_fitted(self)
+        if self._is_constrained and (lost := without_optimum(self._solutions)):
+            raise InputError(
+                f"This {type(self).__name__} has no model to predict with, as its problem is "
+                f"{lost.status}. {lost.message}"
+            )
         first = self._solutions[0]
         checked = checked_inputs(self, first.problem.kernel, X, reset=False)
         return model_of(first).expansion.prepare(checked)
 
 
-def warn_unless_certified(jobs: Sequence[Job], fits: Fits, *, stacklevel: int) -> None:
-    failed = np.flatnonzero(~fits.table.has_status(Status.OPTIMAL))
+def has_status(solutions: Sequence[Solution], status: Status) -> Array:
+    if isinstance(solutions, Fits):
+        return solutions.table.has_status(status)
+    return np.array([each.status == status for each in solutions])
+
+
+def without_optimum(solutions: Sequence[Solution]) -> Solution | None:
+    """The first whose problem is infeasible or unbounded."""
+    return next((each for each in solutions if each.status in _NO_OPTIMUM), None)
+
+
+def warn_unless_certified(
+    jobs: Sequence[Job], fits: Sequence[Solution], *, stacklevel: int
+) -> None:
+    failed = np.flatnonzero(~has_status(fits, Status.OPTIMAL))
     if len(failed):
-        worst = failed[np.argmax(fits.table.records["relative_gap"][failed])]
+        if isinstance(fits, Fits):
+            worst = failed[np.argmax(fits.table.records["relative_gap"][failed])]
+        else:
+            ranks = [(each.status in _NO_OPTIMUM, each.certificate.relative_gap) for each in fits]
+            worst = max(failed, key=ranks.__getitem__)
         count = f"{len(failed):,} of {len(jobs):,} problems, the worst being {jobs[worst].name}; "
         warn_unless_optimal(fits[worst], count if len(jobs) > 1 else "", stacklevel + 1)

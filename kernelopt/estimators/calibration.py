@@ -4,6 +4,7 @@ This is Platt's scaling without his offset, which would let the most probable cl
 the predicted one.
 """
 
+import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -15,6 +16,8 @@ from kernelopt.base.errors import InputError
 from kernelopt.batch import Pool
 from kernelopt.batch.batches import solve_jobs
 from kernelopt.batch.expansions import Expansions
+from kernelopt.batch.separate import Functions, solve_separately
+from kernelopt.estimators.base import without_optimum
 from kernelopt.estimators.multiclass import Scheme
 from kernelopt.gram import GramSource
 from kernelopt.gram.psd import Evidence
@@ -44,12 +47,34 @@ class Refits(Renamed):
     options: dict[str, Any]
     goal: Goal = _GOAL
     evidence: Evidence | None = None
+    columns: tuple[str, ...] | None = None
 
-    def _refit(self, pool: Pool, weights: Array) -> Expansions:
-        jobs = self.scheme.jobs(self.source, weights, self.arguments)
-        solutions = solve_jobs(jobs, pool, replace(self.goal, tol=_TOL), self.evidence)
+    @property
+    def _are_constrained(self) -> bool:
+        return self.arguments.get("constraints") is not None
+
+    def _refit(self, pool: Pool, weights: Array) -> Expansions | Functions:
+        """Raises `InputError` if these weights give no model."""
+        goal, named = replace(self.goal, tol=_TOL), self._are_constrained
+        jobs = self.scheme.jobs(self.source, weights, self.arguments, self.columns, named=named)
+        if not self._are_constrained:
+            fits = solve_jobs(jobs, pool, goal, self.evidence)
+            pool.raise_if_interrupted()
+            return self.scheme.expansions(fits)
+        solutions = solve_separately(jobs, pool, goal)
         pool.raise_if_interrupted()
-        return self.scheme.expansions(solutions)
+        if lost := without_optimum(solutions):
+            raise InputError(lost.message)
+        return self.scheme.functions(solutions)
+
+    def _warn_of_no_folds(self, errors: list[str]) -> None:
+        """Constraints that suit all the rows and no fold are likely to be a mistake."""
+        if errors and self._are_constrained:
+            warnings.warn(
+                "No fold could be fitted under the constraints, so the probabilities are "
+                f"calibrated on the training rows, and may be too confident. {errors[0]}",
+                stacklevel=2,
+            )
 
 
 class Calibration(Refits):
@@ -71,18 +96,20 @@ class Calibration(Refits):
         extra = common.copy()
         extra[np.unique(keys, return_index=True)[1]] = False
         distinct += np.bincount(labels[extra], minlength=labels.max() + 1)[self.scheme.present]
-        held, scores = [], []
+        held, scores, errors = [], [], []
         for fold in np.unique(folds[folds >= 0]):
             rows = np.flatnonzero(folds == fold)
             weights = np.where((folds == fold) & ~common & ~disputed, 0, self.weights)
             try:
                 scores.append(self._scores(pool, weights, rows))
-            except InputError:  # such as a nu that is infeasible without these rows
+            except InputError as error:  # such as a nu that is infeasible without these rows
+                errors.append(str(error))
                 continue
             held.append(rows)
             if len(np.unique(keys[np.concatenate(held)])) >= _ENOUGH:
                 break
         if not held:  # the rows' own scores must do, and the targets' smoothing keeps them modest
+            self._warn_of_no_folds(errors)
             held = [np.flatnonzero(labels >= 0)]
             scores = [self._scores(pool, self.weights, held[0])]
         return self._best_slope(np.concatenate(held), np.concatenate(scores), distinct)

@@ -11,8 +11,9 @@ from kernelopt.base.errors import InputError
 from kernelopt.base.validation import choice
 from kernelopt.batch.expansions import Expansions
 from kernelopt.batch.jobs import Jobs
+from kernelopt.batch.separate import Functions
 from kernelopt.estimators import platt
-from kernelopt.estimators.base import KernelEstimator
+from kernelopt.estimators.base import KernelEstimator, has_status, without_optimum
 from kernelopt.estimators.calibration import Calibration, Refits
 from kernelopt.estimators.inputs import encode_labels
 from kernelopt.estimators.multiclass import Scheme
@@ -20,6 +21,7 @@ from kernelopt.fits import Subsets
 from kernelopt.kernels import Kernel
 from kernelopt.kernels.base import traits
 from kernelopt.losses import Hinge, Logistic, Loss
+from kernelopt.modelling.constrained import Constraints
 from kernelopt.penalties import Penalty
 from kernelopt.runtime.resources import DEFAULT_MEMORY
 from kernelopt.solution import Status
@@ -40,6 +42,11 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
             predicted class is the most probable. "platt" is LIBSVM's way, with an offset and
             without the class weights; it suits rare classes, and may disagree with `predict`.
         fit_intercept: Whether b is free or 0.
+        constraints: A function `g(f, X, y)` that returns constraints, as in `Problem`. Each
+            binary problem calls it with its own rows. For two classes, and for each pair in "ovo",
+            y has their labels, and f is positive for the later of them in `classes_`. In "ovr", y
+            is True for the one class, and f is positive for it. Under `NuHinge` the decision
+            values are f / rho.
         tol: The relative gap to reach in each problem.
         backend: As in `solve`.
         time_limit: Seconds for all the problems together.
@@ -70,6 +77,7 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
         class_weight: dict[Any, float] | str | None = None,
         calibration: str = "slope",
         fit_intercept: bool = True,
+        constraints: Constraints | None = None,
         tol: float = 1e-6,
         backend: str = "auto",
         time_limit: float | None = None,
@@ -81,7 +89,7 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
         self.multiclass, self.class_weight = multiclass, class_weight
         self.fit_intercept, self.tol, self.backend = fit_intercept, tol, backend
         self.time_limit, self.memory, self.n_jobs = time_limit, memory, n_jobs
-        self.progress, self.calibration = progress, calibration
+        self.progress, self.calibration, self.constraints = progress, calibration, constraints
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Solves every binary problem. A `NotCertifiedWarning` says if any is not certified."""
@@ -141,17 +149,18 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
             self._scheme = scheme
             refits = source, scheme, weights, arguments, self._pool_options()
             if calibration == "platt":
-                self._calibration = platt.Platt(*refits, sample_weights=given)
+                self._calibration = platt.Platt(*refits, columns=columns, sample_weights=given)
             else:
-                self._calibration = Calibration(*refits)
+                self._calibration = Calibration(*refits, columns=columns)
         elif not np.array_equal(scheme.labels, self._labels):
             raise InputError("Its labels differ.")
         elif pairs != self._pairs:
             raise InputError(f"Its solutions are not those of multiclass={self.multiclass!r}.")
         return scheme.jobs(source, weights, arguments, columns, named=True)
 
-    def _finish(self) -> Expansions:
-        cut_short = self._fits.table.has_status(Status.INTERRUPTED).any()
+    def _finish(self) -> Expansions | Functions:
+        cut_short = has_status(self._solutions, Status.INTERRUPTED).any()
+        cut_short |= self._is_constrained and without_optimum(self._solutions) is not None
         native = type(self.loss) is Logistic
         self.__dict__["_slope"] = 1.0 if native or cut_short else None
         self.__dict__.pop("_sigmoids", None)
@@ -165,8 +174,8 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
         return Scheme(self.classes_, self._labels, self._pairs, whole)
 
     @cached_property
-    def _expansions(self) -> Expansions:
-        return self._scheme.expansions(self._fits)
+    def _expansions(self) -> Expansions | Functions:
+        return self._scheme.functions(self._solutions if self._is_constrained else self._fits)
 
     @property
     def _slope(self) -> float | None:

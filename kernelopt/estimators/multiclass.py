@@ -1,5 +1,6 @@
 """From many classes to binary problems, and from their decision values back to classes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,8 +12,11 @@ from kernelopt.base.errors import InputError
 from kernelopt.base.lazy import special
 from kernelopt.batch.expansions import Expansions
 from kernelopt.batch.jobs import ClassJobs, Job
+from kernelopt.batch.separate import Functions
 from kernelopt.fits import Fits, Subsets
 from kernelopt.gram import GramSource
+from kernelopt.result import margin_edge
+from kernelopt.solution import Solution
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +83,13 @@ class Scheme:
         return Expansions(
             fits, self.labels if self._paired else None, 1 / np.where(rho > 0, rho, 1)
         )
+
+    def functions(self, solutions: Sequence[Solution]) -> Expansions | Functions:
+        """The same, for solutions that may have constraints and so be in no table."""
+        if isinstance(solutions, Fits):
+            return self.expansions(solutions)
+        rho = np.array([margin_edge(each) for each in solutions])
+        return Functions(solutions, 1 / np.where(rho > 0, rho, 1))
 
     def _tally(self, values: Array) -> Array:
         """For each class present and each input: its worst duel, its wins, and its duels' sum."""

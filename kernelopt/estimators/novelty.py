@@ -10,6 +10,7 @@ from kernelopt.batch.jobs import Job
 from kernelopt.estimators.base import KernelEstimator
 from kernelopt.kernels import Kernel
 from kernelopt.losses import Loss, OneClass
+from kernelopt.modelling.constrained import Constraints
 from kernelopt.penalties import Penalty
 from kernelopt.runtime.resources import DEFAULT_MEMORY
 from kernelopt.solution import model_of
@@ -23,6 +24,8 @@ class NoveltyDetector(OutlierMixin, KernelEstimator):
         loss: `OneClass(nu)` or `EnclosingBall(nu)`, where at most a share nu of the training
             rows fall outside; None is `OneClass(0.1)`.
         penalty: None is `SquaredNorm()`, with which those two losses are defined.
+        constraints: A function `g(f, X, y)` that returns constraints, as in `Problem`. Here f
+            is `score_samples`, and y is None. An enclosing ball takes none.
         tol: The relative gap to reach.
         backend: As in `solve`.
         time_limit: As in `solve`.
@@ -42,6 +45,7 @@ class NoveltyDetector(OutlierMixin, KernelEstimator):
         kernel: Kernel | None = None,
         loss: Loss | None = None,
         penalty: Penalty | None = None,
+        constraints: Constraints | None = None,
         tol: float = 1e-6,
         backend: str = "auto",
         time_limit: float | None = None,
@@ -51,7 +55,7 @@ class NoveltyDetector(OutlierMixin, KernelEstimator):
     ) -> None:
         self.kernel, self.loss, self.penalty, self.tol = kernel, loss, penalty, tol
         self.backend, self.time_limit, self.memory = backend, time_limit, memory
-        self.n_jobs, self.progress = n_jobs, progress
+        self.n_jobs, self.progress, self.constraints = n_jobs, progress, constraints
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Finds the boundary; y is ignored. A `NotCertifiedWarning` says if it is not certified."""

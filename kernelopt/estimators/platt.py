@@ -52,17 +52,19 @@ class Platt(Refits):
         folds = _folds(self.scheme.labels)
         # A class of one row cannot be held out. The first fold's model gives it a value.
         unscored = (folds < 0) & (self.scheme.labels >= 0)
-        held, values = [], []
+        held, values, errors = [], [], []
         for fold in np.unique(folds[folds >= 0]):
             rows = np.flatnonzero((folds == fold) | unscored)
             weights = np.where(folds == fold, 0, self.weights)
             try:
                 values.append(self._values(pool, weights, rows, problems))
-            except InputError:  # such as a nu that is infeasible without these rows
+            except InputError as error:  # such as a nu that is infeasible without these rows
+                errors.append(str(error))
                 continue
             held.append(rows)
             unscored[:] = False
         if not held:  # the rows' own values must do, and the targets' smoothing keeps them modest
+            self._warn_of_no_folds(errors)
             held = [np.flatnonzero(self.scheme.labels >= 0)]
             values = [self._values(pool, self.weights, held[0], problems)]
         return np.concatenate(held), np.concatenate(values)

@@ -10,11 +10,13 @@ from kernelopt.base.arrays import Array, as_floats, frozen
 from kernelopt.base.errors import InputError
 from kernelopt.batch.expansions import Expansions
 from kernelopt.batch.jobs import Job
+from kernelopt.batch.separate import Functions
 from kernelopt.estimators.base import KernelEstimator
 from kernelopt.estimators.inputs import require_length, require_targets
 from kernelopt.gram import GramSource
 from kernelopt.kernels import Kernel
 from kernelopt.losses import Loss, Poisson, Squared
+from kernelopt.modelling.constrained import Constraints
 from kernelopt.penalties import Penalty
 from kernelopt.runtime.resources import DEFAULT_MEMORY
 from kernelopt.solution import model_of
@@ -30,6 +32,8 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, KernelEstimator):
         lam: The penalty's weight.
         C: LIBSVM's way to give it. With neither, C is 1.
         fit_intercept: Whether b is free or 0.
+        constraints: A function `g(f, X, y)` that returns constraints, as in `Problem`. Each
+            output calls it with its own column of y. Under `Poisson`, f is the log of the mean.
         tol: The relative gap to reach for each output.
         backend: As in `solve`.
         time_limit: Seconds for all the outputs together.
@@ -53,6 +57,7 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, KernelEstimator):
         lam: float | None = None,
         C: float | None = None,
         fit_intercept: bool = True,
+        constraints: Constraints | None = None,
         tol: float = 1e-6,
         backend: str = "auto",
         time_limit: float | None = None,
@@ -63,7 +68,7 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, KernelEstimator):
         self.kernel, self.loss, self.penalty, self.lam, self.C = kernel, loss, penalty, lam, C
         self.fit_intercept, self.tol, self.backend = fit_intercept, tol, backend
         self.time_limit, self.memory, self.n_jobs = time_limit, memory, n_jobs
-        self.progress = progress
+        self.progress, self.constraints = progress, constraints
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Solves for every output. A `NotCertifiedWarning` says if any is not certified."""
@@ -90,8 +95,8 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, KernelEstimator):
         return output_jobs(source, targets, arguments | {"sample_weight": frozen(weights)}, columns)
 
     @cached_property
-    def _expansions(self) -> Expansions:
-        return Expansions(self._fits)
+    def _expansions(self) -> Expansions | Functions:
+        return Functions(self._solutions) if self._is_constrained else Expansions(self._fits)
 
 
 def real_targets(estimator: Any, y: Any, size: int) -> Array:

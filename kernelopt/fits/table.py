@@ -206,7 +206,8 @@ def joint_certificate(certificates: Sequence[Certificate], subsets: Subsets) -> 
         return certificates[0]
     row_gaps, notes = np.zeros(subsets.size), []
     for each, rows in zip(certificates, subsets, strict=True):
-        row_gaps[slice(None) if rows is None else rows] += each.row_gaps
+        rows = np.arange(subsets.size) if rows is None else rows
+        row_gaps[rows] += each.row_gaps[: len(rows)]  # any others are at inputs of constraints
         status = Status.OPTIMAL if each.certified else Status.STALLED
         notes.append(Note(status, "", "", each.tol, each.psd, each.assumptions))
     columns = np.transpose([_numbers(each) for each in certificates])

@@ -1,7 +1,7 @@
 """A `Problem` with constraints, as the one-function case of `Minimize`."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -10,9 +10,11 @@ import numpy as np
 from kernelopt.base.errors import InputError
 from kernelopt.base.parts import function_name, summands
 from kernelopt.form import Form
+from kernelopt.gram import GramSource
 from kernelopt.modelling.affine import Affine, Condition, as_affine, leaves_of
 from kernelopt.modelling.layout import Layout, Statement, Terms, lay_out
 from kernelopt.modelling.minimize import affine_parts, named_constraints
+from kernelopt.modelling.points import shared
 from kernelopt.modelling.unknowns import Evaluation, Function, Variable
 from kernelopt.penalties import Penalty, RadialPenalty
 
@@ -20,17 +22,31 @@ from kernelopt.penalties import Penalty, RadialPenalty
 Constraints = Callable[[Function, Any, Any], Any]
 
 
-def stated(constraints: Constraints, f: Function, X: Any, y: Any) -> dict[str, Condition]:
-    """What the user's function returns, once that is seen to be about f alone."""
+def require_function(constraints: Any) -> None:
     if not callable(constraints) or isinstance(constraints, Function):
         raise InputError(
             f"constraints must be a function g(f, X, y) that returns them, got {constraints!r}. "
             "For example: lambda f, X, y: [f.derivative(X, 0) >= 0]."
         )
+
+
+def stated(constraints: Constraints, f: Function, X: Any, y: Any) -> dict[str, Condition]:
+    """What the user's function returns, once that is seen to be about f alone."""
+    require_function(constraints)
     pandas = sys.modules.get("pandas")
     if pandas and f._columns and isinstance(X, np.ndarray) and X.shape[1:] == (len(f._columns),):
         X = pandas.DataFrame(X, columns=f._columns, copy=True)
-    if (given := constraints(f, X, y)) is None:
+    try:
+        given = constraints(f, X, y)
+        given = list(given) if isinstance(given, Iterator) else given
+    except Exception as error:
+        error.add_note(
+            f"The constraints function {function_name(constraints)} was called as g(f, X, y) with "
+            f"{X.shape[0]:,} rows: those with weight, in this fold or pair of classes. Whatever "
+            "it needs for each row must come from that X and y."
+        )
+        raise
+    if given is None:
         raise InputError(
             f"The constraints function {function_name(constraints)} returned None. Return a list "
             "of constraints, which may be empty."
@@ -43,6 +59,14 @@ def stated(constraints: Constraints, f: Function, X: Any, y: Any) -> dict[str, C
                 "For variables or more functions, use Minimize."
             )
     return named
+
+
+def on_source(layout: Layout, source: GramSource) -> Layout:
+    """With this source in place of its own if the two are equal, so that its work is done once."""
+    if shared(layout.source, [source]) is not source:
+        return layout
+    functions = {name: placed._replace(source=source) for name, placed in layout.functions.items()}
+    return replace(layout, source=source, functions=functions)
 
 
 def with_constraints(

@@ -17,7 +17,7 @@ from kernelopt.losses import HardMargin, Loss
 from kernelopt.losses.offset_models import OffsetModel
 from kernelopt.modelling import describe
 from kernelopt.modelling.affine import Condition
-from kernelopt.modelling.constrained import Constraints, stated, with_constraints
+from kernelopt.modelling.constrained import Constraints, on_source, stated, with_constraints
 from kernelopt.modelling.inputs import Inputs, as_inputs
 from kernelopt.modelling.layout import Layout, Placed
 from kernelopt.modelling.minimize import Minimize
@@ -55,7 +55,8 @@ class Problem:
         fit_intercept: Whether b is free or 0. Novelty losses have rho in its place.
         covariates: Columns, one row per input, whose linear term is added without penalty.
         constraints: A function `g(f, X, y)` that returns constraints on the `Function` f, which
-            is b + Ka. It gets the training rows that have weight.
+            is b + Ka, without covariates or rho. It gets the training rows that have weight, as a
+            data frame if X was one; for a precomputed kernel, with all their columns.
 
     Attributes:
         lam: The penalty's weight, however it was given.
@@ -148,7 +149,8 @@ class Problem:
     def _layout(self) -> Layout | None:
         if self._stated is None:
             return None
-        return with_constraints(self._reduce(), self.penalty, self.lam, *self._stated)
+        layout = with_constraints(self._reduce(), self.penalty, self.lam, *self._stated)
+        return on_source(layout, self._source)
 
     @property
     def _has_intercept(self) -> bool:
@@ -239,6 +241,32 @@ def plain_layout(problem: Problem) -> Layout:
     placed = Placed(f, source, slice(0, form.size), first - 1, columns_of(problem))
     free = {n: (Variable(), np.array([j])) for j, n in enumerate(problem.offset_names, first)}
     return Layout(form, source, {"f": placed}, free, {})
+
+
+def plain_form(problem: Problem) -> Form:
+    """Its form without any constraints, whose rows are the training rows."""
+    return problem._form if layout_of(problem) is None else problem._reduce()
+
+
+def unconstrained(problem: Problem) -> Problem:
+    return problem if problem.constraints is None else problem.replace(constraints=None)
+
+
+def share_source(problem: Problem, source: GramSource) -> bool:
+    """Whether this is its source. One with constraints adopts any that is equal to its own."""
+    if problem._layout is not None:
+        set_fields(problem, _layout=on_source(problem._layout, source))
+    return source_of(problem) is source
+
+
+def require_one_function(problem: Any, user: str) -> None:
+    if isinstance(problem, Minimize):
+        raise InputError(
+            f"{user} needs a Problem, but got {problem!r}, which has no one set of rows or lam to "
+            "vary. Build and solve it in a loop, with warm_start; or, for one function and one "
+            "loss, write Problem(..., constraints=g)."
+        )
+    require_problem(problem)
 
 
 def require_problem(problem: Any) -> None:

@@ -7,8 +7,8 @@ import numpy as np
 
 from kernelopt.base.arrays import Array, dense
 from kernelopt.base.errors import InputError
-from kernelopt.base.parts import require_part
 from kernelopt.base.validation import integer, plural
+from kernelopt.capacity.geometry import require_solution, training_support
 from kernelopt.capacity.ranking import distinctions
 from kernelopt.kernels.base import traits
 from kernelopt.losses import (
@@ -18,7 +18,7 @@ from kernelopt.losses import (
     Pinball,
     SquaredEpsilonInsensitive,
 )
-from kernelopt.modelling.problem import columns_of, form_of
+from kernelopt.modelling.problem import columns_of, plain_form
 from kernelopt.plot.style import BLACK, BLUE, GREY, VERMILION, axes, line
 from kernelopt.result import margin_edge
 from kernelopt.solution import Solution
@@ -68,7 +68,7 @@ def decision_boundary(
         edge = margin_edge(solution)
         if edge > 0:
             lines.append(("margin", [-edge, edge], "--", 0.8))
-    size, used = _marker_size(len(X)), form_of(problem).used_rows
+    size, used = _marker_size(len(X)), plain_form(problem).used_rows
     for kind, colour, marker in zip(kinds, (VERMILION, BLUE), "^o", strict=True):
         rows = used[labels[used] == kind]
         ax.scatter(
@@ -102,7 +102,7 @@ def regression(solutions: Solution | Iterable[Solution], *, ax: "Axes | None" = 
     ax, problem = axes(ax), models[0].problem
     if problem.y is not None and problem.y.ndim == 1:  # a custom loss may have several columns
         points = np.column_stack([X, problem.y])
-        x, y = points[form_of(problem).used_rows].T
+        x, y = points[plain_form(problem).used_rows].T
         ax.scatter(x, y, s=_marker_size(len(X)) * 0.6, c=GREY, linewidths=0, label="data")
         if len(models) == 1:
             _ring(ax, models[0], points)
@@ -122,7 +122,7 @@ def regression(solutions: Solution | Iterable[Solution], *, ax: "Axes | None" = 
 
 def _features(solution: Solution, count: int) -> tuple[Array, tuple[str, ...]]:
     """The training rows, which must have `count` columns, and those columns' names."""
-    require_part("solution", solution, Solution, "the result of solve(problem)")
+    require_solution(solution)
     problem = solution.problem
     if traits(problem.kernel).pairwise or len(problem.X.shape) != 2:
         raise InputError(
@@ -152,8 +152,9 @@ def _marker_size(rows: int) -> float:
 
 
 def _ring(ax: "Axes", solution: Solution, points: Array) -> None:
-    if 0 < len(solution.support) < len(form_of(solution.problem).used_rows):
-        x, y = points[solution.support].T
+    support = training_support(solution)
+    if 0 < len(support) < len(plain_form(solution.problem).used_rows):
+        x, y = points[support].T
         ax.scatter(
             x, y, s=3.5 * _marker_size(len(points)),
             facecolors="none", edgecolors=BLACK, linewidths=0.6, label="support vector",

@@ -9,11 +9,13 @@ import numpy as np
 from kernelopt.base.errors import InputError
 from kernelopt.base.parts import require_part
 from kernelopt.base.validation import choice
-from kernelopt.modelling.problem import form_of, source_of
+from kernelopt.capacity.geometry import require_solution, training_support
+from kernelopt.modelling.problem import form_of, plain_form, source_of
 from kernelopt.plot.style import BLACK, axes, legend_above, line, second_scale
 from kernelopt.runtime.resources import Resources
 from kernelopt.solution import Solution
 from kernelopt.tuning import Tuning
+from kernelopt.tuning.results import value_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -37,6 +39,7 @@ def path(
     models = list(solutions) if isinstance(solutions, Iterable) else []
     for model in models:
         require_part("Each model of a path", model, Solution, "tuning.path(problem)")
+        require_solution(model)
     if len({len(model.coef) for model in models}) != 1:
         raise InputError("A path is one or more solutions on the same rows: tuning.path(problem).")
     models.sort(key=lambda model: model.problem.lam)
@@ -53,7 +56,7 @@ def path(
         ax.set(xscale="log", xlabel="lam", ylabel="coefficient of each row")
         return ax
     losses, norms = zip(*map(_loss_and_size, models), strict=True)
-    shares = [len(model.support) / len(form_of(model.problem).used_rows) for model in models]
+    shares = [len(training_support(m)) / len(plain_form(m.problem).used_rows) for m in models]
     size = "|f|" if form_of(models[0].problem).cost.radial else "sum of |a|"
     ax = axes(ax)
     twin = second_scale(ax, size)
@@ -69,7 +72,7 @@ def path(
 
 def _loss_and_size(solution: Solution) -> tuple[float, float]:
     """The weighted mean loss, and the size that the penalty measures."""
-    problem, form = solution.problem, form_of(solution.problem)
+    problem, form = solution.problem, plain_form(solution.problem)
     with Resources() as resources:
         fitted = source_of(problem).gram(resources).times(solution.coef)
     predictions = form.predictions(fitted, form.internal(solution.intercept, solution.offsets))
@@ -140,4 +143,6 @@ def _ticks(name: str, values: Sequence[Any]) -> tuple[str, list[str]]:
         if len(varying) == 1:
             return _ticks(varying[0], [getattr(value, varying[0]) for value in values])
     plain = (isinstance(value, numbers.Real) and not isinstance(value, bool) for value in values)
-    return name, [f"{v:.4g}" if real else str(v) for v, real in zip(values, plain, strict=True)]
+    return name, [
+        f"{v:.4g}" if real else value_text(v) for v, real in zip(values, plain, strict=True)
+    ]

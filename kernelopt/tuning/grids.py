@@ -18,6 +18,7 @@ from kernelopt.kernels.radial import Radial
 from kernelopt.losses import Loss, Squared
 from kernelopt.losses.binding import depends_on_residual
 from kernelopt.losses.offset_models import OffsetModel
+from kernelopt.modelling.constrained import require_function
 from kernelopt.modelling.problem import Problem, form_of, source_of, uses_lam
 from kernelopt.modelling.ranges import require_kernel_range, require_squarable
 from kernelopt.penalties import NormBall, Penalty, SquaredNorm
@@ -29,7 +30,7 @@ _PARTS: dict[str, tuple[type, str]] = {
     "loss": (Loss, "losses.Hinge()"),
     "penalty": (Penalty, "penalties.SquaredNorm()"),
 }
-_NAMES = (*_PARTS, "lam", "C", "fit_intercept")
+_NAMES = (*_PARTS, "lam", "C", "fit_intercept", "constraints")
 #: C for a kernel and targets of unit size, and widths as multiples of the median heuristic's.
 _STRENGTHS, _WIDTHS = np.logspace(-2, 3, 11), np.logspace(-1.5, 1.5, 7)
 _WIDTH_NAMES = ("kernel__gamma", "kernel__length_scale")
@@ -38,7 +39,7 @@ _SAMPLE_ROWS = 500
 
 
 def parts_of(problem: Problem) -> dict[str, Any]:
-    return {name: getattr(problem, name) for name in _PARTS}
+    return {name: getattr(problem, name) for name in (*_PARTS, "constraints")}
 
 
 def checked_grid(problem: Problem, grid: Any) -> Grid:
@@ -60,6 +61,10 @@ def checked_grid(problem: Problem, grid: Any) -> Grid:
         if name in _PARTS:
             for value in values:
                 require_part(f"Each {name} in the grid", value, *_PARTS[name])
+        elif name == "constraints":
+            for value in values:
+                if value is not None:
+                    require_function(value)
         elif name != owner:
             parts = axes.get(owner, (parts_of(problem).get(owner),))
             known = {each for part in parts for each in nested.flatten({owner: part})}

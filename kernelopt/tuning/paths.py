@@ -9,10 +9,15 @@ import numpy as np
 
 from kernelopt.base.arrays import Array, as_floats
 from kernelopt.base.errors import InputError, NotCertifiedWarning
-from kernelopt.base.parts import require_part
 from kernelopt.base.validation import number
 from kernelopt.batch import Pool, SharedGram
-from kernelopt.modelling.problem import Problem, source_of, uses_lam
+from kernelopt.modelling.problem import (
+    Problem,
+    require_one_function,
+    source_of,
+    unconstrained,
+    uses_lam,
+)
 from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources
 from kernelopt.solution import Solution, Status
 from kernelopt.solving import Goal
@@ -87,14 +92,17 @@ def path(
     Returns:
         The solutions. One `NotCertifiedWarning` names any that are not certified.
     """
-    require_part("problem", problem, Problem, "Problem(X, y, kernel=..., loss=..., C=1)")
+    require_one_function(problem, "path")
     if not uses_lam(problem.loss, problem.penalty):
         raise InputError(
             f"The model of {problem.loss!r} with {problem.penalty!r} does not depend on lam, so "
             "it has no path. Vary its own parameter with tune, as in {'loss__nu': [0.1, 0.3]}."
         )
-    source_of(problem).fit_within(Resources(memory, n_jobs))
-    lams = default_lams(problem) if lams is None else as_floats(lams, "lams").copy()
+    if lams is None:
+        plain = unconstrained(problem)
+        source_of(plain).fit_within(Resources(memory, n_jobs))
+        lams = default_lams(plain)
+    lams = as_floats(lams, "lams").copy()
     if lams.ndim != 1 or len(lams) == 0:
         raise InputError(f"lams must be a list of one or more numbers, got the shape {lams.shape}.")
     for lam in lams.tolist():
@@ -104,11 +112,12 @@ def path(
     with Pool(backend=backend, memory=memory, n_jobs=n_jobs, progress=progress) as pool:
         pool.expected, previous = len(lams), None
         shared = SharedGram(source_of(problem), pool.resources, len(lams))
-        evidence, gram = shared.evidence(problem), shared.whole
         for index in np.argsort(-lams, kind="stable"):
             current = problem.replace(lam=float(lams[index]))
-            goal = Goal(tol, disposable=True)
-            previous = pool.solve(current, gram, goal, evidence=evidence, start=previous)
+            if not shared.serves(current):
+                shared, previous = SharedGram(source_of(current), pool.resources, 1), None
+            goal, evidence = Goal(tol, disposable=True), shared.evidence(current)
+            previous = pool.solve(current, shared.whole, goal, evidence=evidence, start=previous)
             found[index] = previous.solution
             pool.raise_if_interrupted()
     solutions = tuple(found[index] for index in range(len(lams)))

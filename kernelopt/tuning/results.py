@@ -1,5 +1,6 @@
 """What a search returns."""
 
+import inspect
 import pickle
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -98,16 +99,19 @@ class Tuning:
         return pd.DataFrame(self._rows)
 
     def __repr__(self) -> str:
-        best = [(name, _text(value)) for name, value in self.best_params.items()]
+        best = [(name, value_text(value)) for name, value in self.best_params.items()]
         best += [(self.scoring, f"{self.best_score:.6g}"), ("refit", self.solution.status.value)]
         table = self.table
         notes = table.pop("note")
-        formats: dict[str, Any] = dict.fromkeys(self.grid, _text)
+        formats: dict[str, Any] = dict.fromkeys(self.grid, value_text)
         formats |= {"score": "{:.5g}".format, "std": "{:.2g}".format, "support": "{:.0f}".format}
         formats |= {"gap": "{:.1e}".format, "time": "{:.2f}".format}
         lines = [format_table("Best point", best), table.to_string(index=False, formatters=formats)]
         return "\n\n".join(lines + [note for note in dict.fromkeys(notes) if note])
 
 
-def _text(value: Any) -> str:
+def value_text(value: Any) -> str:
+    """A value of the grid, in short."""
+    if inspect.isfunction(value):
+        return value.__name__
     return f"{value:.4g}" if isinstance(value, float) else str(value)

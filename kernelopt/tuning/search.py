@@ -9,10 +9,9 @@ import numpy as np
 
 from kernelopt.base import nested
 from kernelopt.base.errors import InputError, NotCertifiedWarning
-from kernelopt.base.parts import require_part
 from kernelopt.base.validation import number
 from kernelopt.batch import Pool
-from kernelopt.modelling.problem import Problem, source_of
+from kernelopt.modelling.problem import Problem, require_one_function, source_of, unconstrained
 from kernelopt.runtime.resources import DEFAULT_MEMORY
 from kernelopt.solution import Status
 from kernelopt.solving import Goal, warn_unless_optimal
@@ -41,10 +40,11 @@ def tune(
     """Chooses parameters by validation, and solves the problem with them on all rows.
 
     Args:
-        problem: The data, and whatever the grid does not vary.
-        grid: Lists of values for "C" or "lam", "kernel", "loss", "penalty", "fit_intercept" or a
-            part's parameter such as "kernel__gamma". Every combination is tried. None takes the
-            trade-off and the kernel's width from the data.
+        problem: The data, and whatever the grid does not vary. Its `constraints` are called for
+            each fit, with the training rows of that fold alone.
+        grid: Lists of values for "C" or "lam", "kernel", "loss", "penalty", "fit_intercept",
+            "constraints" or a part's parameter such as "kernel__gamma". Every combination is
+            tried. None takes the trade-off and the kernel's width from the data.
         cv: A number of folds, which are shuffled and for classes stratified; a share of the rows
             to hold out; a scikit-learn splitter; or a list of (train, test) indices. With
             `LeaveOneOut()` the squared loss needs no fit for each row.
@@ -63,18 +63,19 @@ def tune(
         The best point, its solution and the table. A `TuningWarning` says if that point is on the
         grid's edge or if some points failed, and a `NotCertifiedWarning` if a fit is not certified.
     """
-    require_part("problem", problem, Problem, "Problem(X, y, kernel=..., loss=..., C=1)")
+    require_one_function(problem, "tune")
     tol = number("tol", tol, above=0, below=1)
     pool = Pool(backend=backend, memory=memory, n_jobs=n_jobs, progress=progress)
-    scorer, folds = Scorer(problem, scoring), folds_of(problem, cv, groups)
+    plain = unconstrained(problem)
+    scorer, folds = Scorer(plain, scoring), folds_of(plain, cv, groups)
     if grid is None:
-        source_of(problem).fit_within(pool.resources)
-    axes = default_grid(problem) if grid is None else checked_grid(problem, grid)
+        source_of(plain).fit_within(pool.resources)
+    axes = default_grid(plain) if grid is None else checked_grid(problem, grid)
     points = [dict(zip(axes, each, strict=True)) for each in itertools.product(*axes.values())]
     with pool:
         pool.expected = len(points) * len(folds) + 1
-        validation = Validation(problem, folds, scorer, tol, pool)
-        validation.run(points)
+        validation = Validation(plain, folds, scorer, tol, pool)
+        validation.run([{"constraints": problem.constraints} | point for point in points])
         outcomes = [validation.outcomes[index] for index in range(len(points))]
         rows = tuple(point | summary(each) for point, each in zip(points, outcomes, strict=True))
         scores = np.array([row["score"] for row in rows])

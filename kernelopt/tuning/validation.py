@@ -2,6 +2,7 @@
 
 A fold is a vector of sample weights, so that all folds share one Gram matrix. Its validation rows
 have no weight, but the certificate's kernel product gives their decision values all the same.
+Constraints are added only once a problem has its fold's weights, so they see no other rows.
 """
 
 import contextlib
@@ -16,6 +17,7 @@ from kernelopt.base.arrays import Array, Index
 from kernelopt.batch import Pool, SharedGram
 from kernelopt.batch.pool import runs_on_threads
 from kernelopt.losses import Squared
+from kernelopt.modelling.constrained import Constraints
 from kernelopt.modelling.problem import Problem, form_of, source_of
 from kernelopt.runtime.cluster import Cluster
 from kernelopt.runtime.resources import Resources
@@ -33,14 +35,23 @@ _ROUNDS = 4
 
 @dataclass
 class _Chain:
-    """Grid points that differ in lam alone: their indices, and their problems on all rows."""
+    """Grid points that differ in lam alone: their indices, and their problems on all rows.
+
+    Those problems, and so the `shared` matrix, are without the `constraints`.
+    """
 
     shared: SharedGram
     points: list[tuple[int, Problem]]
+    constraints: Constraints | None
+
+    @property
+    def runs_on_threads(self) -> bool:
+        is_safe = self.shared.threadsafe and runs_on_threads(self.points[0][1].loss)
+        return is_safe and self.constraints is None
 
 
 class Validation:
-    """One search.
+    """One search, on a problem without constraints. Each grid point names its own, or None.
 
     Attributes:
         outcomes: For each grid point, by its index, what became of its fits.
@@ -85,7 +96,8 @@ class Validation:
                 self.outcomes.setdefault(index, []).extend(outcomes)
 
     def _may_have_closed_form(self, points: _Points) -> bool:
-        tried = (changes.get("loss", self.problem.loss) for _, changes in points)
+        plain = (changes for _, changes in points if changes["constraints"] is None)
+        tried = (changes.get("loss", self.problem.loss) for changes in plain)
         return self.folds[0].train is None and any(type(loss) is Squared for loss in tried)
 
     def _fit_here(self, kernels: list[_Points]) -> None:
@@ -123,14 +135,16 @@ class Validation:
             return []
         for index, changes in group:
             try:
-                problem = base.replace(**changes | {"kernel": base.kernel})
+                problem = base.replace(**changes | {"kernel": base.kernel, "constraints": None})
                 shared.evidence(problem)
             except Exception as error:
                 self._fail(index, error)
                 continue
-            key = (problem.loss, problem.penalty, problem.fit_intercept)
+            key = (problem.loss, problem.penalty, problem.fit_intercept, changes["constraints"])
             _group(chains, key).append((index, problem))
-        return [_Chain(shared, sorted(each, key=lambda p: -p[1].lam)) for _, each in chains]
+        return [
+            _Chain(shared, sorted(each, key=lambda p: -p[1].lam), key[-1]) for key, each in chains
+        ]
 
     def _fail(self, index: int, error: Exception) -> None:
         self.outcomes[index] = [failure(error)]
@@ -138,12 +152,11 @@ class Validation:
 
     def _fit(self, chains: list[_Chain]) -> None:
         for chain in chains:
-            if self.folds[0].train is None and is_least_squares(chain.points[0][1]):
+            leaves_one = self.folds[0].train is None and chain.constraints is None
+            if leaves_one and is_least_squares(chain.points[0][1]):
                 self._leave_one_out(chain)
         chains = [chain for chain in chains if chain.points[0][0] not in self.outcomes]
-        threaded = all(
-            chain.shared.threadsafe and runs_on_threads(chain.points[0][1].loss) for chain in chains
-        )
+        threaded = all(chain.runs_on_threads for chain in chains)
         tasks = [(chain, fold) for chain in chains for fold in self.folds]
         held = max((chain.shared.held for chain in chains), default=0)
         results = self.pool.map(self._follow, tasks, threaded=threaded, held=held)
@@ -158,14 +171,17 @@ class Validation:
         weights = fold.counts(form_of(self.problem).size)
         if self.problem.sample_weight is not None:
             weights *= self.problem.sample_weight
-        gram, goal = chain.shared.gram(resources), Goal(self.tol, disposable=True)
-        outcomes, previous = [], None
+        shared, goal = chain.shared, Goal(self.tol, disposable=True)
+        gram, outcomes, previous = shared.gram(resources), [], None
         for _, whole in chain.points:
             if self.pool.interrupted:
                 break
             try:
-                problem = whole.replace(sample_weight=weights)
-                evidence = chain.shared.evidence(problem)
+                problem = whole.replace(sample_weight=weights, constraints=chain.constraints)
+                if not shared.serves(problem):
+                    shared = SharedGram(source_of(problem), resources, len(chain.points))
+                    gram, previous = shared.whole, None
+                evidence = shared.evidence(problem)
                 fit = self.pool.solve(
                     problem, gram, goal, evidence=evidence, start=previous, batched=True
                 )
@@ -195,7 +211,7 @@ class Validation:
         values: list[Array] = [each.values for each in outcomes if each.values is not None]
         if len(values) == len(outcomes):
             try:
-                problem = self.problem.replace(**changes)
+                problem = self.problem.replace(**changes | {"constraints": None})
                 score = self.scorer(problem, None, rows, np.concatenate(values))
                 self.outcomes[index] = [
                     each._replace(score=score, values=None) for each in outcomes

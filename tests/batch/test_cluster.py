@@ -273,3 +273,22 @@ def test_a_task_that_begins_late_has_only_the_rest_of_the_limit(client, monkeypa
         with pytest.warns(NotCertifiedWarning, match="time limit of 3000 s"):
             model = KernelClassifier(time_limit=3000).fit(X, Y)
     assert {each.status for each in model.solutions_} == {"time_limit"}
+
+
+def test_constraints_hold_in_fits_on_the_workers(client, solves_here):
+    def rising(f, X, y):
+        return [f.derivative(X[:3], 0) >= 0.1]
+
+    model = KernelClassifier(kernel=KERNEL, constraints=rising)
+    problem = PROBLEM.replace(X=X[:30], y=Y[:30] % 2, constraints=rising)
+    with on(client):
+        there = model.fit(X[:30], Y[:30] % 3).decision_function(X)
+        scores = tune(problem, {"C": [1]}, cv=2, scoring="neg_loss").scores
+    assert len(solves_here) == 1  # the refit
+    for each in model.solutions_:
+        assert each.problem.constraints is rising
+        assert each["f"].derivative(each.problem.X[:3], 0).min() >= 0.1
+    np.testing.assert_allclose(there, model.fit(X[:30], Y[:30] % 3).decision_function(X), atol=5e-3)
+    np.testing.assert_allclose(
+        scores, tune(problem, {"C": [1]}, cv=2, scoring="neg_loss").scores, 1e-3
+    )

@@ -200,3 +200,24 @@ def test_structural_risk_refuses_what_it_cannot_compare():
     for words, models in cases.items():
         with pytest.raises(ValueError, match=words):
             capacity.structural_risk(models)
+
+
+@pytest.mark.parametrize("kernel", [kernels.Gaussian(2), kernels.Polynomial(2)], ids=repr)
+def test_under_constraints_only_the_bounds_for_any_function_are_given(kernel):
+    def falling(f, X, y):
+        return [f.derivative(2 * X[:5], 0) <= -0.1]
+
+    problem = moons(40, kernel=kernel, sample_weight=np.arange(40) > 3, constraints=falling)
+    solution, X = solve(problem), problem.X[4:]
+    report, f = capacity.report(solution), solution["f"]
+    assert solution.support.max() >= 40
+    assert (report.rows, report.support) == (36, np.count_nonzero(solution.coef[:40]))
+    assert report.norm == pytest.approx(f.norm())
+    assert report.radius == pytest.approx(capacity.radius(kernel, X), rel=1e-5)
+    assert report.spectrum == pytest.approx(np.linalg.eigvalsh(kernel(X))[::-1], abs=1e-9)
+    assert report.training_error == np.mean((f(X) > 0) != problem.y[4:])
+    assert report.effective_dimension is None
+    assert [bound.status == "inapplicable" for bound in report.bounds[1:]] == [False, True, True]
+    assert all("constraints" in bound.reason for bound in report.bounds[2:])
+    if isinstance(kernel, kernels.Polynomial):
+        assert report.vc_dimension <= 6

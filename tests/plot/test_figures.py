@@ -9,7 +9,19 @@ import pytest
 from matplotlib.contour import ContourSet
 from sklearn.datasets import make_moons
 
-from kernelopt import Problem, capacity, kernels, losses, penalties, plot, solve, tuning
+from kernelopt import (
+    Function,
+    KerneloptError,
+    Minimize,
+    Problem,
+    capacity,
+    kernels,
+    losses,
+    penalties,
+    plot,
+    solve,
+    tuning,
+)
 
 X, Y = make_moons(60, noise=0.2, random_state=0)
 MOONS = Problem(X, Y, kernel=kernels.Gaussian(1), loss=losses.Hinge(), C=10)
@@ -182,3 +194,39 @@ def test_without_matplotlib_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.axes", None)
     with pytest.raises(ImportError, match=r'pip install "\.\[plot\]"'):
         plot.surrogate_losses()
+
+
+def falling(f, X, y):
+    return [f.derivative(X[:9] + 0.1, 0) <= -0.1]
+
+
+@pytest.mark.parametrize(
+    ("figure", "problem"), [(plot.decision_boundary, MOONS), (plot.regression, CURVE)]
+)
+def test_the_inputs_of_constraints_are_not_drawn_as_rows(figure, problem):
+    loss = problem.loss if problem is MOONS else losses.EpsilonInsensitive(0.3)
+    solution = solve(problem.replace(loss=loss, constraints=falling))
+    assert solution.support.max() >= 60
+    rings = drawn(figure(solution))["support vector"].get_offsets()
+    assert rings.tolist() == X[solution.coef[:60] != 0].tolist()
+
+
+def test_a_path_under_constraints_shows_the_loss_alone():
+    (solution,) = solutions = tuning.path(MOONS.replace(constraints=falling), [0.01])
+    loss = np.maximum(1 - (2 * Y - 1) * solution.decision_function(X), 0).mean()
+    lines = drawn(plot.path(solutions))
+    assert f"mean loss / {loss:.3g}" in lines
+    assert lines["|f|"].get_ydata() == pytest.approx([solution["f"].norm()])
+    assert lines["support vectors / n"].get_ydata() == [np.mean(solution.coef[:60] != 0)]
+
+
+def test_of_a_minimize_only_the_convergence_is_drawn():
+    f = Function(kernels.Gaussian(1))
+    solution = solve(Minimize(losses.Hinge()(f(X), Y).mean() + f.norm() ** 2))
+    assert "gap" in drawn(plot.convergence(solution))
+    for refusing in (plot.decision_boundary, capacity.report, capacity.margin, capacity.vc_bound):
+        with pytest.raises(KerneloptError, match="that of a Minimize"):
+            refusing(solution)
+    for refusing in (plot.regression, plot.path, capacity.structural_risk):
+        with pytest.raises(KerneloptError, match="that of a Minimize"):
+            refusing([solution])
