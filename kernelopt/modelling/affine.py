@@ -277,33 +277,6 @@ def as_affine(value: Any) -> Affine:
     return Combination({ONE: sparse.csr_array(constant.reshape(-1, 1))}, constant.shape)
 
 
-def stack(tup: Iterable[Any]) -> Affine:
-    """`numpy.hstack`: the entries of expressions and constants, one after another."""
-    parts = list(tup)
-    if others := [x for x in parts if isinstance(x, Symbolic) and not isinstance(x, Affine)]:
-        raise InputError(f"Only affine expressions can be joined, not {others[0]!r:.80}. Add it.")
-    parts = [as_affine(each) for each in parts]
-    ends = np.cumsum([each.size for each in parts])
-    pieces: dict[Any, list[Any]] = {}
-    for each, end in zip(parts, ends, strict=True):
-        for leaf, matrix in each._terms.items():
-            part = matrix.tocoo()
-            pieces.setdefault(leaf, []).append((part, end - each.size + part.row))
-    terms = {}
-    for leaf, own in pieces.items():
-        triples = ((part.data, rows, part.col) for part, rows in own)
-        data, rows, columns = map(np.concatenate, zip(*triples, strict=True))
-        terms[leaf] = sparse.csr_array((data, (rows, columns)), (ends[-1], own[0][0].shape[1]))
-    return Combination(terms, (int(ends[-1]),), any(each._rounded for each in parts))
-
-
-def differences(a: Any, n: int = 1) -> Affine:
-    """`numpy.diff`."""
-    for _ in range(min(integer("n, in numpy.diff,", n, at_least=0), getattr(a, "size", 1))):
-        a = a[1:] - a[:-1]
-    return a
-
-
 def common_shape(*shapes: tuple[int, ...]) -> tuple[int, ...]:
     try:
         return np.broadcast_shapes(*shapes)

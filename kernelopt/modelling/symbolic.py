@@ -98,7 +98,7 @@ class Symbolic(Unsolved):
         return operation(*(inputs[1:] if on_left else inputs[:1]))
 
     def __array_function__(self, function: Any, _: Any, arguments: Any, options: Any) -> Any:
-        from kernelopt.modelling.affine import differences, stack
+        from kernelopt.modelling.joining import differences, stack
 
         own: Any = {
             np.sum: lambda a: a.sum(), np.mean: lambda a: a.mean(), np.dot: lambda a, b: a @ b,
