@@ -94,6 +94,11 @@ class Program:
         edited, answered = _structure(self.problem) != self._written, _holds_answer(self.problem)
         # The variables also get values from another cvxpy problem that is built on them.
         valued = any(variable.value is not None for variable in self._variables.values())
+        if self.problem.status in cp.settings.INF_OR_UNB and not edited and not valued:
+            raise InputError(
+                f"The program has no answer: its status is {self.problem.status}. "
+                "kernelopt.solve(problem) names the cause."
+            )
         if not answered and (edited or not valued):
             raise InputError(
                 f"The program has no answer (its status is {self.problem.status}), or its "

@@ -9,7 +9,6 @@ import numpy as np
 from kernelopt.base.arrays import Array, as_floats, as_matrix, is_sparse
 from kernelopt.base.errors import InputError
 from kernelopt.base.lazy import sparse
-from kernelopt.base.validation import integer
 from kernelopt.modelling.symbolic import Symbolic, Unsolved, not_affine, refuse_cvxpy
 
 #: The leaf whose one entry is the number 1. Its coefficients are an expression's constant part.

@@ -37,5 +37,3 @@ def differences(a: Any, n: int = 1) -> Affine:
     for _ in range(min(integer("n, in numpy.diff,", n, at_least=0), getattr(a, "size", 1))):
         a = a[1:] - a[:-1]
     return a
-
-

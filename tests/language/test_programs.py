@@ -117,3 +117,11 @@ def test_no_function_is_read_as_zero_because_the_program_has_lost_it():
 def test_an_unbounded_problem_gets_no_program_with_an_optimum(form):
     with pytest.raises(InputError, match="gain can lower the objective without end"):
         to_cvxpy(Minimize(band().objective - Variable(name="gain")), form)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_an_infeasible_program_says_where_to_find_the_cause(form):
+    f = Function(kernels.Linear())
+    program = solved(Minimize(f.norm() ** 2, [f(X[:1]) >= 1, f(X[:1]) <= 0]), form)
+    with pytest.raises(InputError, match=r"solve\(problem\) names the cause"):
+        program.solution()
