@@ -105,6 +105,8 @@ def _require_rows(subsets: Subsets, solutions: Sequence[Result]) -> None:
         if subsets.labels is None or subsets.whole:
             raise ValueError("`pairs` must be those of one-vs-one")
         return
+    if len({solution.problem.constraints is None for solution in solutions}) > 1:
+        raise ValueError("only some of its solutions have constraints")
     for rows, solution in zip(subsets, solutions, strict=True):
         if row_count(solution) != (subsets.size if rows is None else len(rows)):
             raise ValueError("a solution is not on the rows that `_labels` and `_pairs` give it")

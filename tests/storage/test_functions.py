@@ -29,6 +29,7 @@ from kernelopt import (
     solve,
 )
 from kernelopt.cli import main
+from kernelopt.estimators import KernelClassifier
 
 #: Written from `band()` and `monotone()`. They are never written again.
 BAND, MONOTONE = (Path(__file__).with_name(f"version-2-{n}.kopt") for n in ("band", "monotone"))
@@ -434,6 +435,25 @@ def test_pickles(clone):
         np.testing.assert_array_equal(found[key], solution[original])
     assert_same(clone(load(BAND)), load(BAND), ["low"], ["trend"], X)
     assert_same(clone(load(MONOTONE)), load(MONOTONE), ["f"], ["rising"], X)
+
+
+def test_a_constrained_classifier(tmp_path, capsys):
+    def capped(f, X, y):
+        return [f.derivative(GRID, 0) <= 0.5]
+
+    labels, path = np.arange(14) % 3, tmp_path / "m"
+    model = KernelClassifier(loss=losses.Logistic(), constraints=capped).fit(X, labels)
+    loaded = reloaded(model, tmp_path)
+    np.testing.assert_array_equal(loaded.predict_proba(GRID), model.predict_proba(GRID))
+    with pytest.raises(KerneloptError, match="needs your own 'capped'"):
+        loaded.verify(X, labels)
+    loaded = load(path, functions={"capped": capped})
+    assert [each.certified for each in loaded.verify(X, labels)] == [True] * 3
+    with pytest.raises(KerneloptError, match="constraints have changed"):
+        loaded.set_params(constraints=None).verify(X, labels)
+    np.savetxt(new := str(tmp_path / "new.csv"), GRID, delimiter=",")
+    assert main(["predict", str(path), new, "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["predictions"] == model.predict(GRID).tolist()
 
 
 def test_the_command_line(tmp_path, capsys):
