@@ -20,6 +20,8 @@ BACKENDS: dict[str, Backend] = {
 _FEW_TERMS, _SOME_TERMS = 500, 4000
 #: So does any kernel once C k(x, x) is this large.
 _STIFF = 1e4
+#: Among this many terms, and this many for each row, as of pairs, SMO moves too few at a time.
+_MANY_TERMS, _CROWDED = 30_000, 8
 #: cvxpy takes minutes beyond this many entries, which is too long for a last resort.
 _CONIC_ENTRIES = 2000**2
 
@@ -34,7 +36,9 @@ def preference(run: Run) -> list[str]:
     form, gram = run.form, run.gram
     if form.is_general:
         small = len(form.rows) * len(form.used_rows) <= _CONIC_ENTRIES
-        order = ["newton", "smo"] if form.loss.smooth else ["smo", "newton"]
+        crowded = len(form.rows) > max(_MANY_TERMS, _CROWDED * len(form.used_rows))
+        newton_first = form.loss.smooth or crowded
+        order = ["newton", "smo"] if newton_first else ["smo", "newton"]
         return order + (["primal", "dual"] if small else [])
     largest, ridge = gram.diagonal.max(), form.cost.ridge
     stiff = ridge is not None and largest >= _STIFF * 2 * ridge * len(form.rows)

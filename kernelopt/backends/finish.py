@@ -37,9 +37,20 @@ def free_terms(pieces: Pieces, alpha: Array) -> Index:
 
 
 def finish(
-    kernel: Array, pieces: Pieces, alpha: Array, fitted: Array, basis: Array, residual: Array
+    kernel: Array,
+    pieces: Pieces,
+    alpha: Array,
+    fitted: Array,
+    basis: Array,
+    residual: Array,
+    *,
+    damped: bool = False,
 ) -> Array:
-    """Better values for free variables, which also remove `residual` from `basis @ alpha`."""
+    """Better values for free variables, which also remove `residual` from `basis @ alpha`.
+
+    Terms that depend on each other, as a constraint and the kinks at its rows do, make the system
+    singular. A `damped` step, as Levenberg and Marquardt's, is then no longer than alpha itself.
+    """
     up, kinked = alpha > 0, _kinked(pieces)
     low = np.where(kinked & up, 0, pieces.low) - alpha
     high = np.where(kinked & ~up, 0, pieces.high) - alpha
@@ -50,6 +61,10 @@ def finish(
     hessian = (np.diagonal(kernel).mean() * unit_basis.T) @ unit_basis
     hessian += kernel
     hessian[np.diag_indices_from(hessian)] += curvature
+    if damped:
+        hessian[np.diag_indices_from(hessian)] += np.linalg.norm(descent) / (
+            np.linalg.norm(alpha) or 1.0
+        )
     system = Bordered(cholesky_inverse(hessian), basis)
     newton, multipliers = system(descent, -residual)
     newton -= np.linalg.lstsq(basis, basis @ newton + residual)[0]  # what rounding left

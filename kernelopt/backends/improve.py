@@ -85,7 +85,10 @@ def within_constraints(aim: Aim, candidate: Candidate, precise: bool) -> PrimalP
             if is_last or (change := aim.correction(fitted, offsets)) is None:
                 break
             coef, offsets = coef + change[0], offsets + change[1]
-        return judge.evaluate(coef, offsets, precise)
+        primal = judge.evaluate(coef, offsets, precise)
+    if primal.objective == math.inf and aim.projects and coef.any():
+        aim.widen()
+    return primal
 
 
 def graininess(judge: Judge, coef: Array) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 from kernelopt.backends.general.aim import Aim
 from kernelopt.backends.improve import bound, improved, sharper, within_constraints
 from kernelopt.backends.terms import term_gram
-from kernelopt.base.arrays import EPS, Array, Index
+from kernelopt.base.arrays import EPS, Array
 from kernelopt.certificate import Judge, Verdict
 from kernelopt.certificate.primal import PrimalPoint
 from kernelopt.form import Candidate
@@ -29,6 +29,8 @@ _FEW_ROWS, _TINY_ROWS = 1000, 64
 _SMALL_DOUBT = 0.25
 #: A relative gap this wide, with its rounding, leaves open whether the model is of any use.
 _POOR = 1e-3
+#: Below this one, the margins that float64's errors call for may be all that is left.
+_FINE = 1e-5
 INTERRUPTED = "The solve was interrupted. Go on from here with warm_start=solution."
 
 
@@ -167,10 +169,6 @@ class Run:
         """The matrix that solvers index by `form.rows`, from the run's own or a stored copy."""
         return term_gram(self.form, gram)
 
-    def meets_limits(self, p: Array, terms: Index) -> bool:
-        """Whether a solver may stop with these predictions for these terms."""
-        return True
-
     def settle(self, verdict: Verdict, *, converged: bool) -> None:
         """Takes this point as the answer, as LIBSVM does, even if f = 0 would be better."""
         self._keep(verdict)
@@ -221,7 +219,12 @@ class Run:
         except Stop:
             with checking(go_on):
                 verdict = self.judge.bound(primal, np.zeros(len(dual)), np.zeros(len(dual)))
-        if verdict.undecided and verdict.doubt >= _SMALL_DOUBT * verdict.allowed:
+        coarse = (
+            self.aim is not None and self.aim.is_coarse and verdict.certificate.relative_gap < _FINE
+        )
+        if (verdict.undecided and verdict.doubt >= _SMALL_DOUBT * verdict.allowed) or (
+            coarse and not verdict.certificate.certified
+        ):
             verdict = self._climb(verdict, given)
         self._late = self.clock.is_overtime
         return verdict

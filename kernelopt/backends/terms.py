@@ -124,7 +124,7 @@ class _TermStrip(Strip):
                 self.pieces.append((part.matrix, left, part.gram.strip(used, float32=float32)))
 
     def fill(self, columns: Index, out: Array, indices: Index) -> None:
-        out[indices, : self.size] = 0
+        out[indices] = 0
         for matrix, left, strip in self.pieces:
             chosen = matrix[columns]
             step = _ENTRIES * len(columns) // max(strip.size * chosen.nnz, 1)

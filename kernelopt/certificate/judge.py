@@ -121,7 +121,9 @@ class Judge:
                 if self.evidence.rounding:  # an entry may differ from its mirror image
                     gram = gram.using(gram.resources)
                     gram.symmetric = False
-                self._products[precise] = FastProducts(source, gram, self.tol)
+                self._products[precise] = FastProducts(
+                    source, gram, self.tol, moved=self.form.limits is not None
+                )
         return self._products[precise]
 
     def product(self, coef: Array, precise: bool = False) -> Product:

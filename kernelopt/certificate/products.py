@@ -27,7 +27,8 @@ SIDE, _CHECKED_ROWS = 192, 3
 _REUSE = 3.0
 #: u'Ku follows from a'Ka if the part of u that is not along a can add at most this share of it.
 _ALONG = 1e-13
-#: Or this share of `tol`, where a new product would be a slow pass of `block`.
+#: Or this share of `tol`, where a new product would be a slow pass of `block`; or would be
+#: the rule, as models are `moved` off their dual point to meet constraints.
 _ALONG_OF_TOL = 0.01
 
 
@@ -108,9 +109,11 @@ class FastProducts(Products):
     l_i times the *spread* U sum_j c_j |a_j| l_j.
     """
 
-    def __init__(self, source: GramSource, gram: Gram, tol: float = 0.0) -> None:
+    def __init__(
+        self, source: GramSource, gram: Gram, tol: float = 0.0, *, moved: bool = False
+    ) -> None:
         self.source, self.gram = source, gram
-        slow = isinstance(gram, BlockGram)
+        slow = moved or isinstance(gram, BlockGram)
         self._along = max(_ALONG, _ALONG_OF_TOL * tol) if slow else _ALONG
         known = traits(source.fitted).psd
         # Any other kernel is defined by its computed values, but for their last digits.

@@ -115,13 +115,16 @@ def _identifier(name: str) -> str:
     return re.sub(r"\W+", "_", name).strip("_")
 
 
-def _constraints(form: Form, block: Block, p: Any) -> list[Any]:
-    """One for each that the user wrote."""
+def _limits(form: Form, p: Any) -> list[Any]:
+    """A constraint for each that the user wrote."""
     if not form.limits:
-        return list(_loss_expression(block, p).args)
+        return []
+    block, first = form.blocks[-1], form.limit_span.start
     ends = [0, *(1 + np.flatnonzero(np.diff(form.limits.owners))).tolist(), len(block)]
-    spans = itertools.starmap(slice, itertools.pairwise(ends))
-    return [block.loss.expression(p[span], block.targets[span]).args[0] for span in spans]
+    return [
+        block.loss.expression(p[first + start : first + stop], block.targets[start:stop]).args[0]
+        for start, stop in itertools.pairwise(ends)
+    ]
 
 
 def _penalty(cost: Any, beta: Any, ending: str) -> tuple[list[Any], list[Any]]:
@@ -133,7 +136,8 @@ def _penalty(cost: Any, beta: Any, ending: str) -> tuple[list[Any], list[Any]]:
         return [cost.ridge * cp.sum_squares(beta)], []
     r = cp.Variable(name=f"r{ending}", nonneg=True)
     ball = [r <= cost.radius] if cost.radius < math.inf else []
-    return [cost.linear * r + _curved(cost, r)], [cp.norm(beta) <= r, *ball]
+    terms = [cost.linear * r] if cost.linear or not cost.curved else []
+    return [*terms, *([_curved(cost, r)] if cost.curved else [])], [cp.norm(beta) <= r, *ball]
 
 
 def primal(form: Form, gram: Gram) -> Compiled:
@@ -154,12 +158,17 @@ def primal(form: Form, gram: Gram) -> Compiled:
     constraints += [
         c >= least for c, least in zip(free, offsets.least, strict=True) if least > -math.inf
     ]
-    terms = [price * c for c, price in zip(free, offsets.prices, strict=True) if price]
+    terms = [
+        c if price == 1 else price * c
+        for c, price in zip(free, offsets.prices, strict=True)
+        if price
+    ]
     for block, weights, own in reversed(_by_block(form, p)):
-        if block.is_constraint:
-            constraints += _constraints(form, block, own)
-        else:
+        if not block.is_constraint:
             terms.insert(0, weights @ _loss_expression(block, own))
+        elif not form.limits:
+            constraints += _loss_expression(block, own).args
+    constraints += _limits(form, p)
     for part, beta, (ending, *_) in zip(form.by_function(), betas, designs, strict=True):
         penalty, limits = _penalty(part.cost, beta, ending)
         terms, constraints = terms + penalty, constraints + limits
@@ -222,9 +231,15 @@ def _loss_conjugate(block: Block, weights: Array, v: Any) -> tuple[Any, list[Any
     for bound, sign in ((-weight * greatest, -1), (-weight * least, 1)):
         finite = np.isfinite(bound)
         if finite.any():
-            chosen = v if finite.all() else v[np.flatnonzero(finite)]
+            chosen = v if finite.all() else v[_as_index(np.flatnonzero(finite))]
             limits.append(chosen <= bound[finite] if sign > 0 else chosen >= bound[finite])
     return (weight * weights) @ known, limits
+
+
+def _as_index(places: Array) -> Array | slice:
+    """A run prints as a slice."""
+    is_run = places[-1] - places[0] + 1 == len(places)
+    return slice(int(places[0]), int(places[-1]) + 1) if is_run else places
 
 
 def _penalty_conjugate(cost: Any, pull: Any, ending: str) -> tuple[Any, list[Any]]:

@@ -1,8 +1,9 @@
 """Where solvers aim, so that their nearly feasible answers meet the constraints exactly.
 
-Tightening each inequality by d_t raises the optimum by about sum_t u_t d_t, so the margins d share
-out a part of the gap that `tol` allows. A model that still violates one is moved back by the
-smallest change that will do. The judge sees only the real constraints.
+A model that violates an inequality is moved back by the smallest change that will do, to a margin
+d_t inside it. Solvers aim at that margin too. It raises the optimum by about sum_t u_t d_t, so the
+margins share out a part of the gap that `tol` allows. That part is small at first, as margins set
+degenerate multipliers drifting, and grows if the moves fail. The judge sees only the real limits.
 """
 
 import math
@@ -12,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from kernelopt.backends.terms import TermGram
-from kernelopt.base.arrays import Array, Index
+from kernelopt.base.arrays import EPS, Array, Index
 from kernelopt.certificate import Judge
 from kernelopt.certificate.primal import limit_sizes
 from kernelopt.certificate.products import Product
@@ -23,10 +24,15 @@ from kernelopt.gram import Gram
 from kernelopt.numerics.cholesky import pivoted_cholesky
 from kernelopt.penalties.separate import SeparateCosts
 
-#: The shares of the allowed gap that go to the margins, and to easing the penalties.
-_FOR_MARGINS, _FOR_PENALTIES = 0.3, 0.1
+#: The shares of the allowed gap that go to the margins, at first and at most; and to easing the
+#: penalties.
+_FIRST_SHARE, _MOST_SHARE, _FOR_PENALTIES = 0.003, 0.3, 0.1
 #: The most terms that a projection holds, and how many of the worst violations away they may be.
 _MOST_NEAR, _NEAR = 800, 10.0
+#: The bytes that it takes for each pair of terms.
+_PAIR_BYTES = 48
+#: The least margin, in roundings of a limit's terms.
+_ROUNDINGS = 16
 
 
 def with_bounds(form: Form, bounds: Array) -> Form:
@@ -43,13 +49,15 @@ class Aim:
         room: For each limit, how far all of them are known to be able to tighten together.
         height: The objective of the last candidate, with its violations left aside.
         projects: Whether candidates are worth moving back into the feasible set.
+        is_coarse: Whether the margins that rounding calls for take much of the allowed gap.
     """
 
     def __init__(self, judge: Judge, gram: Gram) -> None:
         self.judge, self.gram, self.form = judge, gram, judge.form
         count = len(judge.form.weights[judge.form.limit_span])
         self.margins, self.room = np.zeros(count), np.full(count, np.inf)
-        self.height, self.projects = math.inf, True
+        self.height, self.share = math.inf, _FIRST_SHARE
+        self.projects, self.is_coarse = True, False
 
     @cached_property
     def terms(self) -> TermGram:
@@ -64,6 +72,10 @@ class Aim:
         self.judge.form = self.form = replace(
             self.judge.form, limits=replace(limits, inexact=inexact)
         )
+
+    def widen(self) -> None:
+        """After a model could not be moved to meet the limits."""
+        self.share = min(10 * self.share, _MOST_SHARE)
 
     def follow(self, product: Product, offsets: Array, dual: Array) -> None:
         """Suits the margins to this candidate's objective and multipliers."""
@@ -89,16 +101,14 @@ class Aim:
                 limit_sizes(form, product, offsets, self.gram.diagonal),
             )
             price = float(np.abs(dual[span]) @ (sizes * ~inexact))
-            share = min(_FOR_MARGINS * tol * abs(height) / price, tol) if price and height else tol
-            tightened = np.minimum(share * sizes, self.room / 2)
+            share = self.share * tol * (min(abs(height) / price, 1.0) if price and height else 1.0)
+            # A margin must also outlast rounding, the judge's and that of whoever checks it.
+            noise = 4 * form.map.magnitude(product.error)[span] + _ROUNDINGS * EPS * sizes
+            self.is_coarse = float(np.abs(dual[span]) @ (noise * ~inexact)) > tol * abs(height) / 4
+            tightened = np.minimum(np.maximum(share * sizes, noise), self.room / 2)
             self.margins = np.where(inexact, -TOLERANCE / 4 * sizes, tightened)
             form = with_bounds(form, form.blocks[-1].targets + np.outer(self.margins, [1, -1]))
         self.form = form
-
-    def is_met(self, p: Array, terms: Index) -> bool:
-        """Whether these limits, at these predictions, keep a part of their margins."""
-        margins, lower = self.margins[terms], self.judge.form.blocks[-1].targets[terms, 0]
-        return bool((p >= lower + margins / 4)[margins > 0].all())
 
     def correction(self, fitted: Array, offsets: Array) -> tuple[Array, Array] | None:
         """The least change to the coefficients and offsets that meets the limits near at hand.
@@ -106,10 +116,12 @@ class Aim:
         None if they are met, or if no such change was found.
         """
         form, span = self.judge.form, self.judge.form.limit_span
-        if not (form.limits and self.projects):
+        if not form.limits:
             return None
         p, (lower, upper) = form.predictions(fitted, offsets)[span], form.blocks[-1].targets.T
-        spare = np.where(self.margins > 0, self.margins / 20, 2 * self.margins)
+        spare = np.where(self.margins > 0, self.margins / 2, 2 * self.margins)
+        if not self.projects and ((p < lower) | (p > upper)).any():
+            return None
         if not np.isfinite(p).all() or ((lower + spare <= p) & (p <= upper - spare)).all():
             return None
         # An offset moves as readily as a typical value does.
@@ -123,7 +135,8 @@ class Aim:
         needs[np.isnan(needs) | np.isinf(np.tile(lengths, 2))] = -np.inf
         if not (worst := needs.max()) > 0:
             return None
-        sides = np.argsort(-needs)[: min(_MOST_NEAR, np.count_nonzero(needs > -_NEAR * worst))]
+        most = min(_MOST_NEAR, 50 + math.isqrt(max(self.terms.spare_memory, 0) // _PAIR_BYTES))
+        sides = np.argsort(-needs)[: min(most, np.count_nonzero(needs > -_NEAR * worst))]
         terms, factors = sides % len(p), np.where(sides < len(p), 1, -1) / lengths[sides % len(p)]
         square = self.terms.square(span.start + terms) + columns[:, terms].T @ columns[:, terms]
         loose = 1e-3 * form.limits.inexact[terms] * TOLERANCE  # so that opposite sides agree

@@ -24,9 +24,7 @@ def solve_in_rounds(run: Run, make: type[RidgeSolver]) -> str:
     start, has_limits = run.current_start(), run.form.limits is not None
     search = WeightSearch(run, start)
     fixed, final = len(search.free) == 0, (_AIM_WITH_LIMITS if has_limits else _AIM) * run.tol
-    # The margins follow from the multipliers, of which a rough solve gives enough.
-    is_ready = fixed and (not has_limits or run.aim.margins.any())
-    target = final if is_ready else max(ROUGH, final)
+    target = final if fixed else max(ROUGH, final)
     view, solver = _begin(run, make, search.rhos, start)
     stall = StallCounter(_PATIENCE if fixed else _SEARCH_PATIENCE, factor=0.9)
     for _ in range(_ROUNDS):

@@ -12,7 +12,7 @@ import numpy as np
 
 from kernelopt.backends.general.aim import with_bounds
 from kernelopt.backends.run import Run
-from kernelopt.base.arrays import Array, Index
+from kernelopt.base.arrays import Array
 from kernelopt.base.lazy import sparse
 from kernelopt.form import Candidate
 from kernelopt.form.maps import SparseMap
@@ -88,14 +88,6 @@ class RidgeView(Run):
 
     def term_gram(self, gram: Gram) -> Gram:
         return self.terms
-
-    def meets_limits(self, p: Array, terms: Index) -> bool:
-        assert self.aim is not None
-        first = self.form.limit_span.start
-        own = terms >= first
-        if not own.any():
-            return True
-        return self.aim.is_met(p[own] / self.of_terms[terms[own]], terms[own] - first)
 
     def report(self, relative_gap: float, objectives: tuple[float, float] | None = None) -> None:
         if objectives is not None and all(cost.ridge for cost, _ in self.judge.form.costs):

@@ -49,6 +49,10 @@ class Envelope(ABC):
         """That of the last block."""
         return self
 
+    def smoothed(self, p: Array) -> Array:
+        """Its value at p. Only a constraint's differs much from the loss's."""
+        return self.loss.value(p)
+
     def travel(self) -> Array:
         """How far each pull has come from the centre, in the loss's units."""
         return self.softness * (self.v - self.centre) ** 2 / 2
@@ -98,6 +102,11 @@ class _Piecewise(Envelope):
 
 
 class _Constraint(_Piecewise):
+    def smoothed(self, p: Array) -> Array:
+        assert self.loss.pieces is not None
+        v = self.loss.pieces.respond(p - self.softness * self.centre, self.softness)[0]
+        return -self.loss.pieces.phi(v) - v * p - self.softness * (v - self.centre) ** 2 / 2
+
     def values(self) -> Array:
         """q meets the constraint, but for rounding."""
         return np.zeros(len(self.q))

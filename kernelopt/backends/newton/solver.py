@@ -131,7 +131,7 @@ class Newton(RidgeSolver):
             primal = 2 * self.rho * (rest + float(C @ values) + mismatch)
             relative = gap / scale if scale else math.inf
             self.report(relative, primal, primal - 2 * self.rho * gap)
-            if gap <= tol * scale and count and self.run.meets_limits(smoothed.p, self.form.rows):
+            if gap <= tol * scale and count:
                 return True
             self.gap = gap
             stall.see(gap)

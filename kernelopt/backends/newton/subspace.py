@@ -19,6 +19,7 @@ from kernelopt.backends.run import Run
 from kernelopt.backends.saddle import Inverse
 from kernelopt.base.arrays import EPS, Array
 from kernelopt.form import Candidate
+from kernelopt.losses.bound import BoundLoss
 
 #: Up to this many terms, `Newton`'s direct solves are as quick.
 _FEW_TERMS = 400
@@ -43,8 +44,14 @@ _NEAR = 0.5
 
 def suits_subspace(run: Run) -> bool:
     """A loss that is flat or straight in places has few curved terms, which `Newton` exploits."""
-    loss = run.form.loss
-    if not loss.smooth or len(run.form.rows) <= _FEW_TERMS or run.gram.space is not None:
+    form = run.form
+    if form.limit_span.start <= _FEW_TERMS or run.gram.space is not None:
+        return False
+    return all(_is_curved(block.bound) for block in form.blocks[: -1 if form.limits else None])
+
+
+def _is_curved(loss: BoundLoss) -> bool:
+    if not loss.smooth:
         return False
     if loss.pieces is None:
         return not loss.straightens
@@ -193,8 +200,13 @@ class SubspaceNewton(Newton):
         """At the present offsets; by default, of the present f."""
         if fitted is None or square is None:
             fitted, square = self.fitted, self._square()
-        losses = self.C @ self.form.loss.value(fitted + self.theta @ self.basis)
-        return float(losses + square / 2 + self.form.offsets.totals @ self.theta / (2 * self.rho))
+        p, span = fitted + self.theta @ self.basis, self.form.limit_span
+        values = self.form.loss.value(p)
+        if self.form.limits:
+            values[span] = self.envelope.last.smoothed(p[span])
+        return float(
+            self.C @ values + square / 2 + self.form.offsets.totals @ self.theta / (2 * self.rho)
+        )
 
     def _exact_times(self, alpha: Array) -> Array:
         return self._times(alpha, float32=self.float32)
@@ -215,7 +227,7 @@ class SubspaceNewton(Newton):
 
     def _step(self, wanted: Array, W: Array, totals: Array, scale: float, tol: float) -> bool:
         if self.exact:
-            self.passes += 1
+            self.passes = 1 if self.form.limits and self.steps_here == 0 else self.passes + 1
             if self.passes > _MANY_PASSES and self.gap > _FAR * tol * scale:
                 if np.mean(W == 0) > _MANY_FLAT:
                     self.spent = True

@@ -28,6 +28,7 @@ from kernelopt.backends.smo.refining import Refiner
 from kernelopt.backends.smo.start import feasible_start
 from kernelopt.backends.work import StallCounter
 from kernelopt.base.arrays import EPS, Array, Index
+from kernelopt.base.lazy import linalg
 from kernelopt.form import Candidate, Form
 from kernelopt.losses.base import Pieces
 
@@ -167,7 +168,7 @@ class SMO(RidgeSolver):
             scale = 2 * self.rho
             self.report(relative, scale * (self.dual + gap), scale * self.dual)
             finest = finest or 8 * EPS * (np.abs(active.fitted).max() + self.run.unit)
-            if relative <= tol and (sweep or violation <= finest) and self._meets_limits(active):
+            if relative <= tol and (sweep or violation <= finest):
                 return True
             stall.see(gap, self.work - seen)
             seen = self.work
@@ -189,12 +190,6 @@ class SMO(RidgeSolver):
             ):
                 return True  # the classes may not be separable, which is for the judge to see
         return False
-
-    def _meets_limits(self, active: ActiveSet) -> bool:
-        everywhere = np.arange(len(active.terms))
-        return not self.form.limits or self.run.meets_limits(
-            active.predictions(everywhere), active.terms
-        )
 
     def _ceiling(self) -> float:
         """If alpha can run away: twice the objective at p = 0, which bounds every dual value."""
@@ -231,9 +226,17 @@ class SMO(RidgeSolver):
         violation, gap = active.measure(self.lines, cap)
         self.theta[: self.groups] = [group.offset for group in active.groups[: self.groups]]
         self.work += _SWEEP_WORK + _TERM_WORK * len(active.terms)
-        # Removing the constraints' residual will move f by about this much.
-        drift = self.typical * float(np.abs(self.residual).sum())
-        return violation, max(gap, 0.0) + (drift and drift * float(np.abs(active.alpha).sum()))
+        return violation, max(gap, 0.0) + self._drift(active)
+
+    def _drift(self, active: ActiveSet) -> float:
+        """What removing the offsets' residual will cost. It moves f, which the free terms feel."""
+        if not (move := self.typical * float(np.abs(self.residual).sum())):
+            return 0.0
+        free = np.flatnonzero(active.rise == active.fall)
+        if len(free) == 0:
+            return move * float(np.abs(active.alpha).sum())
+        costs = np.fmin(np.abs(active.alpha[free]), move / (2 * active.rates[2, free]))
+        return move * float(costs.sum())
 
     def _refine(self, active: ActiveSet, violation: float, gap: float, tol: float) -> bool:
         """Whether the loss has a sketch, which has had to change."""
@@ -258,8 +261,10 @@ class SMO(RidgeSolver):
             active.kernel.block(places, block)
             block[size], block[:, size:] = 0, 0
             if len(active.extra):
-                extra = active.extra[:, places]
-                block[:size, :size] += (self.typical * extra.T @ extra).astype(dtype)
+                extra = np.zeros((len(active.extra), width), dtype)
+                extra[:, :size] = math.sqrt(self.typical) * active.extra[:, places]
+                gemm = linalg.get_blas_funcs("gemm", [block])
+                gemm(1.0, extra.T, extra[:, : size + 1], 1.0, block.T, overwrite_c=True)
             self.block_terms = terms
             self.work += size**2 * self.gram.cost
         return block
@@ -322,6 +327,13 @@ class SMO(RidgeSolver):
         self.theta[self.groups :] += step
         active.fitted += step @ active.extra
 
+    def _fit_offsets(self, active: ActiveSet, places: Index) -> None:
+        """To the terms that are still free, as the finishing step has left no residual to go by."""
+        places = places[active.rates[0, places] == active.rates[1, places]]
+        basis = self.form.offsets.basis[:, active.terms[places]]
+        wanting = active.rates[0, places] - active.fitted[places]
+        self._shift_offsets(active, np.linalg.lstsq(basis.T, wanting)[0][self.groups :])
+
     def _finishable(self, active: ActiveSet, free: Index) -> Index:
         """Of these free terms. A sketch's curves are short segments, which would pin a term."""
         if self.refiner is None:
@@ -343,8 +355,11 @@ class SMO(RidgeSolver):
             active.fitted[places],
             self.form.offsets.basis[:, terms],
             np.concatenate([np.zeros(self.groups), self.residual]),
+            damped=self.form.is_general,
         )
         self._move(active, places, alpha)
+        if len(active.extra):
+            self._fit_offsets(active, places)
         self.work += cost
         self.work_since_finish = 0.0
         return True

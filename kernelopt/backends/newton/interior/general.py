@@ -73,7 +73,7 @@ class Interior(RidgeSolver):
         self.point, self.steps = (self.path.x, self.path.dual), 0
 
     def advance(self, tol: float) -> bool:
-        path, stall, terms = self.path, StallCounter(_PATIENCE), np.arange(self.path.terms)
+        path, stall = self.path, StallCounter(_PATIENCE)
         while self.steps < _MOST_STEPS and not stall.stalled:
             with np.errstate(all="ignore"):  # a path that overflows is noticed, and ends
                 path.advance()
@@ -82,7 +82,7 @@ class Interior(RidgeSolver):
                 self.steps = _MOST_STEPS
                 break
             self.point = path.x, path.dual
-            if path.doubt <= tol and self.run.meets_limits(path.design @ path.x, terms):
+            if path.doubt <= tol:
                 return True
             stall.see(path.gap)
             self.run.report(path.doubt)
