@@ -15,7 +15,7 @@ from kernelopt.gram.psd import Evidence
 from kernelopt.numerics.ball import Ball
 from kernelopt.numerics.doubled import Doubled
 
-_WEAKEST_FIRST = ("unchecked", "sampled", "checked", "construction")
+_WEAKEST_FIRST = ("unchecked", "sampled", "checked", "construction", "unneeded")
 
 
 def judge_of(
