@@ -121,6 +121,9 @@ class Program:
         for candidate in variants(run, answer):
             if not run.certified:
                 run.offer_from(self._name, candidate)
+        for _ in range(2):  # each failure to meet the limits widens the margins
+            if run.form.limits and not run.is_feasible:
+                run.offer(answer)
         if run.form.limits and not run.certified:
             with contextlib.suppress(Stop):
                 if KernelConflict(run).changed:  # the kernel leaves some limits no room
