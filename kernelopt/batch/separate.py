@@ -4,7 +4,8 @@ Constraints may name further inputs and derivatives, at which a model then has c
 such problems fit neither one Gram matrix, nor a `Table`, nor `Expansions`.
 """
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,8 +17,10 @@ from kernelopt.batch.batches import object_bytes, require_room
 from kernelopt.batch.grams import SharedGram
 from kernelopt.batch.jobs import Jobs
 from kernelopt.batch.pool import Pool
+from kernelopt.fits.subsets import Lazy
 from kernelopt.kernels.pacing import pacing
 from kernelopt.modelling.problem import Problem, drop_derived, source_of
+from kernelopt.result import margin_edge
 from kernelopt.runtime.clock import Clock, Unready, checking
 from kernelopt.runtime.cluster import Cluster
 from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
@@ -30,27 +33,57 @@ _COPIES = 3
 _VALUES = 1 << 21
 
 
-def solve_separately(jobs: Jobs, pool: Pool, goal: Goal) -> tuple[Solution, ...]:
-    """A solution for each job, even if the pool is interrupted or runs out of time.
+class Solutions(Lazy[Solution]):
+    """One for each job. That of a problem which was not reached is made when it is asked for.
 
-    The user's function is called once for each, in this thread, before any is solved.
+    Stating and judging it takes milliseconds, which for many would far overrun a time limit.
     """
+
+    def __init__(self, jobs: Jobs, found: dict[int, Solution], pool: Pool, tol: float) -> None:
+        self._jobs, self.found, self._tol = jobs, found, tol
+        self.stop = Status.INTERRUPTED if pool.interrupted else Status.TIME_LIMIT
+        self._advice = pool.advice(self.stop)
+
+    def __len__(self) -> int:
+        return len(self._jobs)
+
+    def _item(self, index: int) -> Solution:
+        if index not in self.found:
+            solution = unstarted(self._jobs[index].problem(), self._tol, Clock(time_limit=0))
+            drop_derived(solution.problem)
+            if solution.status != Status.OPTIMAL:
+                message = (
+                    f"This problem was not reached, so its model is a constant. {self._advice}"
+                )
+                solution = replace(solution, status=self.stop, message=message)
+            self.found[index] = solution
+        return self.found[index]
+
+    def has_status(self, status: Status) -> Array:
+        each = (self.found[i].status if i in self.found else self.stop for i in range(len(self)))
+        return np.array([own == status for own in each])
+
+
+def solve_separately(jobs: Jobs, pool: Pool, goal: Goal) -> Sequence[Solution]:
+    """A solution for each job, even if the pool is interrupted or runs out of time."""
     require_room(jobs, _COPIES * object_bytes(jobs), pool.resources.memory)
-    problems = [jobs.problem(index) for index in range(len(jobs))]
     pool.expected += len(jobs)
+    reached = itertools.takewhile(lambda i: not (i and pool.clock.has_run_out), range(len(jobs)))
+    problems: Iterable[Problem] = map(jobs.problem, reached)
     if len(jobs) > 1 and pool.cluster is not None:
-        found = _on_cluster(jobs, problems, pool, goal, pool.cluster)
+        found = _on_cluster(jobs, list(problems), pool, goal, pool.cluster)
     else:
-        found = _in_turn(problems, pool, goal)
-    return tuple(found.get(i) or _unreached(each, pool, goal) for i, each in enumerate(problems))
+        # An error in the constraints of the last shows at once, unless the time is needed.
+        found = _in_turn(list(problems) if pool.clock.time_limit is None else problems, pool, goal)
+    if len(found) < len(jobs):
+        return Solutions(jobs, found, pool, goal.tol)
+    return tuple(found[index] for index in range(len(jobs)))
 
 
-def _in_turn(problems: Sequence[Problem], pool: Pool, goal: Goal) -> dict[int, Solution]:
+def _in_turn(problems: Iterable[Problem], pool: Pool, goal: Goal) -> dict[int, Solution]:
     found, clock, shared = {}, pool.clock, None
     with pool.until_interrupted(), suppress(Unready), pacing(clock):
         for index, problem in enumerate(problems):
-            if index and clock.has_run_out:
-                break
             with checking(clock.check_preparation):
                 if shared is None or not shared.serves(problem):
                     shared = None  # one stored matrix at a time
@@ -58,17 +91,8 @@ def _in_turn(problems: Sequence[Problem], pool: Pool, goal: Goal) -> dict[int, S
                 evidence = shared.evidence(problem)
             found[index] = pool.solve(problem, shared.whole, goal, evidence=evidence).solution
             drop_derived(problem)
+            pool.raise_if_interrupted()
     return found
-
-
-def _unreached(problem: Problem, pool: Pool, goal: Goal) -> Solution:
-    solution = unstarted(problem, goal.tol, Clock(time_limit=0))
-    drop_derived(problem)
-    if solution.status == Status.OPTIMAL:
-        return solution
-    status = Status.INTERRUPTED if pool.interrupted else Status.TIME_LIMIT
-    message = f"This problem was not reached, so its model is a constant. {pool.advice(status)}"
-    return replace(solution, status=status, message=message)
 
 
 def _on_cluster(
@@ -94,10 +118,14 @@ def _solve_one(*arguments: Any) -> Solution | None:
 
 @dataclass(frozen=True, eq=False)
 class Functions:
-    """It is called as `Expansions` is, and evaluates the solutions one by one."""
+    """It is called as `Expansions` is, and evaluates the solutions one by one.
+
+    Attributes:
+        unit_margins: Whether classifiers are scaled to have their margins at 1.
+    """
 
     solutions: Sequence[Solution]
-    scales: Any = 1.0
+    unit_margins: bool = False
 
     def __call__(
         self,
@@ -106,7 +134,9 @@ class Functions:
         finish: Callable[[Array], Array] = np.transpose,
         memory: int | str = DEFAULT_MEMORY,
     ) -> Array:
-        models, scales = list(map(model_of, self.solutions)), np.reshape(self.scales, (-1, 1))
+        models = list(map(model_of, self.solutions))
+        edges = np.array([margin_edge(each) if self.unit_margins else 1 for each in self.solutions])
+        scales = 1 / np.where(edges > 0, edges, 1)[:, None]
         with Resources(memory, n_jobs) as resources, single_threaded_blas():
             step = max(1, min(_VALUES, resources.memory // 64) // len(models))
             parts = (rows[start : start + step] for start in range(0, rows.shape[0] or 1, step))

@@ -15,11 +15,12 @@ from kernelopt.base.validation import number
 from kernelopt.batch import Pool
 from kernelopt.batch.batches import solve_jobs
 from kernelopt.batch.jobs import Job, as_jobs
-from kernelopt.batch.separate import solve_separately
+from kernelopt.batch.separate import Solutions, solve_separately
 from kernelopt.certificate import Certificate
 from kernelopt.estimators.inputs import checked_inputs, own_errors, scale_gamma, weights_of
 from kernelopt.estimators.saveable import Saveable
 from kernelopt.fits import Fits, Subsets
+from kernelopt.fits.subsets import Lazy
 from kernelopt.fits.table import joint_certificate
 from kernelopt.gram import GramSource
 from kernelopt.kernels import Gaussian, Kernel
@@ -34,7 +35,6 @@ from kernelopt.solving import Goal, warn_unless_optimal
 from kernelopt.storage.solutions import row_count
 
 _POOL_OPTIONS = ("backend", "memory", "n_jobs", "progress", "time_limit")
-_NO_OPTIMUM = (Status.INFEASIBLE, Status.UNBOUNDED)
 
 
 class KernelEstimator(Renamed, Saveable, BaseEstimator):
@@ -76,7 +76,7 @@ class KernelEstimator(Renamed, Saveable, BaseEstimator):
     def solutions_(self) -> Sequence[Solution]:
         """A tuple. Beyond 1,000 problems it is a sequence that makes each when it is asked for."""
         found = self._solutions
-        return found.published() if isinstance(found, Fits) else found
+        return found.published() if isinstance(found, Lazy) else found
 
     @solutions_.setter
     def solutions_(self, solutions: Sequence[Solution]) -> None:
@@ -190,12 +190,19 @@ class KernelEstimator(Renamed, Saveable, BaseEstimator):
 def has_status(solutions: Sequence[Solution], status: Status) -> Array:
     if isinstance(solutions, Fits):
         return solutions.table.has_status(status)
+    if isinstance(solutions, Solutions):
+        return solutions.has_status(status)
     return np.array([each.status == status for each in solutions])
 
 
 def without_optimum(solutions: Sequence[Solution]) -> Solution | None:
     """The first whose problem is infeasible or unbounded."""
-    return next((each for each in solutions if each.status in _NO_OPTIMUM), None)
+    lost = has_status(solutions, Status.INFEASIBLE) | has_status(solutions, Status.UNBOUNDED)
+    return solutions[int(lost.argmax())] if lost.any() else None
+
+
+def _badness(solution: Solution) -> tuple[bool, float]:
+    return without_optimum([solution]) is not None, solution.certificate.relative_gap
 
 
 def warn_unless_certified(
@@ -206,7 +213,9 @@ def warn_unless_certified(
         if isinstance(fits, Fits):
             worst = failed[np.argmax(fits.table.records["relative_gap"][failed])]
         else:
-            ranks = [(each.status in _NO_OPTIMUM, each.certificate.relative_gap) for each in fits]
-            worst = max(failed, key=ranks.__getitem__)
+            # Of those that the clock has stopped, the last is as bad as any that was not reached.
+            stopped = has_status(fits, Status.TIME_LIMIT)
+            rivals = [*failed[~stopped[failed]], *failed[stopped[failed]][-1:]]
+            worst = max(rivals, key=lambda index: _badness(fits[index]))
         count = f"{len(failed):,} of {len(jobs):,} problems, the worst being {jobs[worst].name}; "
         warn_unless_optimal(fits[worst], count if len(jobs) > 1 else "", stacklevel + 1)

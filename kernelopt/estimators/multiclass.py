@@ -15,7 +15,6 @@ from kernelopt.batch.jobs import ClassJobs, Job
 from kernelopt.batch.separate import Functions
 from kernelopt.fits import Fits, Subsets
 from kernelopt.gram import GramSource
-from kernelopt.result import margin_edge
 from kernelopt.solution import Solution
 
 
@@ -88,8 +87,7 @@ class Scheme:
         """The same, for solutions that may have constraints and so be in no table."""
         if isinstance(solutions, Fits):
             return self.expansions(solutions)
-        rho = np.array([margin_edge(each) for each in solutions])
-        return Functions(solutions, 1 / np.where(rho > 0, rho, 1))
+        return Functions(solutions, unit_margins=True)
 
     def _tally(self, values: Array) -> Array:
         """For each class present and each input: its worst duel, its wins, and its duels' sum."""

@@ -177,9 +177,12 @@ def test_an_infeasible_problem_is_named_and_never_predicts():
 
 
 def test_problems_that_the_time_limit_leaves_are_marked():
-    with pytest.warns(NotCertifiedWarning, match="3 of 3 problems"):
-        model = KernelClassifier(constraints=rising, time_limit=0).fit(X, LABELS)
-    assert [each.status for each in model.solutions_] == ["time_limit"] * 3
+    calls = []
+    model = KernelClassifier(constraints=lambda *given: calls.append(1) or rising(*given))
+    with pytest.warns(NotCertifiedWarning, match="6 of 6 problems"):
+        model.set_params(time_limit=0).fit(X, np.arange(36) % 4)
+    assert len(calls) <= 3  # the first, and the one that the warning names
+    assert [each.status for each in model.solutions_] == ["time_limit"] * 6
     assert model.predict(NEW).shape == (7,)
 
 
