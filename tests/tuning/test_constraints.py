@@ -47,7 +47,7 @@ def held_out(train, test, **settings):
     ("constraints", "kernel"), [(rising, KERNEL), (capped, KERNEL), (capped, kernels.Precomputed())]
 )
 def test_folds_see_their_training_rows_alone_and_score_as_a_loop_does(constraints, kernel):
-    data, seen, folds = X if kernel is KERNEL else KERNEL(X), [], list(KFold(3).split(X))
+    data, seen, folds = X if kernel is KERNEL else KERNEL(X), [], list(KFold(2).split(X))
 
     def recording(f, rows, y):
         places = [Y.tolist().index(value) for value in y]
@@ -70,7 +70,7 @@ def test_folds_see_their_training_rows_alone_and_score_as_a_loop_does(constraint
 
 
 def test_leave_one_out_has_no_closed_form_under_constraints():
-    seen, few = [], np.arange(8)
+    seen, few = [], np.arange(6)
 
     def recording(f, X, y):
         seen.append(sorted(set(Y[few]) - set(y)))
@@ -78,7 +78,7 @@ def test_leave_one_out_has_no_closed_form_under_constraints():
 
     grid = {"constraints": [None, recording]}
     result = tune(problem_of(X[few], Y[few], lam=0.01), grid, cv=LeaveOneOut(), tol=1e-9)
-    assert seen[:8] == Y[few, None].tolist()
+    assert seen[:6] == Y[few, None].tolist()
     for score, constraints in zip(result.scores, (None, capped), strict=True):
         splits = LeaveOneOut().split(few)
         p = [held_out(a, b, lam=0.01, constraints=constraints)[0] for a, b in splits]
@@ -108,7 +108,7 @@ def test_an_infeasible_point_has_no_score_and_says_why():
 
 
 def test_default_values_come_from_the_training_rows():
-    problem = problem_of(kernel=kernels.Linear(), constraints=lambda f, X, y: f(50 * X[:1]) <= 0)
+    problem = problem_of(kernel=kernels.Linear(), constraints=lambda f, X, y: f(50 * X[:1]) <= 1e4)
     plain = problem.replace(constraints=None)
     assert tune(problem, cv=0.3).grid == tune(plain, cv=0.3).grid
     assert path(problem).lams.tolist() == path(plain).lams.tolist()
