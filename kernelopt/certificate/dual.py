@@ -34,7 +34,7 @@ class DualPoint:
         conjugate: The penalty's conjugate at u.
         square: u'Ku, for a norm penalty; a vector, if there are several functions.
         height: Its lower end is at most the optimum.
-        doubt: What the objective may have lost because u was scaled down for rounding's sake.
+        doubt: What the objective may have lost to rounding, beyond the error of `height`.
         moved: The distance to the point that was given.
     """
 
@@ -96,6 +96,9 @@ def evaluate(
     if not np.isfinite(height.value):
         return _no_bound(near)
     doubt *= max(abs(primal.objective), abs(float(height.value)))
+    radii = np.array([part.radius for part, _ in form.costs])
+    if (radii < math.inf).any():  # in a ball that is not active z is near 0, and its root is loose
+        doubt += float(np.sum(np.where(radii < math.inf, radii * (greatest - least), 0.0)))
     moved = float(np.abs(given - form.weights * v.value).sum())
     return DualPoint(v.value, phi.value, float(conjugate.value), square, height, doubt, moved)
 

@@ -161,7 +161,7 @@ def test_the_function_gets_the_rows_with_weight_as_they_were_given():
     ((rows, y),) = seen
     assert rows.equals(frame[WEIGHTS > 0].reset_index(drop=True))
     assert y.tolist() == Y[WEIGHTS > 0].tolist()
-    assert solution["f"].derivative(X[WEIGHTS > 0], 1).min() >= -1e-15  # evaluation rounds
+    assert solution["f"].derivative(X[WEIGHTS > 0], 1).min() >= 0  # evaluation rounds
     assert solution["rising"].shape == y.shape
 
 

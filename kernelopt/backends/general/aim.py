@@ -31,6 +31,8 @@ _FIRST_SHARE, _MOST_SHARE, _FOR_PENALTIES = 0.003, 0.3, 0.1
 _MOST_NEAR, _NEAR = 800, 10.0
 #: The bytes that it takes for each pair of terms.
 _PAIR_BYTES = 48
+#: The share of the worst violation that it may leave in equalities, so that their sides agree.
+_LOOSE = 1e-5
 #: The least margin, in roundings of a limit's terms.
 _ROUNDINGS = 16
 
@@ -131,7 +133,8 @@ class Aim:
         lengths = np.sqrt(self.terms.diagonal[span] + np.einsum("ij,ij->j", columns, columns))
         lengths[lengths == 0] = np.inf
         # Each side of a limit needs the change in sign * p to be at least `needs`.
-        needs = np.r_[lower + np.maximum(self.margins, 0) - p, p - upper] / np.tile(lengths, 2)
+        inside = np.maximum(self.margins, self.margins / 100)
+        needs = np.r_[lower + inside - p, p - upper + inside] / np.tile(lengths, 2)
         needs[np.isnan(needs) | np.isinf(np.tile(lengths, 2))] = -np.inf
         if not (worst := needs.max()) > 0:
             return None
@@ -139,7 +142,7 @@ class Aim:
         sides = np.argsort(-needs)[: min(most, np.count_nonzero(needs > -_NEAR * worst))]
         terms, factors = sides % len(p), np.where(sides < len(p), 1, -1) / lengths[sides % len(p)]
         square = self.terms.square(span.start + terms) + columns[:, terms].T @ columns[:, terms]
-        loose = 1e-3 * form.limits.inexact[terms] * TOLERANCE  # so that opposite sides agree
+        loose = _LOOSE * form.limits.inexact[terms]
         found = _least_distance(square * np.outer(factors, factors), needs[sides] / worst - loose)
         if found is None:
             return None

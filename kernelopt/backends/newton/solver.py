@@ -28,6 +28,8 @@ _SOLVED = 0.3
 _FORCING = 1e-3
 #: The softness stays as it is after an envelope that took more steps than this.
 _HARD_WORK = 12
+#: After this many steps it also moves if that gap is this share of what the smoothing causes.
+_FEW_STEPS, _NEGLIGIBLE = 6, 1e-3
 
 
 class Direction(NamedTuple):
@@ -137,9 +139,10 @@ class Newton(RidgeSolver):
             stall.see(gap)
             if stall.stalled or self.spent or not math.isfinite(gap):
                 return False
-            if self.steps_here and inner <= max(
-                _SOLVED * (C @ smoothed.travel()), 0.1 * mismatch * tol
-            ):
+            solved = inner <= max(_SOLVED * (C @ smoothed.travel()), 0.1 * mismatch * tol)
+            # The noise in a custom loss's measured slopes may keep `inner` from getting there.
+            noisy = self.steps_here >= _FEW_STEPS and inner <= _NEGLIGIBLE * mismatch
+            if self.steps_here and (solved or noisy):
                 smoothed.recentre(stiffen=self.steps_here <= _HARD_WORK)
                 self.steps_here = 0
                 if self.form.is_hard_margin and np.abs(self.alpha).sum() > 30 * first_size:

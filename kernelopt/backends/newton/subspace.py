@@ -118,8 +118,11 @@ class SubspaceNewton(Newton):
     def interim(self) -> Candidate:
         """The start or the low-rank model, until exact steps have beaten them."""
         own, rough = self.candidate(), math.inf if self.rough is None else self.rough[0]
-        if self.exact and self._objective() <= min(rough, self.first[0]):
-            return own
+        if self.exact:  # making alpha feasible moves f, and early on by much
+            alpha = own.dual / (2 * self.rho)
+            fitted = self.fitted + self.low_rank.times(alpha - self.alpha)
+            if self._objective(fitted, float(alpha @ fitted)) <= min(rough, self.first[0]):
+                return own
         if self.rough is None or self.first[0] <= rough:
             return self.first[1]
         _, w, theta = self.rough
