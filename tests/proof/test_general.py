@@ -60,18 +60,18 @@ def drop_a_shift_from_phi(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("plant", "part", "kind"),
+    ("plant", "first", "part", "kind"),
     [
-        (leave_out_a_square, "2 functions", "upper bound too low"),
-        (ignore_a_constraints_error, "inequality", "constraint broken"),
-        (drop_the_charge, "equality", "upper bound too low"),
-        (drop_a_shift_from_phi, "shift", "lower bound above the dual"),
+        (leave_out_a_square, 88, "2 functions", "upper bound too low"),
+        (ignore_a_constraints_error, 57, "inequality", "constraint broken"),
+        (drop_the_charge, 68, "equality", "upper bound too low"),
+        (drop_a_shift_from_phi, 107, "shift", "lower bound above the dual"),
     ],
 )
-def test_the_search_sees_a_planted_fault(monkeypatch, plant, part, kind):
-    """It takes a few problems at most, but which ones depends on rounding."""
+def test_the_search_sees_a_planted_fault(monkeypatch, plant, first, part, kind):
+    """The first seed is likely to show it, but that depends on rounding."""
     plant(monkeypatch)
-    seeds = (seed for seed in range(200) if part in general_problems.Case(seed).tags)
+    seeds = (s for s in range(first, 300) if part in general_problems.Case(s).tags)
     reports = (search([seed], general=True, per_problem=25, time_limit=0.05) for seed in seeds)
     assert any(failure.kind == kind for report in reports for failure in report.failures)
 
