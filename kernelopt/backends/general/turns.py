@@ -10,7 +10,11 @@ from kernelopt.backends.general.rays import find_ray
 from kernelopt.backends.general.rounds import prefer_zero_functions
 from kernelopt.backends.repair import feasible_dual
 from kernelopt.backends.run import Run
+from kernelopt.gram.joint import grams_of
 from kernelopt.runtime.resources import single_threaded_blas
+
+#: On more terms a solver takes so long to fail that a conflict is looked for first.
+_MANY_TERMS = 1000
 
 
 def take_turns(run: Run, names: Iterator[str], turn: Callable[[str], str]) -> list[str]:
@@ -23,7 +27,8 @@ def take_turns(run: Run, names: Iterator[str], turn: Callable[[str], str]) -> li
     if not run.certified:
         run.offer_zero()
     conflict, has_looked = None, False
-    if form.runaway or feasible_dual(form, np.zeros(len(form.weights))) is None:
+    no_dual = form.runaway or feasible_dual(form, np.zeros(len(form.weights))) is None
+    if no_dual or (len(form.weights) > _MANY_TERMS and not _seems_feasible(run)):
         conflict, has_looked = _look_for_cause(run), True
     while name and not (run.certified or run.at_rounding_floor):
         run.check_time()
@@ -47,10 +52,26 @@ def take_turns(run: Run, names: Iterator[str], turn: Callable[[str], str]) -> li
     return reasons
 
 
+def _seems_feasible(run: Run) -> bool:
+    """Whether a short move from the zero model meets the worst limits, and stays in the balls."""
+    assert run.aim is not None
+    form, zero = run.form, run.form.zero()
+    if run.is_feasible or not form.limits:
+        return True
+    with single_threaded_blas(), np.errstate(all="ignore"):
+        if (change := run.aim.correction(zero.coef, zero.offsets)) is None:
+            return False
+        squares = np.atleast_1d(run.judge.product(change[0]).square.value)
+    return bool((np.sqrt(np.abs(squares)) <= [cost.radius for cost, _ in form.costs]).all())
+
+
 def _look_for_cause(run: Run) -> KernelConflict | None:
     conflict = KernelConflict(run) if run.form.limits else None
     if conflict:
-        conflict.raise_beyond(SURELY)
+        # Only the interior-point method, on few terms or on features, can reach such norms.
+        on_features = any(gram.features is not None for gram in grams_of(run.gram))
+        within_reach = on_features or len(run.form.weights) <= _MANY_TERMS
+        conflict.raise_beyond(SURELY if within_reach else AT_LAST)
     has_bound = run.best is not None and run.best.dual.objective > -np.inf  # it rules a ray out
     if not has_bound and (stop := find_ray(run)):
         if conflict:
