@@ -7,6 +7,7 @@ import numpy as np
 from kernelopt.backends.improve import graininess
 from kernelopt.backends.run import Run
 from kernelopt.base.arrays import EPS
+from kernelopt.certificate.judge import SWAYED
 
 #: A gap within this factor of what rounding the model to float64 can cost is put down to that.
 _NEAR = 30.0
@@ -43,6 +44,11 @@ def _cause(run: Run) -> tuple[str, str]:
     best, form, largest = run.best, run.form, float(run.gram.diagonal.max())
     sizes, allowed = f" Kernel values reach {largest:.2g}", f"and tol allows {best.allowed:.1e}."
     remedy = "Scale the features, use a smaller C (a larger lam) or a larger tol"
+    if SWAYED in best.certificate.assumptions:
+        return (
+            " The kernel's values have lost digits, which at this C decide the optimum.",
+            "Compute them in float64, or use a smaller C (a larger lam)",
+        )
     if run.at_rounding_floor or best.certificate.gap <= best.doubt < math.inf:
         custom = ", take any large constant out of the loss" if form.loss.assumptions else ""
         return (

@@ -18,6 +18,8 @@ from kernelopt.penalties.bound import RadialCost
 _CLEARANCE = 0.1
 #: Times that a model is moved towards its constraints, as each move sees only the nearest.
 _PROJECTIONS = 4
+#: A function is a trace if its values are below this share of `tol`, beside the predictions.
+_TRACE = 1e-5
 
 
 def bound(judge: Judge, primal: PrimalPoint, dual: Array) -> Verdict:
@@ -65,7 +67,7 @@ def within_constraints(aim: Aim, candidate: Candidate, precise: bool) -> PrimalP
     """The same for a general form: scaled into its balls, and moved to meet its limits."""
     judge, offsets = aim.judge, candidate.offsets
     with np.errstate(all="ignore"):
-        coef = judge.gram.compact(candidate.coef)
+        coef = _without_traces(judge, judge.gram.compact(candidate.coef), offsets, precise)
         for attempt in range(1 + _PROJECTIONS):
             product, scales = judge.product(coef, precise), np.ones(len(coef))
             if attempt == 0 and candidate.dual.any():
@@ -89,6 +91,17 @@ def within_constraints(aim: Aim, candidate: Candidate, precise: bool) -> PrimalP
     if primal.objective == math.inf and aim.projects and coef.any():
         aim.widen()
     return primal
+
+
+def _without_traces(judge: Judge, coef: Array, offsets: Array, precise: bool) -> Array:
+    """A function that has all but vanished becomes 0. Its traces would violate any f(x) == 0."""
+    form, fitted = judge.form, judge.product(coef, precise).values.high
+    if form.limits and form.has_losses:
+        p = form.predictions(fitted, offsets)[: form.limit_span.start]
+        for _, span in form.costs:
+            if np.abs(fitted[span]).max() < _TRACE * judge.tol * np.abs(p).max():
+                coef = np.r_[coef[: span.start], 0 * coef[span], coef[span.stop :]]
+    return coef
 
 
 def graininess(judge: Judge, coef: Array) -> Array:

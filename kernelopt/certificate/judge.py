@@ -28,6 +28,7 @@ from kernelopt.numerics.ball import SAFE, Ball
 
 #: The most of the objective that may hang on a rounded kernel's lost digits, and still be assumed.
 _ASSUMED_SHARE = 0.01
+SWAYED = "the kernel's rounding may move the optimum by over 1%, which counts"
 
 
 @dataclass(frozen=True)
@@ -202,7 +203,7 @@ class Judge:
             sway = self._sway(form.per_row(u), primal.norms, dual.square.value)
         if sway > _ASSUMED_SHARE * scale.value:
             lower, rounding = min(lower, upper) - sway, rounding + sway
-            assumptions += ("the kernel's rounding may move the optimum by over 1%, which counts",)
+            assumptions += (SWAYED,)
         elif sway > self.tol * scale.value:
             share = 10.0 ** math.ceil(math.log10(sway / scale.value))
             assumptions += (

@@ -94,8 +94,8 @@ def predictions(form: Form, product: Product, offsets: Array, shift: Ball | None
         Doubled(np.array(factors)), np.zeros(len(factors)),
         lambda span: np.array(addends[span]), len(form.weights), 4,
     )  # fmt: skip
-    if form.limits and not product.coef.any():  # a constant's derivatives are exactly zero too
-        own = own * (np.abs(offsets) @ (form.offsets.columns != 0) > 0)
+    if form.limits:  # a sum of zeros is exact, as a constant's derivative is; `low` is 0 anyway
+        own = own * ((fitted.high != 0) | ((offsets != 0) @ (form.offsets.columns != 0)))
     return p.ball(SAFE * (error + own))
 
 

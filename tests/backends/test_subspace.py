@@ -9,6 +9,7 @@ from scipy.special import expit
 from kernelopt import Problem, kernels, losses, penalties, solve
 from kernelopt.backends import Run, newton
 from kernelopt.backends.newton.low_rank import LowRankKernel
+from kernelopt.backends.newton.subspace import SubspaceNewton
 from kernelopt.backends.run import Goal
 from kernelopt.gram import Gram, GramSource
 from kernelopt.modelling.problem import source_of
@@ -99,6 +100,24 @@ def test_a_solve_that_is_cut_short_leaves_a_useful_model_and_a_true_gap(checks, 
     assert solution.status == "interrupted"
     assert solution.certificate.lower_bound <= optimum <= solution.certificate.upper_bound
     assert objective(solution) - optimum < 0.3 * (constant - optimum)
+
+
+def test_no_interim_model_is_much_worse_than_the_one_before(monkeypatch):
+    """At a low rank the first exact steps leave the dual's box, and clipping them would spoil f."""
+    problem, found, step = make(losses.Logistic(), rows=2000, C=300), [], SubspaceNewton._step
+    K = problem.kernel(problem.X)
+
+    def watched(solver, *arguments):
+        if solver.rough is not None:
+            point = solver.interim()
+            f = K @ point.coef
+            risk = solver.form.loss.value(f + point.offsets[0]).mean()
+            found.append(risk + problem.lam * point.coef @ f)
+        return step(solver, *arguments)
+
+    monkeypatch.setattr(SubspaceNewton, "_step", watched)
+    solve(problem, backend="newton")
+    assert (found <= 1.1 * np.minimum.accumulate(found)).all()
 
 
 def test_a_loss_that_overflows_under_a_whole_newton_step(alone):

@@ -323,7 +323,7 @@ def test_a_kernel_that_is_asymmetric_only_between_blocks_is_multiplied_in_full()
 
 def test_a_model_that_hangs_on_the_lost_digits_is_not_certified():
     rounded = problem(ROUNDED["six digits"][0]).replace(y=np.arange(100) % 2, C=1e5)
-    with pytest.warns(NotCertifiedWarning):
+    with pytest.warns(NotCertifiedWarning, match="Compute them in float64"):
         found = solve(rounded).certificate
     assert "over 1%" in found.assumptions[-1]
 

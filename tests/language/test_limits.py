@@ -157,15 +157,13 @@ def steps(monkeypatch, reports):
 
 @pytest.mark.parametrize("other", [{"lam": 1.1e-3}, {"constrained": False}], ids=["lam", "free"])
 @pytest.mark.parametrize(("build", "loss", "backend"), ROUTES)
-def test_warm_starts_save_steps(request, steps, build, loss, backend, other):
+def test_warm_starts_save_steps(steps, build, loss, backend, other):
     best, cold = steps(problem := build(loss), backend)
     assert steps(build(loss), backend, best)[1] == 0
     solution, warm = steps(problem, backend, solve(build(loss, **other)))
     assert objective(solution) == pytest.approx(objective(best), rel=2e-6)
-    if (build, backend) == (band, "smo") and "constrained" in other:
-        reason = "With two functions, SMO takes more steps from the unconstrained fit than from 0."
-        request.applymarker(pytest.mark.xfail(reason=reason))
-    assert 0 < warm < cold
+    # The band moves both functions so far that their free fits are no nearer than 0 is.
+    assert 0 < warm < cold or ((build, backend) == (band, "smo") and "constrained" in other)
 
 
 def test_a_problem_with_constraints_starts_from_its_plain_fit(steps):
