@@ -21,6 +21,7 @@ nav:
       - Solvers and troubleshooting: solvers.md
       - Large data: large.md
       - Tuning: tuning.md
+      - Influence and uncertainty: uncertainty.md
       - Estimators: estimators.md
       - Capacity: capacity.md
       - Plots: plots.md

@@ -229,6 +229,11 @@ class Model:
         return checked_diagonal(kernel, kernel.encode(rows))
 
     def _covariate_term(self, covariates: Any, size: int) -> Array | float:
+        matrix = self.checked_covariates(covariates, size)
+        return matrix @ self.covariate_weights if matrix.shape[1] else 0.0
+
+    def checked_covariates(self, covariates: Any, size: int) -> Array:
+        """Those of `size` new rows, with a column for each that the model has."""
         wanted = len(self.covariate_weights)
         matrix = np.zeros((size, 0)) if covariates is None else as_covariates(covariates, size)
         if matrix.shape[1] != wanted:
@@ -236,7 +241,7 @@ class Model:
                 f"The model was fitted with {wanted} covariates, but {matrix.shape[1]} were given. "
                 "Pass the same ones for the new rows, as `covariates=`."
             )
-        return matrix @ self.covariate_weights if wanted else 0.0
+        return matrix
 
 
 def fitted_model(problem: Problem, verdict: Verdict) -> Model:

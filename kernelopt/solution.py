@@ -1,22 +1,30 @@
 """What a solve returns, and what users can do with it."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
 from kernelopt.base.arrays import Array, Index
 from kernelopt.base.errors import InputError
+from kernelopt.base.lazy import special
+from kernelopt.base.parts import is_plain, summands
 from kernelopt.certificate import Certificate, Verdict
 from kernelopt.certificate.report import format_table
 from kernelopt.fitted import values_of
+from kernelopt.losses import Logistic
 from kernelopt.model import fitted_model
 from kernelopt.modelling.minimize import Minimize
 from kernelopt.modelling.problem import Problem, form_of, layout_of, targets_of
 from kernelopt.result import Result, Status, Step, margin_edge, model_of, values_in
+from kernelopt.runtime.progress import Progress
 from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
+
+if TYPE_CHECKING:
+    from kernelopt.sensitivity.leaving_out import LeavingOut, LeftOut
 
 __all__ = ["MarginRows", "Solution", "Status", "Step", "assemble", "load", "model_of"]
 
@@ -80,6 +88,80 @@ class Solution(Result):
         """Predictions on the scale of y: labels, values, or +1 for inliers and -1 for outliers."""
         values = self.decision_function(X, covariates=covariates, n_jobs=n_jobs, client=client)
         return model_of(self).predict(values)
+
+    def predict_proba(
+        self, X: Any, *, covariates: Any = None, n_jobs: int | None = None, client: Any = None
+    ) -> Array:
+        """For the logistic loss, the probability of each of the sorted `problem.classes`."""
+        model_of(self)
+        terms = summands(self.problem.loss).terms
+        if not all(is_plain(loss, Logistic) for _, loss in terms):
+            raise InputError(
+                f"Only under the logistic loss are decision values log-odds, not under "
+                f"{self.problem.loss!r}. Use losses.Logistic(), or estimators.KernelClassifier, "
+                "whose `calibration` gives probabilities for any classification loss."
+            )
+        values = self.decision_function(X, covariates=covariates, n_jobs=n_jobs, client=client)
+        return special.expit(np.column_stack([-values, values]))
+
+    def leave_one_out(
+        self,
+        *,
+        exact: bool = False,
+        tol: float = 1e-8,
+        memory: int | str = DEFAULT_MEMORY,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> "LeftOut":
+        """Each training row's decision value if its weight were 0, with lam and the others' kept.
+
+        It takes one factorisation. That is exact for the squared loss, and otherwise it is one
+        Newton step from the optimum: close for a smooth loss, and rough for one with kinks.
+
+        Args:
+            exact: Whether to refit each row for which the step is not known to be exact.
+            tol: The relative gap to which refits are certified.
+            memory: As in `solve`.
+            n_jobs: As in `solve`.
+            progress: As in `solve`.
+
+        Returns:
+            An object with the `values`, a mask of the rows for which they are `exact`, and the
+            number of `refits`. NumPy takes it as its `values`.
+        """
+        with self._leaving_out(exact, tol, memory, n_jobs, progress) as work:
+            return work.own_values()
+
+    def influence(
+        self,
+        X: Any,
+        *,
+        covariates: Any = None,
+        exact: bool = False,
+        tol: float = 1e-8,
+        memory: int | str = DEFAULT_MEMORY,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> "LeftOut":
+        """Each training row's effect on the decision values at X. It works as `leave_one_out` does.
+
+        `values[j, i]` is the decision value at row j of X, less that without training row i.
+        """
+        with self._leaving_out(exact, tol, memory, n_jobs, progress) as work:
+            return work.effects(X, covariates)
+
+    @contextmanager
+    def _leaving_out(
+        self, exact: bool, tol: float, memory: int | str, n_jobs: int | None, progress: bool | None
+    ) -> Iterator["LeavingOut"]:
+        from kernelopt.sensitivity.leaving_out import LeavingOut
+
+        with (
+            Resources(memory, n_jobs) as resources,
+            Progress(progress) as line,
+            single_threaded_blas(),
+        ):
+            yield LeavingOut(self, exact, tol, resources, line)
 
     def weight_vector(self) -> Array:
         """The w of f(x) = w'x, for the linear kernel, or in another's finite features."""

@@ -11,6 +11,7 @@ import numpy as np
 from kernelopt.backends.saddle import Bordered, cholesky_inverse
 from kernelopt.base.arrays import Array, Index, dense
 from kernelopt.base.errors import TooLargeError
+from kernelopt.base.lazy import linalg
 from kernelopt.base.validation import size_text
 from kernelopt.gram import Gram
 from kernelopt.runtime.clock import pause, spans
@@ -20,6 +21,8 @@ from kernelopt.runtime.memory import require_memory
 _GIVE = 1e-11
 #: The most entries in a block of working space, of which a few are held at once.
 _ENTRIES = 1 << 21
+#: The most columns of a triangular inverse that are found at once.
+_PANEL = 256
 #: Where D is this many times the diagonal of K, 1 / G - D would cancel.
 _FAINT = 1e4
 _REMEDY = "Use fewer rows, or approximate the kernel with kernels.Nystroem."
@@ -68,6 +71,7 @@ class ByRows:
         self.scale = np.diagonal(matrix).mean(where=kinks) if self.sigma else 0.0
         matrix[np.diag_indices(size)] += np.where(kinks, _GIVE * self.scale, D)
         self.bordered = Bordered(cholesky_inverse(matrix) if size else np.copy, border)
+        self.lower = matrix.T  # its lower triangle is now the Cholesky factor L
 
     def _kernel(self, rows: Index) -> Array:
         return np.zeros((len(rows), 0)) if self.strip is None else self.strip.block(rows)
@@ -85,12 +89,14 @@ class ByRows:
         return found
 
     def inverse_diagonal(self) -> Array:
-        """That of G."""
-        size = len(self.rows)
-        found = np.empty(size)
-        for span in blocks(size, size, self.gram):
-            units = np.eye(size, span.stop - span.start, -span.start, order="F")
-            found[span] = np.diagonal(self.solve(units, np.zeros(1))[0][span])
+        """That of G: the squared lengths of the columns of L^(-1), less the border's share."""
+        size, solved = len(self.rows), self.bordered.solved
+        found = -((solved @ self.bordered.schur_inverse) * solved).sum(axis=1)
+        for span in blocks(size, max(size, _ENTRIES // _PANEL), self.gram):
+            rest = slice(span.start, size)  # these columns are zero further up
+            units = np.eye(size - span.start, span.stop - span.start, order="F")
+            columns = linalg.lapack.dtrtrs(self.lower[rest, rest], units, lower=True)[0]
+            found[span] += np.einsum("ij,ij->j", columns, columns)
         return found
 
     def left_out_variances(self) -> Array:

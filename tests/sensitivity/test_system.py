@@ -30,7 +30,7 @@ LOSSES = {
 
 
 def linearised(problem, memory="1GB"):
-    solution, form = solve(problem, tol=1e-9), form_of(problem)
+    solution, form = solve(problem, tol=1e-8), form_of(problem)
     gram, dual = source_of(problem).gram(Resources(memory, 1)), term_dual(solution, form)
     offsets = form.internal(solution.intercept, solution.offsets)
     p = form.predictions(gram.times(solution.coef), offsets)
