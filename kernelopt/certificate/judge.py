@@ -29,6 +29,8 @@ from kernelopt.numerics.ball import SAFE, Ball
 #: The most of the objective that may hang on a rounded kernel's lost digits, and still be assumed.
 _ASSUMED_SHARE = 0.01
 SWAYED = "the kernel's rounding may move the optimum by over 1%, which counts"
+#: The least share of the objective that a constant which cancels it leaves as the scale.
+_LEFT = 1e-7
 
 
 @dataclass(frozen=True)
@@ -273,7 +275,8 @@ class Judge:
         form = self.form
         if form.loss.floor is not None and not form.offsets.prices.any():
             return primal.height
-        scale = max(abs(primal.height), abs(dual.height), key=lambda ball: ball.value)
+        ends = (self.with_constant(each.height) for each in (primal, dual))
+        scale = max(ends, key=lambda ball: ball.value)
         if form.loss.floor is None:
             # A constant inside the user's function must not enlarge it. This one has none.
             change = abs(primal.height - self._loss_inside) + form.loss.unit * form.mean(
@@ -281,6 +284,18 @@ class Judge:
             )
             scale = min(scale, change, key=lambda ball: ball.value)
         return scale
+
+    def with_constant(self, height: Ball) -> Ball:
+        """The size of a height, or that with the objective's constant if it is smaller.
+
+        An affine term has no floor, and its constant may cancel nearly all of it, as in the mean
+        of f(X) - y. A share of the height remains, so that an optimum of zero has a scale.
+        """
+        size = abs(height)
+        if not (self.form.is_general and self.form.offsets.prices.any() and size.value < math.inf):
+            return size
+        net = max(abs(height + self.form.cost.base), size * _LEFT, key=lambda ball: ball.value)
+        return min(size, net, key=lambda ball: ball.value)
 
     @cached_property
     def _loss_inside(self) -> Ball:

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from kernelopt.base.arrays import Array
-from kernelopt.certificate.products import LEAST_LENGTH, Product
+from kernelopt.certificate.products import Product
+from kernelopt.certificate.tolerance import allowed_violations, evaluation_noise
 from kernelopt.form import Form
 from kernelopt.form.blocks import joined
-from kernelopt.form.limits import TOLERANCE
 from kernelopt.numerics.ball import SAFE, Ball, U
 from kernelopt.numerics.doubled import Doubled, dot, weighted_rows
 from kernelopt.penalties.bound import CoefficientCost
@@ -112,9 +112,10 @@ def evaluate(
         if block.is_constraint:
             excess = _excess(block.bound.pieces, p[span])
             if form.limits and span == form.limit_span:
-                inexact, sizes = form.limits.inexact, limit_sizes(form, product, offsets, diagonal)
+                inexact = form.limits.inexact
+                allowed = inexact * allowed_violations(form, product, offsets, diagonal)
                 violation, missed = float(excess.value.max()), inexact * np.maximum(excess.upper, 0)
-                excess = Ball(excess.value - inexact * TOLERANCE * sizes, excess.error)
+                excess = Ball(excess.value - allowed, excess.error)
             limits.append((excess, np.abs(p.value[span])))
             heights.append(Ball(np.where(excess.value > 0, np.inf, 0.0)))
         else:
@@ -146,8 +147,9 @@ def evaluate(
     if feasible and not all(map(np.all, proved)):
         assumptions += (_TIED,)
     if feasible and form.limits and missed.any():
+        seen = (missed + evaluation_noise(form, product, diagonal))[missed > 0].max()
         assumptions += (
-            f"a violation of up to {1.05 * missed.max():.1e} is allowed in "
+            f"a violation of up to {1.05 * seen:.1e} is allowed in "
             f"{form.limits.name(np.flatnonzero(missed), entries=False)}, as no model can keep "
             "clear of an equality; the multipliers times the violations count towards the gap",
         )
@@ -160,15 +162,6 @@ def evaluate(
         product, np.array(offsets), p.value, losses.value, float(penalty.value), height, violation,
         undecided, precise, assumptions, missed,
     )  # fmt: skip
-
-
-def limit_sizes(form: Form, product: Product, offsets: Array, diagonal: Array) -> Array:
-    """|A| |f| + |B| |c| + |target|, where each |f(x)| is at most |f| sqrt(k(x, x))."""
-    span, rows = form.limit_span, [own.stop - own.start for _, own in form.costs]
-    norms = np.repeat(np.sqrt(np.maximum(product.square.value, 0)), rows)
-    sizes = form.map.magnitude(norms * (np.sqrt(np.abs(diagonal)) + LEAST_LENGTH))[span]
-    sizes += np.abs(offsets) @ np.abs(form.offsets.columns[:, span])
-    return np.nan_to_num(sizes + np.abs(form.blocks[-1].targets[:, 0]), posinf=0)
 
 
 def _excess(pieces: Any, p: Ball) -> Ball:

@@ -43,7 +43,7 @@ def _fits_perfectly(form: Form, primal: PrimalPoint) -> bool:
     """
     p = primal.predictions
     near = Ball(p, _SLACK * (np.abs(p) + form.loss.unit) + 4 * EPS * abs(form.origin))
-    explained = form.weights @ form.loss.enclose(near).error
+    explained = np.sum(form.weights * form.loss.enclose(near).error)
     return bool(abs(primal.objective) <= explained + UNDERFLOW) or form.loss.never_least()
 
 

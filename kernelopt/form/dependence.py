@@ -3,10 +3,14 @@
 If a column of B is exactly a combination of the others, and its price the same combination of
 theirs, its number can be held at 0 at no cost. If the price differs, the objective falls without
 end. Floating point only suggests the combination: it is checked in rational numbers.
+
+Prices that differ only as rounded ones do, like 1 and three times the float nearest to 1/3, are
+taken to agree. The certificate then says so.
 """
 
 from collections.abc import Sequence
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,13 +19,29 @@ from kernelopt.base.errors import InputError
 from kernelopt.base.lazy import linalg
 from kernelopt.form.offsets import INDEPENDENT, Offset
 
+#: Terms have cancelled if they leave this share of their sizes, as in a covariance.
+CANCELLED = 1e-11
 
-def independent(offsets: Sequence[Offset], weights: Array) -> tuple[list[int], tuple[str, ...]]:
-    """The earliest offsets that span all; and the names of some that lower the objective freely."""
+
+class Span(NamedTuple):
+    """The earliest offsets that span all.
+
+    Attributes:
+        runaway: The names of some that lower the objective freely.
+        is_exact: Whether no price was merely taken to have cancelled.
+    """
+
+    kept: list[int]
+    runaway: tuple[str, ...]
+    is_exact: bool
+
+
+def independent(offsets: Sequence[Offset], weights: Array) -> Span:
     columns = np.reshape([each.column for each in offsets], (len(offsets), len(weights)))
     basis = np.empty_like(columns)
     kept: list[int] = []
     runaway: tuple[str, ...] = ()
+    is_exact = True
     for j, column in enumerate(columns):
         rest = np.sqrt(weights) * (column / (np.abs(column).max() or 1.0))
         before, earlier = np.linalg.norm(rest), basis[: len(kept)]
@@ -38,10 +58,12 @@ def independent(offsets: Sequence[Offset], weights: Array) -> tuple[list[int], t
                 "numbers, so its value is not determined. Drop it; for an intercept, pass "
                 "fit_intercept=False."
             )
-        price = sum(share * Fraction(offsets[kept[i]].price) for i, share in shares.items())
-        if price != Fraction(offsets[j].price):
+        prices = [share * Fraction(offsets[kept[i]].price) for i, share in shares.items()]
+        left = sum(prices) - Fraction(offsets[j].price)
+        is_exact &= left == 0
+        if abs(left) > Fraction(CANCELLED) * sum(map(abs, prices)):
             runaway = (*(offsets[kept[i]].name for i in shares), offsets[j].name)
-    return kept, runaway
+    return Span(kept, runaway, is_exact)
 
 
 def _combination(columns: Array, wanted: Array) -> dict[int, Fraction] | None:

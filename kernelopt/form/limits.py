@@ -11,8 +11,9 @@ from kernelopt.base.validation import listed
 from kernelopt.losses.base import Pieces, Piecewise, piecewise
 from kernelopt.numerics.ball import Ball
 
-#: An equality holds if it is met to this share of the size of its terms.
-TOLERANCE = 1e-9
+#: An equality holds if it is met to these shares of the size of its functions, and of its other
+#: terms. An intercept or a target may be large by the choice of an origin alone.
+TOLERANCE, LAST_DIGITS = 1e-9, 1e-13
 
 
 class Between(Piecewise):

@@ -42,7 +42,7 @@ class _BlockwiseGram(Gram):
 
     @property
     def depth(self) -> int:  # type: ignore[override]
-        """Against all rows a block has from sqrt(entries) to `RUN` columns; blocks are added."""
+        """A run has from sqrt(entries) to `RUN` columns, but for the last; runs are added."""
         return RUN + self.size // int(self.block_entries**0.5)
 
 
@@ -59,8 +59,8 @@ class _BlockStrip(Strip):
         return self._block(part, columns).T
 
     def _over_blocks(self, columns: Index, task: Callable[[slice, slice], None]) -> None:
-        resources = self.gram.resources
-        width = max(1, min(len(columns), max(int(self.entries**0.5), self.entries // self.size)))
+        resources, widest = self.gram.resources, max(int(self.entries**0.5), self.entries // self.size)
+        width = max(1, min(len(columns), widest if widest < RUN else widest - widest % RUN))
         batches = [slice(start, start + width) for start in range(0, len(columns), width)]
         work = self.size * len(columns) * self.gram.cost if self.threadsafe else 0
         parts = resources.split(self.size, min(work, 1e9), most=max(1, self.entries // width))
@@ -78,7 +78,9 @@ class _BlockStrip(Strip):
         out = np.zeros(self.size)
 
         def add(batch: slice, part: slice) -> None:
-            out[part] += self._block(part, columns[batch]) @ weights[batch]
+            block, own = self._block(part, columns[batch]), weights[batch]
+            for run in (slice(start, start + RUN) for start in range(0, len(own), RUN)):
+                out[part] += block[:, run] @ own[run]
 
         if self.size:
             self._over_blocks(columns, add)

@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernelopt.base.arrays import Array, Index
+from kernelopt.base.arrays import EPS, Array, Index
 from kernelopt.base.errors import InputError
 from kernelopt.base.lazy import sparse
 from kernelopt.base.parts import is_plain
 from kernelopt.form import Form
 from kernelopt.form.blocks import Block
-from kernelopt.form.dependence import independent
+from kernelopt.form.dependence import CANCELLED, independent
 from kernelopt.form.limits import Between, Limits
 from kernelopt.form.maps import SparseMap
 from kernelopt.form.offsets import Offset, Offsets
@@ -37,8 +37,7 @@ from kernelopt.penalties.bound import RadialCost
 from kernelopt.penalties.separate import SeparateCosts
 
 ROUNDED = "the expressions' coefficients and weights are as float64 rounds them"
-#: An intercept has cancelled if its terms leave this share of their sizes, as in a covariance.
-_CANCELLED = 1e-11
+_HELD = f"a free number that cancels to a share of {CANCELLED:g} cancels exactly, and is held at 0"
 
 
 class Terms(NamedTuple):
@@ -130,24 +129,31 @@ def lay_out(statement: Statement) -> Layout:
     counts.append(np.full(len(needed), 2.0 ** math.floor(math.log2(typical))))
     weights = np.concatenate(counts) / float(statement.total)
     free = _variable_offsets(statement, variables, matrix, columns)
+    cleared = dict(free)  # they decide which numbers are held at 0; one that is not stays as it is
     for function in (function for function in points if function.fit_intercept):
         span, name = spans[function], statement.names[function]
-        column, whole = _row_sums(matrix[:, span.start : span.start + points[function].values])
+        values = matrix[:, span.start : span.start + points[function].values]
+        column, whole = _row_sums(values)
         free[function, 0] = Offset("intercept" if len(points) == 1 else f"{name} intercept", column)
+        left = np.abs(column) > CANCELLED * abs(values).sum(axis=1)
+        cleared[function, 0] = free[function, 0]._replace(column=column * left)
         exact &= whole
-    kept, runaway = independent(list(free.values()), weights)
+    kept, runaway, cancels = independent(list(cleared.values()), weights)
+    if len(kept) < len(free):
+        cancels &= all(np.array_equal(free[key].column, cleared[key].column) for key in free)
     keys = sorted((list(free)[j] for j in kept), key=lambda key: isinstance(key[0], Variable))
     place = {key: j for j, key in enumerate(keys)}
 
     costs = _costs(statement, list(points))
     rounded = not exact or any(each._rounded for each in (*expressions, statement.prices))
     rounded |= any(getattr(each, "rounded", False) for each in statement.constraints.values())
+    assumed = [*statement.assumptions, *[ROUNDED] * rounded, *[_HELD] * (not cancels)]
     form = Form(
         (*(each.block for each in terms), *([block] if block else [])),
         SparseMap(matrix[:, : ends[-1]]), weights, np.concatenate(counts), statement.total,
         Offsets([free[key] for key in keys], weights),
         costs[0] if len(costs) == 1 else SeparateCosts(costs, list(spans.values())),
-        assumptions=tuple(dict.fromkeys([*statement.assumptions, *([ROUNDED] if rounded else [])])),
+        assumptions=tuple(dict.fromkeys(assumed)),
         is_general=True, functions=tuple(statement.names[f] for f in points), limits=found,
         runaway=runaway,
     )  # fmt: skip
@@ -253,13 +259,17 @@ def _variable_offsets(
 
 
 def _row_sums(matrix: Any) -> tuple[Array, bool]:
-    """An intercept's column, from the coefficients of its function's values; and if it is exact."""
+    """An intercept's column, from the coefficients of its function's values; and if it is exact.
+
+    A sum that is whole but for the rounding of its terms, as that of a mean, is taken as whole.
+    """
     sums, lengths = matrix.sum(axis=1), np.diff(matrix.indptr)
     if lengths.max() <= 1 or are_small_wholes(matrix.data):
         return sums, True
     for row in np.flatnonzero(lengths > 8):
         sums[row] = math.fsum(matrix.data[matrix.indptr[row] : matrix.indptr[row + 1]].tolist())
-    return np.where(np.abs(sums) <= _CANCELLED * abs(matrix).sum(axis=1), 0.0, sums), False
+    near = np.abs(sums - np.rint(sums)) <= 4 * EPS * abs(matrix).sum(axis=1)
+    return np.where(near & (lengths > 1), np.rint(sums), sums), False
 
 
 def _costs(statement: Statement, functions: list[Function]) -> list[RadialCost]:

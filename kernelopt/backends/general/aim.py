@@ -15,12 +15,13 @@ import numpy as np
 from kernelopt.backends.terms import TermGram
 from kernelopt.base.arrays import EPS, Array, Index
 from kernelopt.certificate import Judge
-from kernelopt.certificate.primal import limit_sizes
+from kernelopt.certificate.tolerance import allowed_violations, limit_sizes
 from kernelopt.certificate.products import Product
 from kernelopt.form import Form
 from kernelopt.form.blocks import Block
 from kernelopt.form.limits import TOLERANCE, Between
 from kernelopt.gram import Gram
+from kernelopt.numerics.ball import Ball
 from kernelopt.numerics.cholesky import pivoted_cholesky
 from kernelopt.penalties.separate import SeparateCosts
 
@@ -95,6 +96,7 @@ class Aim:
         self.height = height = height + float(form.offsets.prices @ offsets)
         if not math.isfinite(height + pulls):
             return
+        height = self.judge.with_constant(Ball(height)).value
         if form.limits or form.neutral is None:
             form = eased(form, min(_FOR_PENALTIES * tol * abs(height) / (pulls or 1.0), tol))
         if form.limits:
@@ -108,7 +110,8 @@ class Aim:
             noise = 4 * form.map.magnitude(product.error)[span] + _ROUNDINGS * EPS * sizes
             self.is_coarse = float(np.abs(dual[span]) @ (noise * ~inexact)) > tol * abs(height) / 4
             tightened = np.minimum(np.maximum(share * sizes, noise), self.room / 2)
-            self.margins = np.where(inexact, -TOLERANCE / 4 * sizes, tightened)
+            allowed = allowed_violations(form, product, offsets, self.gram.diagonal)
+            self.margins = np.where(inexact, -allowed / 4, tightened)
             form = with_bounds(form, form.blocks[-1].targets + np.outer(self.margins, [1, -1]))
         self.form = form
 

@@ -20,7 +20,7 @@ from kernelopt.numerics.ball import Ball
 from kernelopt.numerics.cholesky import pivoted_cholesky
 from kernelopt.result import Status
 
-#: Passes that set aside limits which one value can meet alone.
+#: Passes that set aside limits which one value can meet alone, or that balance a ray.
 _PASSES = 10
 #: Beyond this many coefficients the linear programs take too long to be a first step.
 _MOST_ENTRIES = 200_000
@@ -28,6 +28,10 @@ _MOST_ENTRIES = 200_000
 _MOST_TERMS = 600
 #: Room below this share of the largest target counts as none.
 _NO_ROOM = 1e-8
+#: Where there seems to be none, the program is solved again about its answer, this much enlarged.
+_ZOOM = 1e5
+#: A ray's columns have cancelled if they leave this share. Times a second apart leave 3e-10.
+_CANCELLED = 1e-12
 #: A norm counts as infinite at these multiples of what one limit needs: surely, and at last.
 SURELY, AT_LAST = 1e8, 1e5
 
@@ -101,9 +105,15 @@ def _linear_program(run: Run, prices: Array, rows: Any, least: Array, bounds: li
     return found if found.status == 0 else None
 
 
-def _room(run: Run, terms: Index, matrix: Any, lower: Array, equal: Array) -> float:
-    """The most by which the inequalities can be tightened, once those with no room are let off."""
+def _room(
+    run: Run, terms: Index, matrix: Any, targets: Array, equal: Array, centre: Array | None = None
+) -> float:
+    """The most by which the inequalities can be tightened, once those with no room are let off.
+
+    About a `centre`, it is `_ZOOM` times that.
+    """
     assert run.aim is not None
+    lower = targets if centre is None else _ZOOM * (targets - matrix @ centre)
 
     def widest(fixed: Array, tightened: Array) -> tuple[Any, Any, Array, Index]:
         sides = np.r_[np.arange(len(lower)), np.flatnonzero(fixed)]
@@ -120,9 +130,12 @@ def _room(run: Run, terms: Index, matrix: Any, lower: Array, equal: Array) -> fl
         return math.inf
     ray = np.maximum(-found.ineqlin.marginals, 0)
     ray[ray < 1e-12 * ray.max()] = 0
-    cancels = (np.abs(ray @ rows) <= TOLERANCE * (ray @ abs(rows))).all()
-    if cancels and ray @ least > TOLERANCE * (ray @ np.abs(least)):
+    cancels = (np.abs(ray @ rows) <= _CANCELLED * (ray @ abs(rows))).all()
+    gains = ray * np.r_[targets, -targets[equal]]
+    if cancels and gains.sum() > 10 * _CANCELLED * np.abs(gains).sum():
         raise infeasible(run, terms[np.unique(sides[ray > 0])])
+    if centre is None:  # a narrow band far from 0, or beside a much larger target
+        return _room(run, terms, matrix, targets, equal, found.x[:-1]) / _ZOOM
     # With the targets scaled by any tau >= 1, every inequality that has room can have a slack of 1.
     count = len(lower)
     whole = sparse.hstack([rows, -least[:, None], -sparse.eye_array(len(sides), count)])
@@ -160,17 +173,20 @@ class KernelConflict:
         ]
         (lower, upper), lengths = form.blocks[-1].targets[terms].T, lengths[terms]
         self.radii = np.array([cost.radius for cost, _ in form.costs])
-        #: The norm that the most demanding limit would need by itself.
-        self.reach = float(np.abs(lower / lengths).max()) or min(float(self.radii.min()), 1.0)
+        columns = form.offsets.columns[:, span.start + terms].T / lengths[:, None]
+        self.columns = columns = columns / _nonzero(np.abs(columns).max(axis=0, initial=0))
+        needs = lower / lengths
+        rest = needs - columns @ np.linalg.lstsq(columns, needs, rcond=1e-3)[0]
+        #: The norm that the most demanding limit would need by itself, beside the offsets.
+        self.reach = float(max(np.abs(rest).max(), np.abs(needs).max() / _ZOOM))
+        self.reach = self.reach or min(float(self.radii.min()), 1.0)
         self.units, self.equal = (
             lengths * self.reach,
             np.isfinite(upper) | form.limits.inexact[terms],
         )
-        self.lower, self.is_equality = lower / self.units, np.isfinite(upper)
+        self.lower, self.is_equality = rest / self.reach, np.isfinite(upper)
         squares = run.aim.terms.each_square(span.start + terms)
         self.factors = [pivoted_cholesky(each / np.outer(lengths, lengths))[0] for each in squares]
-        columns = form.offsets.columns[:, span.start + terms].T / self.units[:, None]
-        self.columns = columns / _nonzero(np.abs(columns).max(axis=0, initial=0))
         self._examine()
 
     def _widest(self, most: float, *, loosen_all: bool) -> tuple[float, Array]:
@@ -216,11 +232,26 @@ class KernelConflict:
         room = self.aim.room[self.terms] = np.minimum(self.aim.room[self.terms], slack * self.units)
         self.changed = bool((self.aim.margins[self.terms] > room / 2).any())
 
+    def _balanced(self, ray: Array) -> Array:
+        """The nearest ray, in shares of its entries, that the offsets cannot see.
+
+        They are free, so a solver's tolerance will not do: 1e-8 of a Unix time is 17 seconds.
+        """
+        for _ in range(_PASSES if self.columns.size else 0):
+            roots = np.sqrt(np.abs(ray))
+            weighted = roots[:, None] * self.columns
+            ray = ray - roots * (weighted @ np.linalg.lstsq(weighted, np.sign(ray) * roots)[0])
+            if (self.is_equality | (ray >= 0)).all():
+                break
+            ray = np.where(self.is_equality, ray, np.maximum(ray, 0))
+        return ray
+
     def _weigh(self, ray: Array) -> None:
         """Keeps the ray, if it shows that the functions with no ball need larger norms yet."""
         form, judge = self.run.judge.form, self.run.judge
-        gain, sizes = float(ray @ self.lower), float(np.abs(ray).sum())
-        if not gain > 1e-6 * sizes or (np.abs(ray @ self.columns) > 1e-7 * sizes).any():
+        sizes, ray = float(np.abs(ray).sum()), self._balanced(ray)
+        gain = float(ray @ self.lower)
+        if not gain > 1e-6 * sizes or (np.abs(ray @ self.columns) > _CANCELLED * sizes).any():
             return
         u = np.bincount(form.limit_span.start + self.terms, ray / self.units, len(form.weights))
         squares = judge.products(True).multiply(Ball(form.per_row(u))).square.upper
