@@ -98,8 +98,9 @@ def _without_traces(judge: Judge, coef: Array, offsets: Array, precise: bool) ->
     form, fitted = judge.form, judge.product(coef, precise).values.high
     if form.limits and form.has_losses:
         p = form.predictions(fitted, offsets)[: form.limit_span.start]
+        size = min(np.abs(p).max(), np.ptp(p) + form.loss.unit)  # whatever their origin
         for _, span in form.costs:
-            if np.abs(fitted[span]).max() < _TRACE * judge.tol * np.abs(p).max():
+            if np.abs(fitted[span]).max() < _TRACE * judge.tol * size:
                 coef = np.r_[coef[: span.start], 0 * coef[span], coef[span.stop :]]
     return coef
 

@@ -59,7 +59,10 @@ class _BlockStrip(Strip):
         return self._block(part, columns).T
 
     def _over_blocks(self, columns: Index, task: Callable[[slice, slice], None]) -> None:
-        resources, widest = self.gram.resources, max(int(self.entries**0.5), self.entries // self.size)
+        resources, widest = (
+            self.gram.resources,
+            max(int(self.entries**0.5), self.entries // self.size),
+        )
         width = max(1, min(len(columns), widest if widest < RUN else widest - widest % RUN))
         batches = [slice(start, start + width) for start in range(0, len(columns), width)]
         work = self.size * len(columns) * self.gram.cost if self.threadsafe else 0

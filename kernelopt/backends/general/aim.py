@@ -15,11 +15,11 @@ import numpy as np
 from kernelopt.backends.terms import TermGram
 from kernelopt.base.arrays import EPS, Array, Index
 from kernelopt.certificate import Judge
-from kernelopt.certificate.tolerance import allowed_violations, limit_sizes
 from kernelopt.certificate.products import Product
+from kernelopt.certificate.tolerance import allowed_violations, limit_sizes
 from kernelopt.form import Form
 from kernelopt.form.blocks import Block
-from kernelopt.form.limits import TOLERANCE, Between
+from kernelopt.form.limits import Between
 from kernelopt.gram import Gram
 from kernelopt.numerics.ball import Ball
 from kernelopt.numerics.cholesky import pivoted_cholesky
