@@ -21,11 +21,12 @@ _SHAPES = {
     "california_housing": (5000, 8),
     "cpu_act": (4000, 21),
     "diamonds": (8000, 9),
+    "kin8nm": (8192, 8),
     "sector": (1500, 55197),
     "shuttle": (10000, 9),
     "svmguide1": (5000, 4),
 }
-_REGRESSION = ("california_housing", "cpu_act", "diamonds")
+_REGRESSION = ("california_housing", "cpu_act", "diamonds", "kin8nm")
 _STANDARDISED = ("magic", "letter", "skin", "shuttle", *_REGRESSION)
 
 

@@ -1,4 +1,7 @@
-"""The fields of kernels, losses and penalties as nested parameters, such as `kernel__gamma`."""
+"""The fields of kernels, losses and penalties as nested parameters, such as `kernel__gamma`.
+
+The fields of a tuple that holds parts are its positions, as in `kernel__parts__0__gamma`.
+"""
 
 import dataclasses
 from collections.abc import Mapping
@@ -7,7 +10,15 @@ from typing import Any
 from kernelopt.base.errors import InputError
 
 
+def _holds_parts(value: Any) -> bool:
+    return type(value) is tuple and any(
+        dataclasses.is_dataclass(each) or _holds_parts(each) for each in value
+    )
+
+
 def _fields(part: Any) -> dict[str, Any]:
+    if _holds_parts(part):
+        return {str(index): each for index, each in enumerate(part)}
     if not dataclasses.is_dataclass(part) or isinstance(part, type):
         return {}
     return {each.name: getattr(part, each.name) for each in dataclasses.fields(part) if each.init}
@@ -40,5 +51,9 @@ def updated(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, 
             if (field := name.partition("__")[0]) not in fields:
                 known = f"It has {', '.join(fields)}" if fields else f"Give a whole {owner} instead"
                 raise InputError(f"The {owner} {part!r} has no parameter {field!r}. {known}.")
-        result[owner] = dataclasses.replace(part, **updated(fields, inner))
+        changed = updated(fields, inner)
+        if type(part) is tuple:
+            result[owner] = tuple((fields | changed).values())
+        else:
+            result[owner] = dataclasses.replace(part, **changed)
     return result
