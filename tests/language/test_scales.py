@@ -82,6 +82,14 @@ def test_a_rounded_mean_does_not_make_a_problem_unbounded():
     assert optimum(np.mean, 1) == pytest.approx(optimum(np.sum, 49), rel=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore::kernelopt.NotCertifiedWarning")
+@pytest.mark.parametrize("holds", [True, False])
+def test_a_small_coefficient_can_hold_a_variable_back(holds):
+    f, a, b = Function(GAUSSIAN), Variable(), Variable()
+    limits = [a >= b, b >= 0, (1e-9 if holds else -1e-9) * a + b <= 1]
+    assert (solve(Minimize(ridge(f) - a, limits)).status == "unbounded") != holds
+
+
 def test_an_intercept_that_nearly_cancels_still_counts():
     f, factor = Function(GAUSSIAN), 1 - 5e-12
     step = f(X[:1]) - factor * f(X[1:2])

@@ -15,15 +15,19 @@ import numpy as np
 from kernelopt.backends.conic.attempts import attempt
 from kernelopt.backends.design import design
 from kernelopt.backends.run import Run, Stop
+from kernelopt.base.arrays import Array, dense
 from kernelopt.base.lazy import cp
 from kernelopt.base.validation import listed
 from kernelopt.gram.joint import grams_of
+from kernelopt.numerics.ball import TINY
 from kernelopt.result import Status
 
 #: Functions take part only in a program of up to this many coefficients.
 _MOST_ENTRIES = 500_000
 #: A slope is below 0 if it is this far below, beside the sizes of its parts.
 _CLEARLY = 1e-6
+#: Passes that mend a ray, and the share of a term's parts that they may leave on its wrong side.
+_PASSES, _CANCELLED = 10, 1e-12
 
 
 def unbounded(names: list[str]) -> Stop:
@@ -45,15 +49,17 @@ def find_ray(run: Run) -> Stop | None:
     sizes = np.abs(offsets.columns).max(axis=1, initial=0)
     moves = {name: cp.Variable() for name in offsets.names}
     p, slope = cp.Constant(np.zeros(len(form.weights))), cp.Constant(0.0)
+    matrices = [offsets.columns.T / sizes]
     if moves:
         c = cp.hstack(list(moves.values()))
-        p, slope = (offsets.columns.T / sizes) @ c, (offsets.prices / sizes) @ c
+        p, slope = matrices[0] @ c, (offsets.prices / sizes) @ c
     parts = zip(form.by_function(), grams_of(run.judge.gram), form.costs, strict=True)
     for name, (part, gram, (cost, _)) in zip(form.functions, parts, strict=True):
         if cost.limit < math.inf and gram.size * len(form.weights) <= _MOST_ENTRIES:
             matrix = design(part, gram)[0]
             size = abs(matrix).max() or 1.0
             moves[name] = beta = cp.Variable(matrix.shape[1])
+            matrices.append(dense(matrix) / size)
             p, slope = p + matrix @ beta / size, slope + cost.limit / size * cp.norm(beta)
     conditions = [cp.abs(each) <= 1 for each in moves.values()]
     lines, heights = (form.loss.low, form.loss.high), cp.Variable(len(form.weights))
@@ -71,4 +77,32 @@ def find_ray(run: Run) -> Stop | None:
         or program.value > -_CLEARLY
     ):
         return None
+    ray = _mended(np.hstack(matrices), np.hstack([m.value for m in moves.values()]), *lines)
+    for move in moves.values():
+        move.value, ray = ray[: move.size].reshape(move.shape), ray[move.size :]
+    rates = [
+        np.multiply(-end, p.value, out=np.full(len(end), -np.inf), where=np.isfinite(end))
+        for end in lines
+    ]
+    heights.value = np.where(both, 0.0, np.maximum(*rates))
+    if slope.value / scale > -_CLEARLY:
+        return None
     return unbounded([name for name, move in moves.items() if np.abs(move.value).max() > 1e-3])
+
+
+def _mended(matrix: Array, ray: Array, low: Array, high: Array) -> Array:
+    """The nearest ray, in shares of its entries, that keeps every term finite; or 0.
+
+    A solver's tolerance will not do: it lets a run off in spite of 1e-9 a + b <= 1 and b >= 0.
+    """
+    parts = matrix * ray
+    parts /= np.maximum(np.abs(parts).sum(axis=1, keepdims=True), TINY)
+    shares, held = np.ones(len(ray)), np.zeros(len(parts), bool)
+    for _ in range(_PASSES):
+        p = parts @ shares
+        wrong = (np.isinf(low) & (p > _CANCELLED)) | (np.isinf(high) & (p < -_CANCELLED))
+        if not wrong.any():
+            return ray * shares
+        held |= wrong
+        shares -= np.linalg.lstsq(parts[held], p[held], rcond=_CANCELLED / 100)[0]
+    return 0 * ray
