@@ -1,9 +1,10 @@
 """What a solve returns, and what users can do with it."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from types import MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
@@ -35,6 +36,34 @@ class MarginRows(NamedTuple):
     outside: Index
     on: Index
     inside: Index
+
+
+class _NoProbabilities(InputError, AttributeError):
+    """It makes `hasattr` false, which is how programs ask whether a model has probabilities."""
+
+
+class _IfLogistic:
+    """A method that a solution has only if its decision values are log-odds."""
+
+    def __init__(self, method: Callable[..., Array]) -> None:
+        self.method = method
+
+    def __get__(self, solution: Result | None, _: type | None = None) -> Callable[..., Array]:
+        if solution is None:
+            return self.method
+        if solution._model is None:
+            raise _NoProbabilities(
+                "The solution of a Minimize has no single prediction. If f gives log-odds, the "
+                "probability is scipy.special.expit(solution[f](X))."
+            )
+        loss = solution.problem.loss
+        if not all(is_plain(term, Logistic) for _, term in summands(loss).terms):
+            raise _NoProbabilities(
+                f"Only under the logistic loss are decision values log-odds, not under {loss!r}. "
+                "Use losses.Logistic(), or estimators.KernelClassifier, whose `calibration` gives "
+                "probabilities for any classification loss."
+            )
+        return MethodType(self.method, solution)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -89,18 +118,11 @@ class Solution(Result):
         values = self.decision_function(X, covariates=covariates, n_jobs=n_jobs, client=client)
         return model_of(self).predict(values)
 
+    @_IfLogistic
     def predict_proba(
         self, X: Any, *, covariates: Any = None, n_jobs: int | None = None, client: Any = None
     ) -> Array:
         """For the logistic loss, the probability of each of the sorted `problem.classes`."""
-        model_of(self)
-        terms = summands(self.problem.loss).terms
-        if not all(is_plain(loss, Logistic) for _, loss in terms):
-            raise InputError(
-                f"Only under the logistic loss are decision values log-odds, not under "
-                f"{self.problem.loss!r}. Use losses.Logistic(), or estimators.KernelClassifier, "
-                "whose `calibration` gives probabilities for any classification loss."
-            )
         values = self.decision_function(X, covariates=covariates, n_jobs=n_jobs, client=client)
         return special.expit(np.column_stack([-values, values]))
 

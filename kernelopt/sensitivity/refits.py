@@ -77,7 +77,7 @@ class Refits:
         form, clock = form_of(problem), Clock()
         self.gram.resources.clock = clock
         judge = Judge(form, self.source, self.gram, self.tol, self.evidence)
-        run = Run(judge, Goal(self.tol), clock, _start(form, start, growth), batched=True)
+        run = Run(judge, Goal(self.tol), clock, _start(form, start, growth))
         with suppress(Stop):
             reach_goal(problem, run, "auto")
         run.wind_up()

@@ -43,11 +43,12 @@ class NewtonStep:
         self.coef, doubt = dual / (2 * form.cost.ridge), None
         if is_quadratic(form) and len(system.terms) == len(dual):
             self.coef, predictions, doubt = self._least_squares()
-        self.moving = np.flatnonzero(self.coef)
+        self.moving = np.union1d(np.flatnonzero(self.coef), system.terms)
         self.own = np.zeros(len(dual))
         self.own[self.moving] = system.self_influence(self.moving)
         self.own[np.isinf(self.own)] = np.nan
-        self.left_out, self.exact = predictions - self.coef * self.own, self.coef == 0
+        self.left_out = predictions - self.coef * self.own
+        self.exact = (self.coef == 0) & ~np.isnan(self.own)
         if doubt is not None:
             error = np.abs(doubt) * (np.nan_to_num(self.own) + system.inverse_curvature)
             self.exact = ~np.isnan(self.own) & (error.max() <= _ROUNDING * form.loss.unit)
