@@ -14,7 +14,9 @@ _FAR, _LEVELLED = 1e3, 2.0
 
 def _objection(run: Run) -> Exception | None:
     form, loss = run.form, run.form.loss
-    if run.gram.space is None or not form.is_selection:
+    if not form.is_selection:
+        return InputError("it takes one loss on one function's values, and no constraints")
+    if run.gram.space is None:
         return InputError(
             "it needs a kernel with finite features, such as kernels.Linear() or "
             "kernels.Nystroem(kernel, rank)"
