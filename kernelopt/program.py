@@ -11,7 +11,8 @@ import numpy as np
 
 from kernelopt.backends.conic import programs
 from kernelopt.backends.conic.tidy import variants
-from kernelopt.backends.general.conflicts import KernelConflict, check_values
+from kernelopt.backends.general.conflicts import check_values
+from kernelopt.backends.general.kernel_conflicts import KernelConflict
 from kernelopt.backends.handover import solved_dual
 from kernelopt.backends.improve import judge_as_given
 from kernelopt.backends.run import Goal, Run, Stop

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.backends.general.conflicts import KernelConflict, check_values
+from kernelopt.backends.general.conflicts import check_values
+from kernelopt.backends.general.kernel_conflicts import KernelConflict
 from kernelopt.backends.improve import judge_as_given
 from kernelopt.backends.run import Goal, Run, Stop
 from kernelopt.base.arrays import EPS, Array

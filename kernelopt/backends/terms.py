@@ -25,7 +25,7 @@ _SIDE = 128
 _WIDE = 64
 #: Up to this many of those take a pass each. More share one pass, by blocks.
 _FEW_WIDE = 8
-#: The most entries of K that are held at once.
+#: The most entries of K that are held at once, if an eighth of the memory allows.
 _ENTRIES = 1 << 22
 
 
@@ -99,6 +99,10 @@ class TermGram(Gram):
         return np.sum(each, axis=0)
 
 
+def _entries(resources: Resources) -> int:
+    return min(_ENTRIES, max(resources.memory // 64, 1 << 14))
+
+
 def _on_used(matrix: Any) -> tuple[Any, Index]:
     """The columns that are in use, and their indices. The kernel is evaluated on those alone."""
     present = np.zeros(matrix.shape[1], bool)
@@ -127,7 +131,7 @@ class _TermStrip(Strip):
         out[indices] = 0
         for matrix, left, strip in self.pieces:
             chosen = matrix[columns]
-            step = _ENTRIES * len(columns) // max(strip.size * chosen.nnz, 1)
+            step = _entries(self.resources) * len(columns) // max(strip.size * chosen.nnz, 1)
             for span in spans(len(columns), step):
                 right, used = _on_used(chosen if step >= len(columns) else chosen[span])
                 if len(used):
@@ -201,7 +205,7 @@ def _products(rows: Any, gram: Gram) -> Array:
     rows, used = _on_used(rows)
     rows, strip = rows.tocsc(), gram.strip(np.arange(gram.size))
     total = np.zeros((rows.shape[0], gram.size))
-    for span in spans(len(used), _ENTRIES // max(gram.size, rows.shape[0])):
+    for span in spans(len(used), _entries(gram.resources) // max(gram.size, rows.shape[0])):
         total += rows[:, span].toarray() @ strip.block(used[span])
         pause()
     return total

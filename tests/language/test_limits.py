@@ -255,7 +255,8 @@ def test_memory_holds_no_matrix_over_pairs(loss, backend):
 )
 def test_memory_holds_no_matrix_over_terms(loss, backend):
     solve(band(loss), backend=backend)
-    peak = peak_of(band(loss, 1e-2, rows=data(1200)), backend=backend, memory="5MB", tol=1e-3)
+    large = band(loss, 1e-2, rows=data(1200))
+    peak = peak_of(large, backend=backend, memory="5MB", tol=1e-3, n_jobs=1)
     assert peak < 8 * 1200**2  # one kernel's matrix; that of the terms takes nine times as much
 
 

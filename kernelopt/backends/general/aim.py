@@ -30,8 +30,8 @@ from kernelopt.penalties.separate import SeparateCosts
 _FIRST_SHARE, _MOST_SHARE, _FOR_PENALTIES = 0.003, 0.3, 0.1
 #: The most terms that a projection holds, and how many of the worst violations away they may be.
 _MOST_NEAR, _NEAR = 800, 10.0
-#: The bytes that it takes for each pair of terms.
-_PAIR_BYTES = 48
+#: It takes 48 bytes for each pair of terms, and may have a quarter of the memory beside a solver.
+_PAIR_BYTES = 4 * 48
 #: The share of the worst violation that it may leave in equalities, so that their sides agree.
 _LOOSE = 1e-5
 #: The least margin, in roundings of a limit's terms.

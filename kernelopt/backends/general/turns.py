@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from kernelopt.backends.general.conflicts import AT_LAST, SURELY, KernelConflict, check_values
+from kernelopt.backends.general.conflicts import check_values
+from kernelopt.backends.general.kernel_conflicts import AT_LAST, SURELY, KernelConflict
 from kernelopt.backends.general.rays import find_ray
 from kernelopt.backends.general.rounds import prefer_zero_functions
 from kernelopt.backends.repair import feasible_dual
