@@ -21,6 +21,8 @@ X, Y = data()
 @pytest.mark.parametrize("backend", ["newton", "primal", "dual"])
 @pytest.mark.parametrize("exponent", [2.0, np.int64(2), np.float32(4), 6])
 def test_an_even_power_is_even(exponent, backend):
+    if isinstance(exponent, np.float32) and cp.__version__.startswith("1.7."):
+        pytest.skip("cvxpy 1.7 itself takes no float32 exponent")
     problem = make(losses.from_cvxpy(lambda p, y: (y - p) ** exponent))
     optimum = reference(problem, lambda p, y: cp.abs(y - p) ** int(exponent), cp.square)
     assert objective(solve(problem, backend=backend)) == pytest.approx(optimum, rel=1e-5)

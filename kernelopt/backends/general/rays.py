@@ -64,9 +64,10 @@ def find_ray(run: Run) -> Stop | None:
     conditions = [cp.abs(each) <= 1 for each in moves.values()]
     lines, heights = (form.loss.low, form.loss.high), cp.Variable(len(form.weights))
     for end in lines:
-        finite, infinite = np.flatnonzero(np.isfinite(end)), np.flatnonzero(np.isinf(end))
-        conditions += [heights[finite] >= cp.multiply(-end[finite], p[finite])][: len(finite)]
-        conditions += [cp.multiply(np.sign(end[infinite]), p[infinite]) >= 0][: len(infinite)]
+        if len(finite := np.flatnonzero(np.isfinite(end))):
+            conditions.append(heights[finite] >= cp.multiply(-end[finite], p[finite]))
+        if len(infinite := np.flatnonzero(np.isinf(end))):
+            conditions.append(cp.multiply(np.sign(end[infinite]), p[infinite]) >= 0)
     both = np.isinf(lines).all(axis=0)
     slope += (form.weights * ~both) @ heights
     scale = np.abs(offsets.prices / sizes).sum() or float(form.weights.sum())
