@@ -173,13 +173,11 @@ def test_a_second_process_compiles_nothing():
 
 
 def test_compiled_code_with_bounds_checks_on_a_plain_processor(checkout, tmp_path, full_grid):
-    """Most of its time is compilation, so only `--full-grid` has LLVM optimise."""
-    gram = "tests/gram" if full_grid else "tests/gram/test_grams.py"
+    if not full_grid:
+        pytest.skip("it compiles everything again, which takes minutes; use --full-grid")
     large = "tests/backends/test_large.py"
-    chosen = [gram, large, "-k", "not custom and not l1_working and not False"]
+    chosen = ["tests/gram", large, "-k", "not custom and not l1_working and not False"]
     code = f"import sys, pytest; sys.exit(pytest.main({['-q', '-p', 'no:cacheprovider', *chosen]}))"
     plain = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
-    # The cache does not tell optimised code from the other.
-    level = {"NUMBA_CACHE_DIR": str(tmp_path)} if full_grid else {"NUMBA_OPT": "0"}
-    log = run_python(code, checkout, **plain, **level)
+    log = run_python(code, checkout, **plain, NUMBA_CACHE_DIR=str(tmp_path))
     assert " passed" in log
