@@ -19,7 +19,7 @@ from kernelopt.svm.classifiers import SVC, NuSVC, pair_indices
 from kernelopt.svm.regressors import SVR, NuSVR, OneClassSVM
 from kernelopt.svm.ridge import KernelRidge
 
-_PRESETS = {
+PRESETS = {
     svm.SVC: SVC,
     svm.NuSVC: NuSVC,
     svm.SVR: SVR,
@@ -49,12 +49,10 @@ def audit(
     Raises:
         NotPSDError: If its kernel is indefinite on X, when there is nothing to certify.
     """
-    kind: Any = next(
-        (ours for theirs, ours in _PRESETS.items() if isinstance(fitted, theirs)), None
-    )
+    kind: Any = next((ours for theirs, ours in PRESETS.items() if isinstance(fitted, theirs)), None)
     if kind is None:
         raise InputError(
-            f"audit takes one of {', '.join(each.__name__ for each in _PRESETS)}, got {fitted!r}. "
+            f"audit takes one of {', '.join(each.__name__ for each in PRESETS)}, got {fitted!r}. "
             "From a pipeline pass pipeline[-1] with pipeline[:-1].transform(X), and from a search "
             "its best_estimator_."
         )

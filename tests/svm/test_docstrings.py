@@ -14,7 +14,7 @@ def documented(kind, title):
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
-@pytest.mark.parametrize("name", [name for name in svm.__all__ if name != "audit"])
+@pytest.mark.parametrize("name", [name for name in svm.__all__ if name[0].isupper()])
 def test_a_preset_documents_its_parameters_and_fitted_attributes(name):
     kind = getattr(svm, name)
     assert documented(kind, "Args") == list(inspect.signature(kind).parameters)
