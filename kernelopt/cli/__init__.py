@@ -19,8 +19,9 @@ _BAD_INPUT, _BUG, _INTERRUPTED, _PIPE_CLOSED = 2, 3, 130, 141
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command, and returns its exit status: 0 if certified, 1 if not, 2 for bad input."""
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a label may be outside the terminal's encoding
-        sys.stdout.reconfigure(errors="backslashreplace")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label may be outside the locale's encoding
+        encoding = None if sys.stdout.isatty() else "utf-8"
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
     options = make_parser().parse_args(argv)
     try:
         with warnings.catch_warnings():

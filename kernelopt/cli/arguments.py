@@ -1,6 +1,7 @@
 """The options of each command, and the help."""
 
 import argparse
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -11,16 +12,18 @@ from kernelopt.cli import syntax
 from kernelopt.cli.readers import FORMATS
 from kernelopt.cli.readers.numbers import DECIMALS
 from kernelopt.kernels.scaling import METHODS
+from kernelopt.kernels.tabular import STRATEGIES
 from kernelopt.runtime.resources import DEFAULT_MEMORY
 from kernelopt.solving import BACKEND_NAMES
 
 _EXAMPLES = """\
 examples:
   kernelopt fit train.csv --kernel gaussian:gamma=0.1 --C 10 --scale standard -o model.kopt
+  kernelopt fit people.xlsx --ignore id --categorical auto --impute median --class-weight balanced
   kernelopt fit train.csv --target price --loss pinball:tau=0.9 --lam 1e-3
   kernelopt fit messages.tsv --target label --kernel "normalized:kernel=(spectrum:k=3)"
   kernelopt fit large.npz --kernel "nystroem:kernel=(gaussian:gamma=0.1),rank=1000"
-  kernelopt predict model.kopt test.csv
+  kernelopt predict model.kopt test.csv --id id --decision-values
   kernelopt verify model.kopt train.csv
   kernelopt tune train.csv --scale minmax --grid C=1,10,100 --grid kernel__gamma=0.1,1
 
@@ -38,6 +41,7 @@ class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         formatter = argparse.RawDescriptionHelpFormatter
         super().__init__(formatter_class=formatter, allow_abbrev=False, **options)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # so that -1=5 is no option
 
     def format_help(self) -> str:
         sections = [super().format_help().rstrip()]
@@ -60,6 +64,13 @@ def _checked(check: Callable[..., Any], **limits: float) -> Callable[[str], Any]
     return convert
 
 
+def _filling(text: str) -> str | float:
+    value = syntax.parse_value(text.replace("_", "-"))
+    if value not in STRATEGIES and not isinstance(value, int | float):
+        raise argparse.ArgumentTypeError(f"it must be {', '.join(STRATEGIES)} or a number.")
+    return value if value in STRATEGIES else _checked(number)(text)
+
+
 def make_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="kernelopt", description=kernelopt.__doc__)
     parser.add_argument("--version", action="version", version=f"kernelopt {kernelopt.__version__}")
@@ -76,7 +87,7 @@ def make_parser() -> argparse.ArgumentParser:
         if not command.lists_parts:
             command.add_argument("model", metavar="MODEL", help="a saved model")
         command.add_argument(
-            "data", metavar="DATA", help="CSV, TSV, LIBSVM or .npz, gzipped or not; - reads stdin"
+            "data", metavar="DATA", help="CSV, TSV, Excel, Parquet, LIBSVM or .npz; - reads stdin"
         )
         command.add_argument("--json", action="store_true", help="print the result as JSON")
         if command.lists_parts:
@@ -84,8 +95,8 @@ def make_parser() -> argparse.ArgumentParser:
         if name == "tune":
             _add_search(command)
         if name == "predict":
-            command.add_argument("-o", "--output", metavar="CSV", help="write a CSV file instead")
-        _add_reading(command)
+            _add_predictions(command)
+        _add_reading(command, name)
         _add_running(command, name)
     return parser
 
@@ -100,6 +111,19 @@ def _add_model(command: argparse.ArgumentParser) -> None:
     weight.add_argument("--C", type=positive, help="LIBSVM's C; default: 1")
     weight.add_argument("--lam", type=positive, help="the penalty's weight, 1 / (2 C rows)")
     add("--scale", choices=METHODS, help="features to mean 0 and variance 1, or to [-1, 1]")
+    add(
+        "--categorical", metavar="COLUMN", action="append", default=[],
+        help="give each of its values an indicator; repeatable; auto is every column of words",
+    )  # fmt: skip
+    add(
+        "--impute", metavar="HOW", type=_filling,
+        help=f"fill in missing numbers: {', '.join(STRATEGIES)} or a number",
+    )  # fmt: skip
+    add(
+        "--class-weight", metavar="LABEL=W", action="append", default=[],
+        help="a factor on one class's loss; repeatable; balanced makes the classes weigh the same",
+    )  # fmt: skip
+    add("--probabilities", action="store_true", help="calibrate them too, which takes 5 more fits")
     add("-o", "--output", metavar="MODEL", help="save the model to this file")
     add("--force", action="store_true", help="replace any file, even by an uncertified model")
 
@@ -116,19 +140,34 @@ def _add_search(command: argparse.ArgumentParser) -> None:
         help="a number of folds, or a share of the rows to hold out; default: 5",
     )  # fmt: skip
     add("--scoring", metavar="NAME", help="a scikit-learn scorer; default: accuracy or r2")
+    add("--positive", metavar="LABEL", help="the class that a scorer such as f1 is about")
+    add("--groups", metavar="COLUMN", help="rows with the same value in it stay in one fold")
 
 
-def _add_reading(command: argparse.ArgumentParser) -> None:
+def _add_predictions(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("the predictions").add_argument
+    add("-o", "--output", metavar="CSV", help="write a CSV file instead")
+    add("--id", metavar="COLUMN", help="copy this column of DATA in front of them")
+    add("--decision-values", action="store_true", help="add the decision values")
+    add("--probabilities", action="store_true", help="add each class's probability")
+
+
+def _add_reading(command: argparse.ArgumentParser, name: str) -> None:
     add = command.add_argument_group("the data file").add_argument
     add("--target", metavar="COLUMN", help="its name, or its number from 1; default: the last")
     add("--ignore", metavar="COLUMN", action="append", default=[], help="leave out; repeatable")
+    if name != "predict":
+        add("--weight", metavar="COLUMN", help="each row's weight")
     add("--format", choices=FORMATS, help="default: from the contents")
     add(
         "--header", metavar="LINE", type=_checked(integer, at_least=0),
         help="the line of the column names, or 0 for none",
     )  # fmt: skip
     add("--decimal", choices=DECIMALS, help="for numbers such as 1,234")
-    add("--encoding", metavar="NAME", help="such as cp1251")
+    add("--encoding", metavar="NAME", help="such as cp1250; default: a guess")
+    add("--no-quoting", action="store_true", help="quotes are part of the text")
+    add("--sheet", metavar="NAME", help="of a workbook; default: the first")
+    add("--first-index", type=int, choices=(0, 1), help="of a LIBSVM file's features")
 
 
 def _add_running(command: argparse.ArgumentParser, name: str) -> None:

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import dataclasses
 import itertools
 import os
 import signal
@@ -57,7 +56,8 @@ def save(model: Any, layout: Layout, certified: bool, options: argparse.Namespac
         names = (f"{stem}.uncertified{number}{suffix}" for number in numbers)
         name = next(each for each in names if not os.path.exists(each))
         note(f"{options.output} is certified, and was kept (--force replaces it).")
-    fields = {key: value for key, value in dataclasses.asdict(layout).items() if key != "width"}
+    fields = {key: getattr(layout, key) for key in ("columns", "target", "roles", "first_index")}
+    fields |= {key: x for key in ("serials", "weight", "stripped") if (x := getattr(layout, key))}
     with _first_interrupt_held():
         models.save(model, name, fields)
     return name

@@ -1,14 +1,16 @@
 """`kernelopt fit`."""
 
 import argparse
-import dataclasses
+import contextlib
 import time
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from kernelopt.base.errors import NotCertifiedWarning
-from kernelopt.cli import destination, inputs, output
+from kernelopt.cli import advice, destination, inputs, output, scores
 from kernelopt.cli.plan import Plan, make_plan
 from kernelopt.cli.syntax import as_options
 from kernelopt.modelling.problem import Problem
@@ -22,7 +24,9 @@ _ADVICE = {
 
 
 def run(options: argparse.Namespace) -> int:
-    return finish(make_plan(options), options, {})
+    plan = make_plan(options)
+    advice.of_features(plan)
+    return finish(plan, options, {})
 
 
 def running(options: argparse.Namespace) -> dict[str, Any]:
@@ -48,9 +52,15 @@ def finish(
         "features": plan.data.layout.width,
         "target": plan.data.layout.target,
         "support": support_size(model),
+        "first_index": plan.data.layout.first_index,
         "time": seconds,
         "model": destination.save(model, plan.data.layout, result["certified"], options),
     }
+    result["score"] = None
+    if worst.status not in _ADVICE:  # a run that was told to stop does no more
+        with contextlib.suppress(KeyboardInterrupt):
+            result["score"] = _training_score(model, plan, options.n_jobs)
+            advice.of_gram(plan.settings["kernel"], plan.scaled())
     if options.json:
         output.print_json(result | extra)
     else:
@@ -58,6 +68,13 @@ def finish(
     if not result["certified"]:
         output.note(f"not certified. {result['message']}")
     return 0 if result["certified"] else 1
+
+
+def _training_score(model: Any, plan: Plan, n_jobs: int | None) -> dict[str, Any]:
+    predicted = inputs.call(model, "predict", plan.saved()[0], n_jobs)
+    if plan.y is None:
+        return {"inliers": int(np.sum(predicted > 0)), "rows": len(predicted)}
+    return scores.score(predicted, plan.y, output.classes_of(model))
 
 
 def support_size(model: Any) -> int:
@@ -77,34 +94,46 @@ def weakest(solutions: Sequence[Solution]) -> Solution:
 def _account(result: dict[str, Any]) -> list[tuple[str, str]]:
     mark = "" if result["certified"] else ", marked as not certified"
     rows = [(name, f"{result[name]}") for name in ("features", "target") if result[name]]
+    if result["first_index"] is not None:
+        rows.append(("first index", f"{result['first_index']}"))
     return [
         *rows,
         ("status", result["status"]),
         ("backend", result["backend"]),
         ("support", f"{result['support']:,} of {result['rows']:,} rows"),
+        *([("training score", scores.text(result["score"]))] if result["score"] else []),
         ("time", f"{result['time']:.3g} s"),
         ("saved", f"{result['model']}{mark}" if result["model"] else "no; -o MODEL saves it"),
     ]
 
 
+def _calibrate(model: Any, *, wanted: bool) -> None:
+    """Saving would do it with five more fits, unless they are done or given up here."""
+    if wanted and weakest(output.solutions_of(model)).status not in _ADVICE:
+        with contextlib.suppress(KeyboardInterrupt):
+            if model._sigmoids is not None:
+                return
+    if wanted:
+        output.note("it was cut short, so the model has no calibrated probabilities.")
+    del model._calibration
+
+
 def _train(plan: Plan, options: argparse.Namespace, start: Solution | None) -> Any:
-    settings, X = dict(plan.settings), inputs.named(plan.data.X, plan.data.layout.columns)
-    if plan.scaling is not None:
-        settings["kernel"] = dataclasses.replace(plan.scaling, kernel=settings["kernel"])
+    X, settings = plan.saved()
     limits = running(options) | {"tol": options.tol}
     limits["time_limit"] = getattr(options, "time_limit", None)
-    if plan.several_classes:
+    if plan.several_classes or plan.classifier:
         from kernelopt.estimators import KernelClassifier
 
-        model = KernelClassifier(**settings, **limits)
+        model = KernelClassifier(**settings, **plan.classifier, **limits)
         try:
-            model.fit(X, plan.y)
+            model.fit(X, plan.y, plan.weights)
         except KeyboardInterrupt:
             if not hasattr(model, "solutions_"):
                 raise
-        del model._calibration  # or saving would fit five more times, for probabilities
+        _calibrate(model, wanted=options.probabilities)
         return model
-    problem = Problem(X, plan.y, **settings)
+    problem = Problem(X, plan.y, sample_weight=plan.weights, **settings)
     try:
         return solve(problem, warm_start=start, **limits)
     except KeyboardInterrupt as interrupt:

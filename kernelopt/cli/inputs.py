@@ -3,11 +3,12 @@
 import argparse
 import contextlib
 import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from kernelopt.base.arrays import Rows, is_sparse
+from kernelopt.base.arrays import Rows, dense, is_sparse
 from kernelopt.base.errors import InputError
 from kernelopt.cli import readers
 from kernelopt.cli.output import classes_of, note, solutions_of
@@ -18,6 +19,7 @@ from kernelopt.kernels.approximate import Approximated
 from kernelopt.kernels.base import traits
 from kernelopt.kernels.derivatives import Differentiated, points_of
 from kernelopt.kernels.scaling import Standardised
+from kernelopt.kernels.tabular import Tabular
 from kernelopt.result import with_expansion
 from kernelopt.solution import Solution, model_of
 from kernelopt.storage import models
@@ -25,11 +27,25 @@ from kernelopt.storage.refitting import parts_within
 
 #: Sparse rows with more than this share of non-zeros are no larger as a dense matrix.
 _DENSE_ENOUGH = 2 / 3
+#: The options that are passed on to the readers as they are.
+_READING = (
+    "target",
+    "format",
+    "header",
+    "decimal",
+    "encoding",
+    "no_quoting",
+    "first_index",
+    "sheet",
+)
 
 
-def read_data(options: argparse.Namespace, **wishes: Any) -> Dataset:
-    given = {n: getattr(options, n) for n in ("target", "format", "header", "decimal", "encoding")}
-    request = Request(ignore=tuple(options.ignore), **given, **wishes)
+def read_data(options: argparse.Namespace, weight: str | None = None, **wishes: Any) -> Dataset:
+    """`weight` is the column of weights, unless an option names one."""
+    given = {name: getattr(options, name) for name in _READING}
+    aside = {"weight": weight} if weight else {}
+    aside |= {n: column for n in ("weight", "groups", "id") if (column := vars(options).get(n))}
+    request = Request(ignore=tuple(options.ignore), aside=aside, **given, **wishes)
     try:
         return readers.read(options.data, request)
     finally:
@@ -43,11 +59,14 @@ def compact(X: Rows) -> Rows:
 
 def named(X: Rows, columns: Any) -> Any:
     """With its column names, which the model then matches in Python too."""
-    if columns is None or is_sparse(X) or X.ndim != 2:
-        return X
+    is_plain = isinstance(X, np.ndarray) and X.ndim == 2
+    return as_frame(X, columns) if is_plain and columns is not None else X
+
+
+def as_frame(X: Rows, columns: Any) -> Any:
     import pandas as pd
 
-    return pd.DataFrame(X, columns=list(columns), copy=False)
+    return pd.DataFrame(dense(X), columns=None if columns is None else list(columns), copy=False)
 
 
 def read_for_model(options: argparse.Namespace, targets: str) -> tuple[Any, Dataset]:
@@ -64,8 +83,12 @@ def read_for_model(options: argparse.Namespace, targets: str) -> tuple[Any, Data
     if first.problem.covariate_count:  # type: ignore[attr-defined]
         raise InputError(f"{options.model} has covariates, which only Python can pass to it.")
     textual = classes is not None and any(isinstance(label, str) for label in classes)
+    kernel = first.problem.kernel
     data = read_data(
         options,
+        weight=layout.weight if targets == "required" else None,
+        precomputed=traits(kernel).pairwise,
+        impute=isinstance(kernel, Tabular) and kernel.fill is not None,
         layout=layout,
         targets="unused" if first.problem.loss.task == "novelty" else targets,
         labels="text" if textual else "numbers",
@@ -78,7 +101,8 @@ def read_for_model(options: argparse.Namespace, targets: str) -> tuple[Any, Data
         raise InputError(
             f"{readers.title(options.data)} has {X.shape[1]} features, but the model takes {width}."
         )
-    return model, Dataset(compact(X), data.y, layout)
+    X = as_frame(X[:, :width], layout.columns) if isinstance(kernel, Tabular) else compact(X)
+    return model, replace(data, X=X, layout=layout)
 
 
 def _layout(model: Any, stored: Any, name: str) -> Layout:
@@ -90,19 +114,32 @@ def _layout(model: Any, stored: Any, name: str) -> Layout:
     if rows.ndim == 1 and not all(isinstance(row, str) for row in rows):
         raise InputError(f"{name} takes inputs that no data file holds. Load it in Python.")
     width = getattr(model, "n_features_in_", rows.shape[1]) if rows.ndim == 2 else None
+    categorical: tuple[int, ...] = ()
+    if isinstance(kernel := solutions_of(model)[0].problem.kernel, Tabular):
+        width = len(kernel.categories)
+        categorical = tuple(n for n, known in enumerate(kernel.categories) if known)
     if (width or 0) > MAX_FEATURES:
         raise InputError(f"{name} takes {width:,} features, over the limit of {MAX_FEATURES:,}.")
-    match stored:
-        case None:
-            return Layout(width, None if columns is None else tuple(columns))
+    if stored is None:
+        return Layout(width, None if columns is None else tuple(columns), categorical=categorical)
+    later = {"serials": None, "weight": None, "stripped": False}
+    match later | stored if isinstance(stored, dict) else None:
         case {
             "columns": list() | None as names,
             "target": str() | None as target,
             "roles": list() | None as roles,
             "first_index": 0 | 1 | None as first,
-        } if names is None or len(names) == (width or 1):
+            "serials": list() | None as serials,
+            "weight": str() | None as weight,
+            "stripped": bool(stripped),
+        } if all(each is None or len(each) == (width or 1) for each in (names, serials)) and all(
+            isinstance(serial, int) and serial > 0 for serial in serials or ()
+        ):
             columns, kinds = (tuple(map(str, each)) if each else None for each in (names, roles))
-            return Layout(width, columns, target, kinds, first)
+            numbers = tuple(serials) if serials else None
+            return Layout(
+                width, columns, target, kinds, first, numbers, weight, stripped, categorical
+            )
     raise InputError(f"{name} is damaged (its `layout` is not valid). Copy it or save it again.")
 
 
@@ -113,11 +150,11 @@ def _padded(X: Rows, width: int) -> Rows:
     return csr_array((X.data, X.indices, X.indptr), shape=(X.shape[0], width))
 
 
-def predictions(model: Any, data: Dataset, n_jobs: int | None) -> Any:
-    """Features that the training file never had were zero in it, as LIBSVM has it."""
+def matched(model: Any, data: Dataset) -> tuple[Any, Rows]:
+    """A model and rows of one width. Features that the training file lacked were zero in it."""
     X, width = data.X, data.layout.width
     if width is None or X.shape[1] == width:
-        return _predict(model, X, n_jobs)
+        return model, X
     first = solutions_of(model)[0]
     kernel, fitted = first.problem.kernel, model_of(first).expansion.kernel
     X = _padded(X, X.shape[1])
@@ -127,18 +164,21 @@ def predictions(model: Any, data: Dataset, n_jobs: int | None) -> Any:
         fixed = Anchored | Approximated | Differentiated
         if not any(isinstance(part, fixed) for part in parts_within(fitted)):
             with contextlib.suppress(ValueError):
-                wide = X[:, np.concatenate([np.arange(width), unseen])]
-                return _predict(_widened(model, wide.shape[1]), compact(wide), n_jobs)
+                wide = compact(X[:, np.concatenate([np.arange(width), unseen])])
+                widened = _widened(model, wide.shape[1])
+                call(widened, "predict", wide[:1], 1)  # it raises if the kernel has a fixed width
+                return widened, wide
         note(f"{kernel!r} takes {width} features, so those beyond them were left out.")
-    return _predict(model, compact(X[:, :width]), n_jobs)
+    return model, compact(X[:, :width])
 
 
-def _predict(model: Any, X: Rows, n_jobs: int | None) -> Any:
+def call(model: Any, method: str, X: Rows, n_jobs: int | None) -> Any:
+    """`predict`, `decision_function` or `predict_proba`, of a solution or of an estimator."""
     if isinstance(model, Solution):
-        return model.predict(X, n_jobs=n_jobs)
+        return getattr(model, method)(X, n_jobs=n_jobs)
     if "n_jobs" in model.get_params(deep=False):
         model.set_params(n_jobs=n_jobs)
-    return model.predict(for_estimator(model, X))
+    return getattr(model, method)(for_estimator(model, X))
 
 
 def for_estimator(model: Any, X: Rows) -> Any:

@@ -10,6 +10,7 @@ from kernelopt.solution import Solution
 def run(options: argparse.Namespace) -> int:
     model, data = inputs.read_for_model(options, "required")
     settings = {"tol": options.tol, "memory": options.memory, "n_jobs": options.n_jobs}
+    settings["sample_weight"] = data.aside.get("weight")
     try:
         if isinstance(model, Solution):
             certificates = [model.verify(data.X, data.y, **settings)]

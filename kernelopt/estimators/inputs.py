@@ -12,6 +12,7 @@ from sklearn.utils.validation import column_or_1d, validate_data
 from kernelopt.base.arrays import Array, Rows, canonical_csr, is_sparse
 from kernelopt.base.errors import InputError, KerneloptError
 from kernelopt.kernels.base import Kernel, VectorKernel, traits
+from kernelopt.kernels.tabular import Tabular
 from kernelopt.modelling.ranges import require_squarable
 from kernelopt.modelling.targets import as_labels, checked_weights
 
@@ -35,6 +36,7 @@ def checked_inputs(estimator: Any, kernel: Kernel | None, X: Any, *, reset: bool
     numeric = kernel is None or isinstance(kernel, VectorKernel) or traits(kernel).pairwise
     table = getattr(X, "ndim", 0) == 2
     numeric |= table and getattr(getattr(X, "dtype", None), "kind", "O") in "biufc"
+    numeric &= not isinstance(kernel, Tabular)  # it fills in NaN
     if numeric and _passes_as_it_is(estimator, X, reset=reset):
         estimator.n_features_in_ = X.shape[1]
         return X

@@ -1,12 +1,10 @@
 """The commands from a user's side, against scikit-learn where it has the same model."""
 
 import dataclasses
-import json
 import signal
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -19,28 +17,11 @@ from sklearn.svm import SVC, SVR
 import kernelopt
 from kernelopt import Problem, kernels, losses, solve
 from kernelopt.backends.run import Run
-from kernelopt.cli import main
 from kernelopt.storage import models
 
 X, CODES = make_blobs(150, n_features=3, centers=3, cluster_std=4, random_state=0)
 TRAIN, TEST = slice(90), slice(90, None)
 NAMES = np.array(["=1+1", "été", "007"])
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-
-    def command(line):
-        try:
-            status = main(line.split())
-        except SystemExit as stop:
-            status = stop.code
-        out, err = capsys.readouterr()
-        data = json.loads(out) if out.startswith("{") else None
-        return SimpleNamespace(status=status, out=out, err=err, json=data)
-
-    return command
 
 
 def write(y):

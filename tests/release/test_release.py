@@ -79,7 +79,8 @@ def test_the_files_hold_every_stored_class(files):
             manifest = json.loads(archive["model.json"])
         found |= {part.get("class") for part in manifest["parts"]}
         found.add(manifest["model"].get("estimator"))
-    later = {"kernel.Radial", "kernel.Differentiated"}  # only a program that uses one writes it
+    # Only a program that uses one of these writes it.
+    later = {"kernel.Radial", "kernel.Differentiated", "kernel.Tabular"}
     assert found - {None} == {*stored["parts"], *stored["estimators"]} - later
 
 

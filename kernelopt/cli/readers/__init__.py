@@ -3,13 +3,21 @@
 from kernelopt.base.errors import InputError
 from kernelopt.cli.readers.columns import read_table
 from kernelopt.cli.readers.dataset import Dataset, Layout, Request
+from kernelopt.cli.readers.frames import as_table
 from kernelopt.cli.readers.libsvm import looks_like_libsvm, read_libsvm
 from kernelopt.cli.readers.npz import read_npz
 from kernelopt.cli.readers.source import decode, read_bytes
 
 __all__ = ["FORMATS", "Dataset", "Layout", "Request", "read", "title"]
 
-FORMATS = ("csv", "libsvm", "npz")
+#: Each format, and the options that it has no use for.
+FORMATS = {
+    "csv": "first_index sheet",
+    "libsvm": "target ignore header categorical weight groups id sheet",
+    "npz": "ignore categorical first_index sheet",
+    "parquet": "header first_index sheet",
+    "excel": "first_index",
+}
 
 
 def title(path: str) -> str:
@@ -27,19 +35,22 @@ def read(path: str, request: Request) -> Dataset:
 def parse(data: bytes, request: Request) -> Dataset:
     if not data.strip():
         raise InputError("it is empty.")
-    kind = request.format or ("npz" if data.startswith((b"PK\x03\x04", b"PK\x05\x06")) else None)
+    kind = request.format or _binary_format(data)
+    text = decode(data, request) if kind in (None, "csv", "libsvm") else ""
+    kind = kind or ("libsvm" if not request.text and looks_like_libsvm(text) else "csv")
+    for name in FORMATS[kind].split():
+        if (vars(request) | request.aside).get(name):
+            raise InputError(f"--{name.replace('_', '-')} is not for {kind} files. Leave it out.")
+    if kind in ("parquet", "excel"):
+        return read_table(*as_table(data, kind, request))
     if kind == "npz":
-        _refuse("an .npz file", ignore=request.ignore)
         return read_npz(data, request)
-    text = decode(data, request)
-    if kind == "libsvm" or (kind is None and not request.text and looks_like_libsvm(text)):
-        _refuse(
-            "a LIBSVM file", target=request.target, ignore=request.ignore, header=request.header
-        )
-        return read_libsvm(text, request)
-    return read_table(text, request)
+    return read_libsvm(text, request) if kind == "libsvm" else read_table(text, request)
 
 
-def _refuse(what: str, **options: object) -> None:
-    if given := [name for name, value in options.items() if value]:
-        raise InputError(f"--{given[0]} is for tables, and this is {what}. Leave the option out.")
+def _binary_format(data: bytes) -> str | None:
+    if data.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        return "excel" if b"xl/workbook." in data else "npz"
+    if data.startswith(b"PAR1\x15"):
+        return "parquet"
+    return "excel" if data.startswith(b"\xd0\xcf\x11\xe0") else None

@@ -1,66 +1,84 @@
 """CSV and TSV files: which column is what, and their cells as features and targets."""
 
 import difflib
-from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from kernelopt.base.arrays import Array
+from kernelopt.base.cells import is_missing, tidy
 from kernelopt.base.errors import InputError
 from kernelopt.base.validation import listed, plural
 from kernelopt.cli.readers import numbers
-from kernelopt.cli.readers.dataset import Dataset, Layout, Request, name_key, tidy
+from kernelopt.cli.readers.dataset import Dataset, Layout, Request, name_key
 from kernelopt.cli.readers.labels import read_targets
 from kernelopt.cli.readers.table import Table, find_table
 
-_NOT_A_FEATURE = (
-    "Features must be numbers: correct the cell, or leave the column out with --ignore, or make "
-    "it the target with --target."
-)
+_IF_TEXT = "Correct it, or name the column to fit's --categorical, --ignore or --target."
+_IF_MISSING = "Fill it in, delete the row, or fit with --impute mean, median or most-frequent."
+#: A column with more values than this, and than half its rows, holds names and not categories.
+_FEW = 30
 
 
 def read_table(text: str, request: Request) -> Dataset:
     known = request.layout
     expected = [*(known.columns or ()), known.target] if known else []
-    asked = [name for name in (request.target, *request.ignore) if name and not name.isdecimal()]
+    given = (request.target, *request.ignore, *request.aside.values())
+    asked = [name for name in given if name and not name.isdecimal()]
     table = find_table(text, request, [name for name in expected if name] or asked)
-    features, target = _matched(table, known, request) if known else _chosen(table, request)
+    names = _Names(table)
+    aside = {role: names.require(name, f"--{role}") for role, name in request.aside.items()}
+    if known:
+        features, target = _matched(names, known, request, set(aside.values()))
+        categorical = {features[place] for place in known.categorical}
+    else:
+        features, target, categorical = _chosen(names, request, set(aside.values()))
     if request.text and len(features) != 1:
         raise InputError(
             f"a string kernel takes one column of text, but there are {len(features)}: "
             f"{listed([_title(table, n) for n in features])}. Leave the others out with --ignore."
         )
-    numeric = [] if request.text else features
-    decimal = request.decimal or _decimal(table, numeric, target, request)
-    lines, parts = [], []
-    labels: list[str] = []
+    numeric = [] if request.text else [n for n in features if n not in categorical]
+    weight = [aside["weight"]] if "weight" in aside else []
+    decimal = request.decimal or _decimal(table, numeric + weight, target, request)
+    lines, parts, if_missing = [], [], None if request.impute else _IF_MISSING
+    texts = {n: list[str]() for n in {*features, target} - {*numeric, None} | {*aside.values()}}
     for block_lines, cells in table.blocks(request.notes):
-        if request.text:
-            parts.append(cells[:, features[0]])
-        else:
-            locate = _locator(table, block_lines, features)
-            parts.append(numbers.to_floats(cells[:, features], decimal, locate, _NOT_A_FEATURE))
+        locate = _locator(table, block_lines, numeric)
+        parts += [numbers.to_floats(cells[:, numeric], decimal, locate, _IF_TEXT, if_missing)]
         lines += block_lines
-        if target is not None:
-            labels += cells[:, target].tolist()
+        for column in texts:
+            texts[column] += cells[:, column].tolist()
     if not parts:
         raise InputError("it has no data rows.")
-    y = None
+    X, y = np.concatenate(parts), None
+    roles = dict.fromkeys(features, "feature") | {target: "target"}
+    layout = Layout(
+        width=None if request.text else len(features),
+        columns=tuple(table.names[column] for column in features) if table.names else None,
+        target=table.names[target] if table.names and target is not None else None,
+        roles=tuple(roles.get(column, "ignored") for column in range(table.width)),
+        stripped=known.stripped if known else request.text,
+        categorical=tuple(place for place, n in enumerate(features) if n in categorical),
+    )
+    if request.text:
+        X = np.array([x.strip() if layout.stripped else x for x in texts[features[0]]], object)
+    for place in layout.categorical:
+        X = np.insert(X.astype(object, copy=False), place, texts[features[place]], axis=1)
     if target is not None and request.targets != "unused":
         where = _locator(table, lines, [target])
-        y = read_targets(labels, decimal, lambda row: where(row, 0), request)
-    return Dataset(np.concatenate(parts), y, _layout(table, features, target, request))
+        y = read_targets(texts[target], decimal, lambda row: where(row, 0), request)
+    found = {role: np.array([x.strip() for x in texts[n]], object) for role, n in aside.items()}
+    if weight:
+        cells, locate = found["weight"][:, None], _locator(table, lines, weight)
+        found["weight"] = numbers.to_floats(cells, decimal, locate, "Weights are numbers.")[:, 0]
+    return Dataset(X, y, layout, found)
 
 
 def _decimal(table: Table, features: list[int], target: int | None, request: Request) -> str:
     used = features if target is None or request.labels == "text" else [*features, target]
-
-    def blocks() -> Iterator[tuple[Array, numbers.Locator]]:
-        for lines, cells in table.blocks():
-            yield cells[:, used], _locator(table, lines, used)
-
+    blocks = ((cells[:, used], _locator(table, lines, used)) for lines, cells in table.blocks())
     # Where commas are decimal, files have semicolons, and 1.234 is over a thousand.
-    return numbers.find_decimal(blocks(), doubt_points=table.separator == ";")
+    return numbers.find_decimal(blocks, doubt_points=table.separator == ";")
 
 
 def _title(table: Table, column: int) -> str:
@@ -69,21 +87,6 @@ def _title(table: Table, column: int) -> str:
 
 def _locator(table: Table, lines: list[int], columns: list[int]) -> numbers.Locator:
     return lambda row, column: f"line {lines[row]}, column {_title(table, columns[column])}"
-
-
-def _layout(table: Table, features: list[int], target: int | None, request: Request) -> Layout:
-    roles = ["ignored"] * table.width
-    for column in features:
-        roles[column] = "feature"
-    if target is not None:
-        roles[target] = "target"
-    names = table.names
-    return Layout(
-        width=None if request.text else len(features),
-        columns=None if names is None else tuple(names[column] for column in features),
-        target=None if names is None or target is None else names[target],
-        roles=tuple(roles),
-    )
 
 
 class _Names:
@@ -101,10 +104,8 @@ class _Names:
     def get(self, name: str) -> int | None:
         found = self.exact.get(tidy(name)) or self.loose.get(name_key(name), [])
         if len(found) > 1:
-            raise InputError(
-                f"the header gives the name {name!r} to the columns {found[0] + 1} and "
-                f"{found[1] + 1}. Rename one, or delete it."
-            )
+            which = f"columns {found[0] + 1} and {found[1] + 1}"
+            raise InputError(f"the header gives the name {name!r} to the {which}. Rename one.")
         return found[0] if found else None
 
     def require(self, name: str, option: str) -> int:
@@ -112,72 +113,75 @@ class _Names:
         column, width = self.get(name), self.table.width
         if column is None and name.isdecimal() and 1 <= int(name[:20]) <= width:
             return int(name) - 1
-        if column is None and not self.names:
-            raise InputError(
-                f"{option} {name} names no column: the file has no header, and its columns are "
-                f"numbered from 1 to {width}."
-            )
         if column is None:
             raise InputError(f"it has no column {name!r} for {option}. {self.alternatives(name)}")
         return column
 
     def alternatives(self, name: str) -> str:
+        if not self.names:
+            return f"It has no header, and its columns are numbered from 1 to {self.table.width}."
         close = difflib.get_close_matches(name, self.names, n=1)
         hint = f"Is it {close[0]!r}? " if close else ""
         return f"{hint}Its columns are {listed([repr(name) for name in self.exact])}."
 
 
-def _chosen(table: Table, request: Request) -> tuple[list[int], int | None]:
-    """The features and the target of a training file."""
-    names = _Names(table)
-    ignored = {names.require(name, "--ignore") for name in request.ignore}
+def _chosen(names: _Names, request: Request, aside: set[int]) -> tuple[list[int], Any, set[int]]:
+    """The features of a training file, its target, and the features that are categories."""
+    table, automatic = names.table, "auto" in request.categorical
+    ignored = aside | {names.require(name, "--ignore") for name in request.ignore}
+    categorical = {names.require(x, "--categorical") for x in request.categorical if x != "auto"}
     target = None if request.target is None else names.require(request.target, "--target")
     for column, name in enumerate(names.names):
-        if name or column in ignored or column == target:
+        if name or column in ignored | categorical or column == target:
             continue
         blank = not any("".join(cells[:, column]).strip() for _, cells in table.blocks())
         if column > 0 and not blank:
-            raise InputError(
-                f"column {column + 1} has values but no name in the header. Name it, or leave it "
-                f"out with --ignore {column + 1}."
-            )
+            raise InputError(f"column {column + 1} has values but no name. Name it or --ignore it.")
         ignored.add(column)
         if not blank:
             request.notes.append("column 1 has no name, and was left out as the rows' index.")
     features = [n for n in range(table.width) if n not in ignored and n != target]
-    # Unless the target is named, a column of words may be the target that was meant.
-    if target is not None and not request.text and (words := _words(table, features)):
-        features = [column for column in features if column not in words]
-        titles = listed([_title(table, column) for column in words])
-        request.notes.append(f"left out, as words cannot be features: column {titles}.")
     if target is None and request.targets != "unused" and features:
         target = features.pop()
+    if categorical - set(features):
+        raise InputError("--categorical names the target, or a column that is left out.")
+    # Unless the target is named, a column of words may be the target that was meant.
+    if (request.target or automatic) and not request.text:
+        words, size = _words(table, [n for n in features if n not in categorical])
+        categorical |= {n for n in words if automatic and len(words[n]) <= max(_FEW, size / 2)}
+        unused = (n for n in words if n not in categorical)
+        if dropped := [n for n in unused if all(word[:1].isalpha() for word in words[n])]:
+            features = [n for n in features if n not in dropped]
+            why = "most of its words differ" if automatic else "only --categorical takes words"
+            titles = listed([_title(table, column) for column in dropped])
+            request.notes.append(f"left out, as {why}: column {titles}.")
     if not features:
-        raise InputError(
-            "it has no column of features beside the target. Separate the columns by commas, "
-            "semicolons, tabs or spaces, or give --format libsvm."
-        )
+        left = "Give --categorical auto for words" if table.width > 1 else "Separate them by commas"
+        raise InputError(f"it has no column of features beside the target. {left}.")
     for column in features if table.names else ():
         names.get(names.names[column])  # later files are matched by name
-    return features, target
+    return features, target, categorical
 
 
-def _words(table: Table, columns: list[int]) -> list[int]:
-    """The columns that hold words, and nothing that could be a number."""
-    found: set[int] = set()
+def _words(table: Table, columns: list[int]) -> tuple[dict[int, set[str]], int]:
+    """The values of each column that holds words and no numbers, and the number of rows."""
+    found, size = {column: set[str]() for column in columns}, 0
     for _, cells in table.blocks():
-        columns = [n for n in columns if all(map(numbers.is_word_or_missing, cells[:, n]))]
-        found |= {n for n in columns if not all(map(numbers.is_missing, cells[:, n]))}
-        if not columns:
+        wordy = (n for n in found if not any(map(numbers.is_value, cells[:, n])))
+        found = {n: found[n] | {tidy(x) for x in cells[:, n] if not is_missing(x)} for n in wordy}
+        size += len(cells)
+        if not found:
             break
-    return [column for column in columns if column in found]
+    return {column: values for column, values in found.items() if values}, size
 
 
-def _matched(table: Table, known: Layout, request: Request) -> tuple[list[int], int | None]:
+def _matched(
+    names: _Names, known: Layout, request: Request, aside: set[int]
+) -> tuple[list[int], int | None]:
     """The columns of a later file that stand for those of the training file."""
-    names = _Names(table)
+    table = names.table
     if known.columns is None or table.names is None:
-        features, target = _by_position(table, known, request, names)
+        features, target = _by_position(names, known, request, aside)
     else:
         found = [names.get(name) for name in known.columns]
         if absent := [name for name, n in zip(known.columns, found, strict=True) if n is None]:
@@ -189,7 +193,7 @@ def _matched(table: Table, known: Layout, request: Request) -> tuple[list[int], 
         if len(set(features)) < len(features):
             twice = next(column for column in features if features.count(column) > 1)
             raise InputError(f"column {_title(table, twice)} matches two of the model's columns.")
-        others = [n for n in range(table.width) if n not in set(features) and names.names[n]]
+        others = [n for n in set(range(table.width)) - aside - set(features) if names.names[n]]
         if request.target is not None:
             target = names.require(request.target, "--target")
         elif known.target is not None:
@@ -203,19 +207,20 @@ def _matched(table: Table, known: Layout, request: Request) -> tuple[list[int], 
 
 
 def _by_position(
-    table: Table, known: Layout, request: Request, names: _Names
+    names: _Names, known: Layout, request: Request, aside: set[int]
 ) -> tuple[list[int], int | None]:
     if known.columns is not None:
         request.notes.append("it has no header, so its columns were matched by position.")
-    count = known.width or 1
+    table, count = names.table, known.width or 1
+    whole = known.roles or ("feature",) * count + ("target",)
     ignored = {names.require(name, "--ignore") for name in request.ignore}
+    ignored |= {n for n in aside if len(whole) != table.width or whole[n] != "ignored"}
     if names.names[:1] == [""]:
         ignored.add(0)
     target = None if request.target is None else names.require(request.target, "--target")
     free = [n for n in range(table.width) if n not in ignored and n != target]
     if len(free) == count:
         return free, target
-    whole = known.roles or ("feature",) * count + ("target",)
     without = (set(), {"ignored"}, {"target"}) if target is None else ({"target"},)
     options = {tuple(role for role in whole if role not in dropped) for dropped in without}
     fitting = [roles for roles in options if len(roles) == len(free)]

@@ -11,8 +11,10 @@ from kernelopt.base.arrays import Rows
 from kernelopt.base.errors import InputError, TooLargeError
 from kernelopt.cli.readers.dataset import MAX_FEATURES, Dataset, Layout, Request
 from kernelopt.cli.readers.labels import read_targets
+from kernelopt.runtime.memory import require_memory
 
 _ROW = re.compile(r"(?:[^\s:]+\s+)?(?:qid|[+-]?\d+):[^\s:;]*(?:\s+\S+:|\s*$)")
+_VALUE = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 
 def _content(line: str) -> str:
@@ -39,6 +41,8 @@ def read_libsvm(text: str, request: Request) -> Dataset:
     if not lines:
         raise InputError("it has no data rows.")
     body = "".join(f"0 {row}\n" for row in entries)
+    if request.precomputed and request.layout:  # a test row's serial number may be anything
+        body = re.sub(r"(?m)^0 0:[^\s\d]+(?!\S)", "0 0:1", body)
     if not body.isascii():
         body = re.sub(r"[^\S\n]", " ", body).replace("\u2212", "-")
     try:
@@ -50,31 +54,61 @@ def read_libsvm(text: str, request: Request) -> Dataset:
             _check_row(number, row)
     if X is None:
         raise InputError("it is not a LIBSVM file, whose rows are like: +1 3:0.5 7:1")
-    first = _first_index(X, lines, request)
-    X = X[:, first:] if X.shape[1] > first else X
+    X, layout = _kernel_values(X, lines, request) or _features(X, lines, request)
     y = None
     if request.targets == "required" or (request.targets == "optional" and any(labels)):
         if commas := [at for at, label in enumerate(labels) if "," in label]:
-            at = commas[0]
-            raise InputError(
-                f"line {lines[at]}: the label {labels[at]!r} has a comma. Give each row one "
-                "label, and write numbers with a decimal point."
-            )
+            where = f"line {lines[commas[0]]}: the label {labels[commas[0]]!r}"
+            raise InputError(f"{where} has a comma. Give one label a row, with a decimal point.")
+        if request.labels != "text" and all(map(_VALUE.fullmatch, set(labels))):
+            labels = [re.sub(r"^0+(?=\d)", "", label) for label in labels]  # never codes: 01 is 1
         y = read_targets(labels, "point", lambda row: f"line {lines[row]}, the label", request)
-    return Dataset(X, y, Layout(X.shape[1], first_index=first))
+    return Dataset(X, y, layout)
 
 
-def _first_index(X: Rows, lines: list[int], request: Request) -> int:
-    """0 if the training file has that index. A later file must count as it did."""
-    zeros = np.flatnonzero(X.indices == 0)
-    known = None if request.layout is None else request.layout.first_index
-    if known == 1 and len(zeros):
-        line = lines[np.searchsorted(X.indptr, zeros[0], side="right") - 1]
+def _features(X: Rows, lines: list[int], request: Request) -> tuple[Rows, Layout]:
+    """The format counts from 1, but scikit-learn writes it from 0."""
+    zeros, known, first = np.flatnonzero(X.indices == 0), request.layout, request.first_index
+    first = known.first_index if known and first is None else first
+    if first == 1 and len(zeros):
         raise InputError(
-            f"line {line} has the index 0, but the model's training file counted its features "
-            "from 1. Number the features of both files in the same way."
+            f"line {lines[np.searchsorted(X.indptr, zeros[0], side='right') - 1]} has the index 0, "
+            "but features were to count from 1. Give --first-index 0 here, and also to fit if the "
+            "training file counts from 0."
         )
-    return int(len(zeros) == 0) if known is None else known
+    if first is None:
+        first = int(len(zeros) == 0)
+        if first == 0 or (known and X.shape[1] - 1 != known.width):
+            request.notes.append(f"its first index is taken to be {first}; --first-index sets it.")
+    elif first == 0 and request.first_index is None and not len(zeros):
+        request.notes.append("it lacks the index 0, and was read from 0 as the training file was.")
+    X = X[:, first:] if X.shape[1] > first else X
+    return X, Layout(X.shape[1], first_index=first)
+
+
+def _kernel_values(X: Rows, lines: list[int], request: Request) -> tuple[Rows, Layout] | None:
+    """The matrix, if row i is `0:i 1:K(i,1) ... L:K(i,L)`. Any rows of that are valid too."""
+    known, last = request.layout, X.shape[1] - 1
+    needed = (known.width or 0) if known else X.shape[0]
+    numbered = last >= needed and (X.indices == 0).sum() == len(lines)
+    if not (known and known.serials) and (request.first_index == 0 or not numbered):
+        return None
+    own = X[:, [0]].toarray().ravel()
+    faulty = ~np.isin(own, np.arange(1, last + 1))
+    if not request.precomputed:
+        if known or faulty.any() or X.nnz < X.shape[0] * X.shape[1] or len(set(own)) < len(own):
+            return None
+        raise InputError(
+            "its rows start with 0:SERIAL, as those of a precomputed kernel do. Give --kernel "
+            "precomputed, or --first-index 0 if that entry is a feature."
+        )
+    if not known and faulty.any():
+        raise InputError(f"line {lines[faulty.argmax()]} must start with 0:N, for N in 1..{last}.")
+    serials = (known.serials or range(1, needed + 1)) if known else own.astype(int).tolist()
+    if last < max(serials):
+        raise InputError(f"its last index is {last}, but it needs kernel values to {max(serials)}.")
+    require_memory("the kernel's matrix", 8 * len(lines) * len(serials), "Use fewer rows.")
+    return X[:, list(serials)].toarray(), Layout(needed, first_index=1, serials=tuple(serials))
 
 
 def _check_row(line: int, row: str) -> None:
@@ -87,19 +121,9 @@ def _check_row(line: int, row: str) -> None:
         if not (colon and re.fullmatch(r"\+?[0-9]+", index)):
             raise InputError(f"{where}: it must be index:value, such as 3:0.5, without spaces.")
         if float(index) > MAX_FEATURES:
-            raise TooLargeError(
-                f"{where}: the feature index is over the limit of {MAX_FEATURES:,}. Number the "
-                "features consecutively, or hash them into a smaller range."
-            )
+            raise TooLargeError(f"{where}: it is over the limit of {MAX_FEATURES:,}. Renumber it.")
         if float(index) <= previous:
             raise InputError(f"{where}: it follows the index {previous}, and indices must rise.")
         previous = int(float(index))
-        try:
-            usable = value.isascii() and "_" not in value and math.isfinite(float(value))
-        except ValueError:
-            usable = False
-        if not usable:
-            raise InputError(
-                f"{where}: the value must be a finite number, with a decimal point. Correct it, "
-                "or leave the entry out for a zero."
-            )
+        if not (_VALUE.fullmatch(value) and math.isfinite(float(value))):
+            raise InputError(f"{where}: the value must be a finite number, with a decimal point.")

@@ -9,13 +9,11 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from kernelopt.base.arrays import Array
+from kernelopt.base.cells import is_missing
 from kernelopt.base.errors import InputError
 
-MISSING = frozenset(
-    ("", "?", "-", "--", ".", "na", "n/a", "nan", "<na>", "null", "#n/a", "#div/0!", "#value!",
-     "#ref!", "#num!", "#name?", "#null!")
-)  # fmt: skip
 DECIMALS = {"point": ".", "comma": ","}
+FILL_IN = "Fill it in, or delete the row."
 _BOOLEANS = {"true": 1.0, "false": 0.0}
 #: Marks between thousands, apart from whichever of the point and the comma is not decimal.
 _GROUPING = " '\u2019"
@@ -45,13 +43,8 @@ def is_number(cell: str) -> bool:
     return any(parse(cell, decimal) is not None for decimal in DECIMALS)
 
 
-def is_missing(cell: str) -> bool:
-    return cell.strip().casefold() in MISSING
-
-
-def is_word_or_missing(cell: str) -> bool:
-    word = cell.strip().casefold()
-    return word in MISSING or (word[0].isalpha() and word not in _BOOLEANS)
+def is_value(cell: str) -> bool:
+    return is_number(cell) or cell.strip().casefold() in _BOOLEANS
 
 
 def find_decimal(blocks: Iterable[tuple[Array, Locator]], *, doubt_points: bool) -> str:
@@ -81,8 +74,10 @@ def find_decimal(blocks: Iterable[tuple[Array, Locator]], *, doubt_points: bool)
     return "point"
 
 
-def to_floats(cells: Array, decimal: str, locate: Locator, remedy: str) -> Array:
-    """A matrix of cells as finite numbers, or an error about the first that is none."""
+def to_floats(
+    cells: Array, decimal: str, locate: Locator, remedy: str, if_missing: str | None = FILL_IN
+) -> Array:
+    """Cells as finite numbers, or an error. With no remedy `if_missing`, such a cell is NaN."""
     joined = "\0".join(cells.ravel().tolist())
     # Python's float is quick, but takes 1_000, and would take 1.000 for 1 beside decimal commas.
     if "_" not in joined and (decimal == "point" or "." not in joined):
@@ -95,22 +90,20 @@ def to_floats(cells: Array, decimal: str, locate: Locator, remedy: str) -> Array
     for (row, column), cell in np.ndenumerate(cells):
         if cell not in known:
             value = _BOOLEANS.get(cell.strip().casefold(), parse(cell, decimal))
-            if value is None or not math.isfinite(value):
-                raise InputError(f"{locate(row, column)}: {_complaint(cell, decimal, remedy)}")
+            if if_missing is None and is_missing(cell):
+                value = math.nan
+            elif value is None or not math.isfinite(value):
+                advice = if_missing if if_missing and is_missing(cell) else remedy
+                raise InputError(f"{locate(row, column)}: {complaint(cell, decimal, advice)}")
             known[cell] = value
         values[row, column] = known[cell]
     return values
 
 
-def missing(cell: str) -> str:
-    shown = f" ({cell.strip()!r})" if cell.strip() else ""
-    return f"the value is missing{shown}. Fill it in, or delete the row."
-
-
-def _complaint(cell: str, decimal: str, remedy: str) -> str:
+def complaint(cell: str, decimal: str, remedy: str) -> str:
     shown = f"{cell.strip()!r:.50}"
     if is_missing(cell):
-        return missing(cell)
+        return f"the value is missing{f' ({shown})' if cell.strip() else ''}. {remedy}"
     if parse(cell, decimal) is not None or re.fullmatch(r"(?i)\s*[+-]?inf(inity)?\s*", cell):
         return f"{shown} is infinite. Give a finite number, or delete the row."
     if is_number(cell):

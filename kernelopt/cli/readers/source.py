@@ -6,7 +6,6 @@ import contextlib
 import gzip
 import io
 import lzma
-import re
 import sys
 import zlib
 from collections.abc import Callable
@@ -24,24 +23,8 @@ _COMPRESSED: dict[tuple[bytes, ...], Callable[[Any], Any]] = {
     tuple(b"BZh%d1AY&SY" % level for level in range(1, 10)): bz2.open,
     (b"\xfd7zXZ\x00",): lzma.open,
 }
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16's, with which it begins
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
-#: In the order in which a tie is settled: a table has too few words to tell most apart.
-_OTHER_SCRIPTS = ["cp1251", "cp1253", "cp932", "gb18030", "cp949", "cp950"]
-#: Accents stand among ASCII letters. Other scripts have whole words of high bytes, or Shift JIS's
-#: pairs, whose second byte may be ASCII.
-_NOT_LATIN = re.compile(
-    rb"(?<![A-Za-z\x80-\xff])[\x80-\xff]{2,}+(?![A-Za-z])|[\x80-\xff]{5}|[\x81-\x83].[\x81-\x83]"
-)
-#: Letters of cp1250 that cp1252 would read as symbols inside a word.
-_CENTRAL = re.compile(rb"[A-Za-z\xc0-\xff][\x9d\x9f\xb3\xb9\xbe\xbf][a-z\xe0-\xff]")
-#: How much more garbled than the best reading an earlier code page may look.
-_TIE = 0.1
+#: A table has too few words to tell code pages apart: with any other, Western files are misread.
+_GUESSED = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252"
 
 
 def read_bytes(path: str) -> bytes:
@@ -70,50 +53,21 @@ def _bounded(stream: Any) -> bytes:
 
 def decode(data: bytes, request: Request) -> str:
     """The text, with "\\n" for every kind of line end."""
-    encoding = request.encoding or _encoding(data, request.notes)
+    from chardet import detect
+
+    if (encoding := request.encoding) is None:
+        found = detect(
+            data.rstrip(b"\x1a"), max_bytes=len(data), include_encodings=_GUESSED.split()
+        )
+        if (encoding := found["encoding"]) is None:
+            raise InputError("it is damaged, or not text. If it is text, give --encoding.")
+        if not (name := codecs.lookup(encoding).name).startswith(("ascii", "utf")):
+            request.notes.append(f"it was read as {name}, a guess. --encoding names another.")
     try:
         text = data.decode(encoding)
-    except LookupError:
-        raise InputError(f"--encoding {encoding} is unknown. Try utf-8 or cp1252.") from None
-    except UnicodeError as error:
-        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise InputError(
-            f"line {line} is not valid {encoding}. Save the file as UTF-8, or give --encoding."
-        ) from None
+    except (LookupError, UnicodeError) as error:
+        raise InputError(f"{error}. Save the file as UTF-8, or give its --encoding.") from None
     if (at := text.find("\0")) >= 0:
         line = text.count("\n", 0, at) + 1
         raise InputError(f"line {line} has a NUL character, so the file is damaged or not text.")
     return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _encoding(data: bytes, notes: list[str]) -> str:
-    for mark, encoding in _MARKS.items():
-        if data.startswith(mark):
-            return encoding
-    even, odd = data[:1000:2], data[1:1000:2]
-    if (even + odd).count(0) > 1:
-        if max(even.count(0), odd.count(0)) < len(even) / 2:
-            raise InputError("it is not text. Give a CSV, TSV, LIBSVM or .npz file.")
-        return "utf-16-be" if even.count(0) > odd.count(0) else "utf-16-le"
-    with contextlib.suppress(UnicodeDecodeError):
-        data.decode("utf-8")
-        return "utf-8"
-    telling = list(dict.fromkeys(line for line in data.splitlines() if not line.isascii()))
-    encoding = _code_page(b"\n".join(telling[:200]))
-    notes.append(f"it is not UTF-8, and was read as {encoding}. --encoding names another.")
-    return encoding
-
-
-def _code_page(sample: bytes) -> str:
-    from charset_normalizer import from_bytes
-
-    latin = "cp1250" if _CENTRAL.search(sample) else "cp1252"
-    if 4 * len(_NOT_LATIN.findall(sample)) < len(re.findall(rb"[\x80-\xff]+", sample)):
-        return latin
-    chaos = {
-        page: match.chaos
-        for page in _OTHER_SCRIPTS
-        if (match := from_bytes(sample, cp_isolation=[page], threshold=1.0).best()) is not None
-    }
-    least = min(chaos.values(), default=0)
-    return next((page for page in chaos if chaos[page] <= least + _TIE), latin)

@@ -1,28 +1,33 @@
 """Finds the table in delimited text: its separator, its header and its rows."""
 
+import contextlib
 import csv
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernelopt.base.arrays import Array
+from kernelopt.base.cells import is_missing, tidy
 from kernelopt.base.errors import InputError
 from kernelopt.base.validation import listed, plural
-from kernelopt.cli.readers.dataset import Request, name_key, tidy
-from kernelopt.cli.readers.numbers import is_missing, is_number
+from kernelopt.cli.readers.dataset import Request, name_key
+from kernelopt.cli.readers.numbers import is_number
 
 #: In the order in which a tie is settled.
 _SEPARATORS = "\t;,| "
 #: The table's shape is judged from this many rows, and from this many cells of each.
 _SAMPLE_ROWS, _SAMPLE_CELLS = 200, 50
 _CELLS_AT_ONCE = 1 << 18
-_LONGEST_CELL = 2**31 - 1
+_RULE = re.compile(r"(?m)^(?=.{0,9}[-=]{3})[-=+|: ]++$")  #: as is drawn under a header
 _COMMENT = ("#", "```")
+#: A quote within quotes is doubled, or as R writes it has a backslash; or quotes are plain text.
+_DOUBLED: dict[str, Any] = {}
+_ESCAPED, _UNQUOTED = {"escapechar": "\\"}, {"quoting": csv.QUOTE_NONE}
 _HEADER_REMEDY = "Give --header with the line of the column names, or --header 0 if there are none."
 
 
@@ -44,23 +49,50 @@ class Row(NamedTuple):
         return self.cells[0].lstrip().startswith(_COMMENT) and not is_missing(self.cells[0])
 
     def is_title(self, width: int) -> bool:
-        short = 2 * self.filled <= width and self.extent < width
-        return short and not any(map(is_number, self.cells))
+        return 2 * self.filled <= width > self.extent and not any(map(is_number, self.cells))
+
+    def at(self, column: int) -> str:
+        return self.cells[column] if column < len(self.cells) else ""
 
 
-def _rows(lines: list[str], separator: str) -> Iterator[Row]:
+def _rows(lines: list[str], separator: str, **quoting: Any) -> Iterator[Row]:
     """Every row that is not blank, with the line on which it starts."""
-    csv.field_size_limit(_LONGEST_CELL)
-    spaced = separator == " "
-    source = (line.replace("\t", " ").strip() if spaced else line for line in lines)
-    reader = csv.reader(
-        (f"{line}\n" for line in source), delimiter=separator, skipinitialspace=True
-    )
-    start = 1
+    csv.field_size_limit(2**31 - 1)
+    source = (f"{line.expandtabs(1).strip() if separator == ' ' else line}\n" for line in lines)
+    reader, start = csv.reader(source, delimiter=separator, skipinitialspace=True, **quoting), 1
     for cells in reader:
         if any(map(str.strip, cells)):
             yield Row(start, cells)
         start = reader.line_num + 1
+
+
+def _quoting(lines: list[str], separator: str, request: Request) -> dict[str, Any]:
+    """The first way in which the quotes are sound. One that is never closed swallows rows."""
+    if request.no_quoting or request.separator or not any('"' in line for line in lines):
+        return _UNQUOTED if request.no_quoting else _DOUBLED
+    plain = list(islice(_rows(lines, separator, **_UNQUOTED), _SAMPLE_ROWS))
+    width, seen = _usual_extent(plain), Counter(cell for row in plain for cell in row.cells)
+
+    def swallowed(cell: str) -> bool:
+        below = (line.split(separator) for line in cell.split("\n")[1:])
+        return any(len(r) == width and any(is_number(x) or seen[x] > 1 for x in r) for r in below)
+
+    unpadded = [re.sub(rf'" +(?={re.escape(separator)}|$)', '"', line) for line in lines]
+    for quoting in (_DOUBLED, _ESCAPED):
+        with contextlib.suppress(csv.Error):
+            rows = _rows(unpadded, separator, strict=True, **quoting)
+            if not any(swallowed(x) for row in rows for x in row.cells if "\n" in x):
+                return quoting
+    if (separator == "\t" or request.text) and all(row.extent == width for row in plain[-20:]):
+        request.notes.append("its quotes do not enclose cells, and were read as part of the text.")
+        return _UNQUOTED
+    for line, cells in _rows(lines, separator):
+        if opened := [n for n, x in enumerate(cells, 1) if separator in x.partition("\n")[2]]:
+            raise InputError(
+                f"line {line}, column {opened[0]}: a quote opens here and is not closed on this "
+                "line. Close it, or give --no-quoting if quotes are part of the text."
+            )
+    return _DOUBLED
 
 
 def _usual_extent(rows: list[Row]) -> int:
@@ -68,49 +100,44 @@ def _usual_extent(rows: list[Row]) -> int:
     return max(extents, key=lambda extent: (extents[extent], extent), default=0)
 
 
-def _separator(lines: list[str], text: bool) -> str:
+def _separator(lines: list[str], request: Request) -> str:
     """The one that gives rows of one length, and the most numbers."""
     sample = list(islice(filter(str.strip, lines), _SAMPLE_ROWS))
 
     def merit(separator: str) -> float:
-        rows = list(_rows(sample, separator))
+        rows = list(_rows(sample, separator, **_UNQUOTED if request.no_quoting else {}))
         width = _usual_extent(rows)
         regular = [row for row in rows if row.extent == width]
         cells = [cell for row in regular[-20:] for cell in row.cells[: min(width, _SAMPLE_CELLS)]]
-        if width < 2:
-            return 0.0
-        return len(regular) / len(rows) + sum(map(is_number, cells)) / len(cells)
+        numeric = sum(map(is_number, cells))
+        return len(regular) / len(rows) + numeric / len(cells) if width > 1 else 0.0
 
-    return max(_SEPARATORS.replace(" ", "") if text else _SEPARATORS, key=merit)
+    return max(_SEPARATORS.replace(" ", "") if request.text else _SEPARATORS, key=merit)
 
 
 @dataclass(frozen=True)
 class Table:
-    """Where the data is in a file's lines.
-
-    Attributes:
-        names: The header's cells, with "" for a column that it does not name; or None.
-        first: The line on which the data starts.
-    """
+    """Where the data is in a file's lines."""
 
     lines: list[str]
     separator: str
-    names: list[str] | None
-    first: int
+    quoting: dict[str, Any]
+    names: list[str] | None  #: the header's cells, with "" for a column that it does not name
+    first: int  #: the line on which the data starts
     width: int
 
     def blocks(self, notes: list[str] | None = None) -> Iterator[tuple[list[int], Array]]:
         """The data in pieces: each row's line, and a matrix of the cells."""
-        rows = (row for row in _rows(self.lines, self.separator) if row.line >= self.first)
+        rows = _rows(self.lines, self.separator, **self.quoting)
         comments: list[int] = []
         while piece := list(islice(rows, 1 + _CELLS_AT_ONCE // self.width)):
             kept = []
-            for row in piece:
+            for row in (row for row in piece if row.line >= self.first):
                 if row.is_comment and row.extent != self.width:
                     comments.append(row.line)
+                elif len(row.cells) < self.width or row.extent > self.width:
+                    raise self._wrong_length(row)
                 else:
-                    self._check_quotes(row)
-                    self._check_length(row)
                     kept.append(row)
             if kept:
                 cells = np.array([row.cells[: self.width] for row in kept], dtype=object)
@@ -118,26 +145,13 @@ class Table:
         if comments and notes is not None:
             notes.append(f"skipped as a comment: {_lines(comments)}.")
 
-    def _check_quotes(self, row: Row) -> None:
-        """A quote that is never closed swallows the rows below it."""
-        if '"' not in self.lines[row.line - 1]:
-            return
-        for column, cell in enumerate(row.cells):
-            below = cell.split("\n")[1:]
-            if any(line.count(self.separator) >= max(1, self.width - 1) for line in below):
-                raise InputError(
-                    f"line {row.line}, column {column + 1}: a quote opens here and is not closed "
-                    'on this line, so it takes in the rows below. Close it, or write it as "".'
-                )
-
-    def _check_length(self, row: Row) -> None:
-        if len(row.cells) < self.width or row.extent > self.width:
-            count = len(row.cells) if len(row.cells) < self.width else row.extent
-            raise InputError(
-                f"line {row.line}, column {min(count, self.width) + 1}: the row has {count} "
-                f"{plural('field', count)}, but the table has {self.width} columns. Correct or "
-                f"delete the line, and put quotes around any value that holds {self.separator!r}."
-            )
+    def _wrong_length(self, row: Row) -> InputError:
+        count = len(row.cells) if len(row.cells) < self.width else row.extent
+        return InputError(
+            f"line {row.line}, column {min(count, self.width) + 1}: the row has {count} "
+            f"{plural('field', count)}, but the table has {self.width} columns. Correct or "
+            f"delete the line, and put quotes around any value that holds {self.separator!r}."
+        )
 
 
 def _lines(numbers: list[int]) -> str:
@@ -146,11 +160,14 @@ def _lines(numbers: list[int]) -> str:
 
 def find_table(text: str, request: Request, expected: Collection[str]) -> Table:
     """`expected` are names that the header is likely to have."""
-    lines = text.split("\n")
-    if hint := re.fullmatch(r'"?sep=(.)"?\W*', lines[0]):
+    lines = (text if request.text else _RULE.sub("", text)).split("\n")
+    if hint := re.fullmatch(r'"?sep=([^"])"?\W*', lines[0]):
         lines[0] = ""
-    separator = hint[1] if hint and hint[1] != '"' else _separator(lines, request.text)
-    rows = list(islice(_rows(lines, separator), _SAMPLE_ROWS + (request.header or 0)))
+    separator = request.separator or (hint[1] if hint else _separator(lines, request))
+    if separator != "\t" and '\t"' in text:  # tabs that pad a quoted cell
+        lines = [re.sub(r'\t+"', ' "', line) for line in lines]
+    quoting = _quoting(lines, separator, request)
+    rows = list(islice(_rows(lines, separator, **quoting), _SAMPLE_ROWS + (request.header or 0)))
     if not rows:
         raise InputError("it has no data rows.")
     if request.header:
@@ -163,28 +180,29 @@ def find_table(text: str, request: Request, expected: Collection[str]) -> Table:
         body = [row for row in rows if not row.is_comment] or rows
         width = _usual_extent(body)
         start = next(row for row in body if not row.is_title(width))
-        above = [row for row in rows if row.line < start.line]
         if len(start.cells) > width == start.extent:
             request.notes.append(f"column {width + 1} is empty, and was left out.")
     else:
-        above = [row for row in rows if row.line < header.line]
         body = [row for row in rows if row.line > header.line]
         if not body:
             raise InputError(f"it has column names on line {header.line}, but no data rows.")
         marked = separator == " " and header.cells[0] == "#"
         start, width = body[0], max(header.extent - marked, _usual_extent(body))
-    if above:
-        request.notes.append(f"skipped above the table: {_lines([row.line for row in above])}.")
-    names = None if header is None else _names(header, width, separator)
-    return Table(lines, separator, names, start.line, width)
+    if above := [row.line for row in rows if row.line < (header or start).line]:
+        request.notes.append(f"skipped above the table: {_lines(above)}.")
+    names = None if header is None else _names(header, body, width, separator)
+    return Table(lines, separator, quoting, names, start.line, width)
 
 
-def _names(header: Row, width: int, separator: str) -> list[str]:
+def _names(header: Row, body: list[Row], width: int, separator: str) -> list[str]:
     names = [tidy(cell) for cell in header.cells]
     if names[0].startswith("# "):  # from numpy.savetxt
         names[0] = names[0][2:]
     elif names[0] == "#" and separator == " ":
         del names[0]
+    firsts = [row.cells[0] for row in body if not re.fullmatch(r"\s*-?\d*\.\d+", row.cells[0])]
+    if len(names) == width - 1 and len(set(firsts)) == len(body):  # R's row names, each different
+        names.insert(0, "")
     if len(names) < width:
         raise InputError(
             f"line {header.line}, column {len(names) + 1}: the header has {len(names)} names, but "
@@ -238,11 +256,10 @@ class _Sample:
                 "column names directly above the data; delete a row of units or groups."
             )
         if self._mostly_numbers(best):
-            column = next(
-                (c for c in self.numeric if not is_number(_cell(best, c))), self.width - 1
-            )
+            odd = (column for column in self.numeric if not is_number(best.at(column)))
+            column = next(odd, self.width - 1)
             raise InputError(
-                f"line {best.line}, column {column + 1}: {_cell(best, column)!r} is not a number, "
+                f"line {best.line}, column {column + 1}: {best.at(column)!r} is not a number, "
                 f"so the line is either a header or a row with a mistake. {_HEADER_REMEDY}"
             )
         return best
@@ -257,38 +274,29 @@ class _Sample:
         return enough and 2 * row.filled > self.width and not self._repeats_a_word(row)
 
     def _repeats_a_word(self, row: Row) -> bool:
-        cells = ((tidy(_cell(row, column)), seen) for column, seen in self.words.items())
+        cells = ((tidy(row.at(column)), seen) for column, seen in self.words.items())
         return any(cell and seen[cell] > (row.extent == self.width) for cell, seen in cells)
 
     def _mostly_numbers(self, row: Row) -> bool:
-        return 2 * sum(is_number(_cell(row, c)) for c in self.numeric) > len(self.numeric)
+        return 2 * sum(is_number(row.at(c)) for c in self.numeric) > len(self.numeric)
 
     def _is_data(self, row: Row) -> bool:
         if 2 * row.filled <= self.width or (row.is_comment and row.extent != self.width):
             return False
-        cells = [_cell(row, column) for column in self.numeric]
+        cells = [row.at(column) for column in self.numeric]
         plain = all(is_number(cell) or is_missing(cell) for cell in cells)
         return (plain and any(map(str.strip, cells))) or self._repeats_a_word(row)
 
     def _require_plain_data(self, row: Row) -> None:
         """Columns may be named by numbers, as a data frame's are by default."""
-        cells = [cell.strip() for cell in row.cells[: self.width]]
+        cells = [row.at(column).strip() for column in range(self.width)]
         counted = [cell for cell in cells if is_number(cell)]
         counting = len(counted) > 2 and counted == [str(n) for n in range(len(counted))]
         lone = any(
-            seen[tidy(_cell(row, column))] == 1 and 5 * len(seen) < len(self.regular)
+            seen[tidy(row.at(column))] == 1 and 5 * len(seen) < len(self.regular)
             for column, seen in self.words.items()
-            if len(self.regular) == len(self.rows) < _SAMPLE_ROWS or self._occurs_once(row, column)
+            if len(self.regular) == len(self.rows) < _SAMPLE_ROWS
+            or sum(cells[column] in line for line in self.lines) == 1
         )
         if counting or lone:
-            raise InputError(
-                f"line {row.line} could be a header of numbers, or a row of data. {_HEADER_REMEDY}"
-            )
-
-    def _occurs_once(self, row: Row, column: int) -> bool:
-        cell = _cell(row, column).strip()
-        return sum(cell in line for line in self.lines) == 1
-
-
-def _cell(row: Row, column: int) -> str:
-    return row.cells[column] if column < len(row.cells) else ""
+            raise InputError(f"line {row.line} could be a header of numbers. {_HEADER_REMEDY}")

@@ -1,0 +1,60 @@
+"""What would make a model useless, though its certificate says "optimal"."""
+
+import numpy as np
+
+from kernelopt.base.arrays import Array, Rows, is_sparse
+from kernelopt.capacity.matrix import gram_warning, sample
+from kernelopt.cli.output import note
+from kernelopt.cli.plan import Plan
+from kernelopt.kernels.base import Kernel, traits
+
+#: A feature with this share of the variance leaves the others almost no part in a distance.
+_DOMINANT = 0.95
+#: Fewer rows than this may be numbered by chance.
+_ENOUGH_ROWS = 10
+
+
+def of_features(plan: Plan) -> None:
+    """An ID among the features need not show in the Gram matrix, as gamma adapts to it."""
+    X, names = plan.features, plan.data.layout.columns
+    if is_sparse(X) or X.ndim != 2 or min(X.shape) < 2 or len(X) < _ENOUGH_ROWS:
+        return
+    if traits(plan.settings["kernel"]).pairwise:
+        return
+    owners = np.arange(X.shape[1])  # the column from which each feature comes
+    if plan.table is not None:
+        counts = [len(known) or 1 for known in plan.table.categories]
+        owners = np.repeat(np.arange(len(counts)), counts)
+
+    def title(feature: int | np.integer) -> str:
+        return f"column {names[owners[feature]]!r}" if names else f"feature {owners[feature] + 1}"
+
+    for feature in filter(lambda n: _is_numbering(X[:, n]), np.flatnonzero(X[0] != X[1])):
+        note(f"warning: {title(feature)} numbers the rows. If it is an ID, leave it out: --ignore")
+    with np.errstate(all="ignore"):
+        variances = X.var(axis=0)
+        shares = variances / variances.sum()
+    if plan.scaling is None and shares.max() > _DOMINANT and np.count_nonzero(variances) > 1:
+        note(
+            f"warning: {title(shares.argmax())} has {min(shares.max(), 0.999):.1%} of all the "
+            "variance, so the kernel sees little else. Give --scale standard, or --ignore it."
+        )
+
+
+def _is_numbering(values: Array) -> bool:
+    """Whether they are different whole numbers that rise, or that leave few gaps."""
+    first = values[:_ENOUGH_ROWS].tolist()
+    if len(set(first)) < len(first) or (values % 1).any() or len(np.unique(values)) < len(values):
+        return False
+    return bool((np.diff(values) > 0).all() or np.ptp(values) < 2 * len(values))
+
+
+def of_gram(kernel: Kernel, X: Rows) -> None:
+    """A sample can clear the matrix, but its rows lack neighbours that they have in the whole."""
+    rows = sample(np.arange(X.shape[0]))
+    sampled = len(rows) < X.shape[0] and not traits(kernel).pairwise
+    warning = gram_warning(kernel, X[rows] if sampled else X)
+    if sampled and warning and "identity" in warning:
+        warning = gram_warning(kernel, X)
+    if warning:
+        note(f"warning: {warning.replace('standardise X', '--scale standard')}")
