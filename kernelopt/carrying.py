@@ -72,7 +72,9 @@ def carried_over(solution: Result, layout: Layout, *, exactly: bool) -> Candidat
         place(name, np.full(np.size(variables[name]), -1), variables[name])
     if not exactly:  # a row that no term uses must have no coefficient
         coef[np.bincount(form.used_rows, minlength=form.size) == 0] = 0
-    return Candidate(coef, offsets[:-1], _dual(solution, layout))
+    prices = values_in(solution).multipliers
+    multipliers = [np.sum(prices.get(cap.name, 0.0)) / cap.unit for cap in form.caps]
+    return Candidate(coef, offsets[:-1], _dual(solution, layout), np.array(multipliers))
 
 
 def _coefficients(name: str, expansion: Expansion, placed: Placed, exactly: bool) -> Array:

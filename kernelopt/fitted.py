@@ -16,6 +16,7 @@ from kernelopt.modelling.affine import Affine, Condition, Constraint
 from kernelopt.modelling.layout import Layout
 from kernelopt.modelling.objectives import Losses, NormBound, Objective
 from kernelopt.modelling.unknowns import Evaluation, checked_column, checked_order
+from kernelopt.penalties.separate import terms_of
 from kernelopt.runtime.resources import Resources, single_threaded_blas
 
 
@@ -133,6 +134,8 @@ def values_of(layout: Layout, verdict: Verdict) -> Values:
     for name, (variable, places) in layout.variables.items():
         values.variables[name], values.names[variable] = _shaped(offsets[places], variable), name
     pulls = _ball_multipliers(layout, verdict)
+    mus = form.multipliers(verdict.dual.multipliers)
+    prices = {cap.name: cap.unit * mu for cap, mu in zip(form.caps, mus, strict=True)}
     for name, (constraint, terms) in layout.constraints.items():
         values.names.setdefault(constraint, name)
         if isinstance(constraint, Constraint):
@@ -140,6 +143,8 @@ def values_of(layout: Layout, verdict: Verdict) -> Values:
         elif isinstance(constraint, NormBound):
             key = constraint.function, constraint.radius
             values.multipliers[name] = pulls.pop(key, 0.0) / constraint.slope
+        else:
+            values.multipliers[name] = float(prices[name])
     return values
 
 
@@ -149,11 +154,16 @@ def _shaped(entries: Array, like: Affine) -> Array | float:
 
 def _ball_multipliers(layout: Layout, verdict: Verdict) -> dict[tuple[Any, float], float]:
     """At an optimum z = h'(r) plus the multiplier of the smallest ball."""
-    costs = layout.form.costs
-    squares = np.broadcast_to(verdict.dual.square.value, len(costs))
-    each = zip(layout.functions.values(), costs, squares, strict=True)
+    cost, functions = layout.form.cost, [placed.function for placed in layout.functions.values()]
+    terms = terms_of(cost)
+    if all(term.cost.radius == math.inf for term in terms):
+        return {}
+    with np.errstate(all="ignore"):
+        squares = cost.divide(verdict.dual.square, verdict.primal.norms).value  # type: ignore[union-attr]
+    own = (functions[term.members[0]] for term in terms if len(term.members) == 1)
+    each = zip([*own, *layout.groups], terms, np.broadcast_to(squares, len(terms)), strict=True)
     return {
-        (placed.function, cost.radius): max(math.sqrt(max(z2, 0)) - cost.slope(cost.radius), 0.0)
-        for placed, (cost, _), z2 in each
-        if cost.radius < math.inf and z2 < math.inf
+        (subject, radius): max(math.sqrt(max(z2, 0)) - term.cost.slope(radius), 0.0)
+        for subject, term, z2 in each
+        if (radius := term.cost.radius) < math.inf and z2 < math.inf
     }

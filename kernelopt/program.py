@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from kernelopt.backends import BACKENDS
 from kernelopt.backends.conic import programs
 from kernelopt.backends.conic.tidy import variants
 from kernelopt.backends.general.conflicts import check_values
@@ -54,7 +55,8 @@ class Program:
             With several functions each has its own, such as `beta_low` and `g_low`. `p` then has
             the entries under each loss, and last those of each constraint, without its constant.
             A `Variable` c has a scalar for each entry: `c_0`, `c_1` and so on. Intercepts and
-            entries that are redundant are absent.
+            entries that are redundant are absent. `n_1` bounds the first norm of several functions,
+            and `mu_1` in the dual is proportional to the first bounded risk's multiplier.
     """
 
     def __init__(self, original: Problem | Minimize, form: str, resources: Resources) -> None:
@@ -129,6 +131,9 @@ class Program:
             with contextlib.suppress(Stop):
                 if KernelConflict(run).changed:  # the kernel leaves some limits no room
                     run.offer(answer)
+        if run.form.caps and not run.certified:  # a solver meets them only to its tolerance
+            with contextlib.suppress(Stop):
+                BACKENDS[self._name].solve(run)
         on_edge = run.form.neutral is None and np.any(run.form.cost.limit < np.inf)
         if run.form.is_general and on_edge and run.best and not run.certified:
             # A solver leaves u just outside h*'s domain, and no mixture can bring it back.
@@ -137,7 +142,9 @@ class Program:
 
     def _as_given(self, judge: Judge, answered: bool) -> Solution:
         started, answer = time.perf_counter(), self._changed_answer(answered)
-        verdict = judge_as_given(judge, answer.coef, answer.offsets, answer.dual)
+        verdict = judge_as_given(
+            judge, answer.coef, answer.offsets, answer.dual, answer.multipliers
+        )
         certificate = verdict.certificate
         certificate = replace(certificate, assumptions=(*certificate.assumptions, _CHANGED))
         status, message = Status.OPTIMAL, ""

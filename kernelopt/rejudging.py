@@ -76,7 +76,8 @@ def judge_again(
 
 
 def _verdict(judge: Judge, point: Candidate) -> Verdict:
-    verdict = judge_as_given(judge, point.coef, point.offsets, point.dual)
+    given = point.coef, point.offsets, point.dual, point.multipliers
+    verdict = judge_as_given(judge, *given)
     if not judge.form.limits or verdict.primal.objective < math.inf:
         return verdict
     run = Run(judge, Goal(judge.tol), Clock())  # to find the limits that leave no room
@@ -84,7 +85,7 @@ def _verdict(judge: Judge, point: Candidate) -> Verdict:
     with contextlib.suppress(Stop):
         check_values(run)
         KernelConflict(run)
-    return judge_as_given(judge, point.coef, point.offsets, point.dual)
+    return judge_as_given(judge, *given)
 
 
 def _stored_parts(problem: Any) -> set[int]:

@@ -17,7 +17,7 @@ def diagnosis(run: Run, backend: str, reasons: list[str]) -> str:
     assert run.best is not None
     best, form = run.best, run.form
     text = f"The solve stalled ({'; '.join(reasons)})." if reasons else "The solve stalled."
-    if form.limits and best.primal.objective == math.inf:
+    if (form.limits or form.caps) and best.primal.objective == math.inf:
         return (
             f"{text} No model was found that meets the constraints, and no proof that none does. "
             "They may all but conflict: relax them, scale the columns, or use a richer kernel."

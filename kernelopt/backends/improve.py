@@ -1,6 +1,7 @@
 """What is done for a candidate before it is judged. None of it is trusted."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from kernelopt.certificate.primal import PrimalPoint
 from kernelopt.certificate.products import Product
 from kernelopt.form import Candidate, Form
 from kernelopt.penalties.bound import RadialCost
+from kernelopt.penalties.separate import terms_of
 
 #: The share of `tol` that keeping clear of a constraint may cost before double-double is used.
 _CLEARANCE = 0.1
@@ -22,18 +24,21 @@ _PROJECTIONS = 4
 _TRACE = 1e-5
 
 
-def bound(judge: Judge, primal: PrimalPoint, dual: Array) -> Verdict:
+def bound(judge: Judge, primal: PrimalPoint, dual: Array, multipliers: Any = ()) -> Verdict:
     """The verdict on a model by any dual point, which is first moved to be nearly feasible."""
     with np.errstate(all="ignore"):
-        v = feasible_dual(judge.form, dual)
-        return judge.bound(primal, dual / judge.form.weights if v is None else v, dual)
+        v = feasible_dual(form := judge.form.priced(multipliers), dual)
+        return judge.bound(primal, dual / form.weights if v is None else v, dual, multipliers)
 
 
-def judge_as_given(judge: Judge, coef: Array, offsets: Array, dual: Array) -> Verdict:
+def judge_as_given(
+    judge: Judge, coef: Array, offsets: Array, dual: Array, multipliers: Any = ()
+) -> Verdict:
     """The verdict on exactly this model, in double-double if rounding leaves it undecided."""
-    verdict = bound(judge, judge.evaluate(coef, offsets), dual)
+    verdict = bound(judge, judge.evaluate(coef, offsets), dual, multipliers)
     if verdict.undecided and not verdict.primal.precise:
-        return sharper(verdict, bound(judge, judge.evaluate(coef, offsets, precise=True), dual))
+        primal = judge.evaluate(coef, offsets, precise=True)
+        return sharper(verdict, bound(judge, primal, dual, multipliers))
     return verdict
 
 
@@ -71,20 +76,20 @@ def within_constraints(aim: Aim, candidate: Candidate, precise: bool) -> PrimalP
         for attempt in range(1 + _PROJECTIONS):
             product, scales = judge.product(coef, precise), np.ones(len(coef))
             if attempt == 0 and candidate.dual.any():
-                aim.follow(product, offsets, candidate.dual)
+                aim.follow(product, offsets, candidate.dual, candidate.multipliers)
             squares = judge.form.cost.each(product.square)  # type: ignore[union-attr]
-            for (cost, span), (_, square) in zip(judge.form.costs, squares, strict=True):
+            for term, (cost, square) in zip(terms_of(judge.form.cost), squares, strict=True):
                 if cost.radius < math.inf:
-                    own = np.zeros(len(coef))
-                    own[span] = coef[span]
-                    part = product._replace(coef=own, square=square)
-                    scales[span], clearance = _into_ball(judge, part, cost.radius)
+                    own = np.isin(judge.form.owners, term.members)
+                    part = product._replace(coef=own * coef, square=square)
+                    factor, clearance = _into_ball(judge, part, cost.radius)
+                    scales[own] = np.minimum(scales[own], factor)
                     if not precise and _CLEARANCE * judge.tol < clearance < math.inf:
                         return within_constraints(aim, candidate, precise=True)
             coef, fitted = scales * coef, scales * product.values.high
             offsets = within_limits(aim.form, fitted, offsets, at_any_cost=not coef.any())
             is_last = attempt == _PROJECTIONS or not candidate.dual.any()
-            if is_last or (change := aim.correction(fitted, offsets)) is None:
+            if is_last or (change := aim.correction(fitted, offsets, coef)) is None:
                 break
             coef, offsets = coef + change[0], offsets + change[1]
         primal = judge.evaluate(coef, offsets, precise)

@@ -17,7 +17,7 @@ from kernelopt.numerics.roots import find_root
 _CYCLES = 3
 #: A slope is zero if it is this small beside the sum of the sizes of its terms.
 _FLAT = 1e-12
-#: A general form with more offsets than this keeps its solver's.
+#: A general form with more offsets than this keeps its solver's, as one with caps does.
 _MANY = 20
 
 
@@ -61,7 +61,7 @@ def within_limits(form: Form, fitted: Array, start: Array, *, at_any_cost: bool)
 
     `at_any_cost`, it is among those that meet the limits, if any does.
     """
-    if form.offsets.count > _MANY:
+    if form.offsets.count > _MANY or form.caps:
         return start
     offsets, span = np.maximum(start, form.offsets.least), form.limit_span
     rest, p = slice(0, span.start), form.predictions(fitted, offsets)

@@ -154,7 +154,7 @@ def first_weight(form: Form, diagonal: Array, cost: RadialCost, start: Candidate
     return min(max(cost.slope(norm) / (2 * norm), moderate), 1e6 * moderate)
 
 
-def mismatch(cost: RadialCost, rho: float, norm: float) -> float:
+def _mismatch(cost: RadialCost, rho: float, norm: float) -> float:
     """It rises with log rho, and is 0 where the ridge problem's optimum is that of the real one."""
     if norm == 0:
         return LARGEST_STEP
@@ -196,7 +196,7 @@ class _WeightSearch:
 
     def step(self, norm: float) -> float:
         """Moves rho, given the norm at its present value, and returns the size of the step."""
-        x, found = math.log(self.rho), mismatch(self.cost, self.rho, norm)
+        x, found = math.log(self.rho), _mismatch(self.cost, self.rho, norm)
         if self.previous is not None and x != self.previous[0]:
             secant = (found - self.previous[1]) / (x - self.previous[0])
             self.slope = secant if secant > 1e-6 else self.slope / 4

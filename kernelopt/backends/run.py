@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -215,7 +216,7 @@ class Run:
         """
         try:
             with checking(self._check_wanted if needed else self.check_overtime):
-                verdict = bound(self.judge, primal, dual)
+                verdict = bound(self.judge, primal, dual, given.multipliers)
         except Stop:
             with checking(go_on):
                 verdict = self.judge.bound(primal, np.zeros(len(dual)), np.zeros(len(dual)))
@@ -244,14 +245,16 @@ class Run:
         try:
             with checking(self.check_time):
                 primal = self._improved(candidate, precise=True)
-                return sharper(verdict, bound(self.judge, primal, candidate.dual))
+                return sharper(
+                    verdict, bound(self.judge, primal, candidate.dual, candidate.multipliers)
+                )
         except Stop:  # the time is up, which the backend's next report will find too
             return verdict
 
-    def offer_dual(self, primal: PrimalPoint, dual: Array) -> None:
+    def offer_dual(self, primal: PrimalPoint, dual: Array, multipliers: Any = ()) -> None:
         """Tries another dual point against a model that has been judged."""
         self._check_late()
-        given = Candidate(primal.coef, primal.offsets, dual)
+        given = Candidate(primal.coef, primal.offsets, dual, np.asarray(multipliers))
         self._keep(self._bound(primal, dual, given, needed=False))
 
     def wind_up(self) -> None:
@@ -365,7 +368,9 @@ class Run:
     def best_candidate(self) -> Candidate:
         assert self.best is not None
         primal, dual = self.best.primal, self.best.dual
-        return Candidate(primal.coef.copy(), primal.offsets, self.form.weights * dual.v)
+        return Candidate(
+            primal.coef.copy(), primal.offsets, self.form.weights * dual.v, dual.multipliers
+        )
 
 
 def _likely(height: Ball) -> float:

@@ -70,12 +70,16 @@ class TermGram(Gram):
         return cls(parts, held, gram.resources)
 
     def scaled(self, terms: Array, functions: Array) -> "TermGram":
-        """With each row of A, and each function's columns, multiplied by a factor."""
+        """With each row of A, and each function's columns, multiplied by a factor.
+
+        Functions with the factor 0 are left out.
+        """
         parts = [
             _Part(
                 sparse.diags_array(factor * terms) @ matrix, gram, (factor * terms) ** 2 * diagonal
             )
             for (matrix, gram, diagonal), factor in zip(self.parts, functions, strict=True)
+            if factor
         ]
         return TermGram(parts, self.held, self.resources)
 

@@ -8,11 +8,12 @@ l_t(p_t) >= -v_t p_t - phi_t(v_t). Sum that with u = w v and p = A K a + B c. If
 The last step is Fenchel's again. For a norm penalty it takes Cauchy and Schwarz, and so a PSD
 kernel, and h* is of z = |A'u|_K. For a penalty on the coefficients h* is of K'A'u. The kernel only
 ever sees A'u: no bound rests on the diagonal of A K A', in which large entries may cancel.
-With several functions the last step is taken for each, with its own kernel, z and h*.
+With several functions, Cauchy and Schwarz serve for each with its own kernel, and h* is of the
+vector z; see `penalties.separate`. For bounds on risks, see `form.caps`.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from kernelopt.certificate.products import Products
 from kernelopt.form import Form
 from kernelopt.numerics.ball import Ball, U
 from kernelopt.penalties.bound import CoefficientCost
+from kernelopt.penalties.separate import terms_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +38,7 @@ class DualPoint:
         height: Its lower end is at most the optimum.
         doubt: What the objective may have lost to rounding, beyond the error of `height`.
         moved: The distance to the point that was given.
+        multipliers: Those of the caps. Their terms' v and phi have been multiplied by them.
     """
 
     v: Array
@@ -45,10 +48,29 @@ class DualPoint:
     height: Ball
     doubt: float
     moved: float
+    multipliers: Array = field(default_factory=lambda: np.zeros(0))
 
     @property
     def objective(self) -> float:
         return float(self.height.value)
+
+
+def evaluate_capped(
+    form: Form, products: Products, primal: PrimalPoint, near: Array, given: Array, mu: Array
+) -> DualPoint:
+    """`evaluate` for a form with caps, where `near` is for the weights of `form.priced(mu)`."""
+    mu = form.multipliers(mu)
+    point, factors = (
+        evaluate(form.priced(mu), products, primal, near, given, None),
+        form.factors(mu),
+    )
+    height = point.height
+    if np.isfinite(height.value):
+        for multiplier, level in zip(mu, form.levels, strict=True):
+            height -= level * multiplier
+    return replace(
+        point, v=factors * point.v, phi=factors * point.phi, height=height, multipliers=mu
+    )
 
 
 def evaluate(
@@ -69,7 +91,8 @@ def evaluate(
         if v.value.any() or np.any(v.error):  # u = 0 needs no allowance, which a root magnifies
             square = products.square(counted, primal.product)
             square = square * form.inverse_total * form.inverse_total
-        least, greatest = (np.sqrt(np.maximum(end, 0)) for end in (square.lower, square.upper))
+        shares = cost.divide(square, primal.norms)
+        least, greatest = (np.sqrt(np.maximum(end, 0)) for end in (shares.lower, shares.upper))
     else:
         product = products.multiply_transposed(counted)
         pulls = abs(product.values.ball(product.error)[form.used_rows] * form.inverse_total)
@@ -85,8 +108,9 @@ def evaluate(
         v = (v - form.neutral) * scale + form.neutral if form.neutral.any() else v * scale
         v = Ball(np.clip(v.value, form.loss.low, form.loss.high), v.error)
     if not isinstance(cost, CoefficientCost):
-        square = square * scale * scale if scale < 1 else square
-        conjugate = cost.enclose_conjugate(square, primal.norms)
+        if scale < 1:
+            square, shares = square * scale * scale, shares * scale * scale
+        conjugate = cost.enclose_conjugate(shares, primal.norms)
     else:
         conjugate = cost.enclose_conjugate(pulls * scale if scale < 1 else pulls)
     phi = form.loss.enclose_phi(v, primal.predictions)
@@ -96,7 +120,7 @@ def evaluate(
     if not np.isfinite(height.value):
         return _no_bound(near)
     doubt *= max(abs(primal.objective), abs(float(height.value)))
-    radii = np.array([part.radius for part, _ in form.costs])
+    radii = np.array([term.cost.radius for term in terms_of(cost)])
     if (radii < math.inf).any():  # in a ball that is not active z is near 0, and its root is loose
         doubt += float(np.sum(np.where(radii < math.inf, radii * (greatest - least), 0.0)))
     moved = float(np.abs(given - form.weights * v.value).sum())

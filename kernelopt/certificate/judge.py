@@ -170,11 +170,17 @@ class Judge:
         if self.evidence.psd == "sampled":
             refute(self.source.fitted, self.source.rows, self.gram, coef, product.values.high)
 
-    def bound(self, primal: PrimalPoint, v: Array, given: Array) -> Verdict:
-        """The verdict on a model by a nearly feasible v, which stands for the `given` u."""
+    def bound(self, primal: PrimalPoint, v: Array, given: Array, multipliers: Any = ()) -> Verdict:
+        """The verdict on a model by a nearly feasible v, which stands for the `given` u.
+
+        v is for the weights of the form once it is `priced` by the caps' `multipliers`.
+        """
         products, shift = self.products(primal.precise), self._shift(primal.precise)
         with np.errstate(all="ignore"):
-            dual = duals.evaluate(self.form, products, primal, v, given, shift)
+            if self.form.caps:
+                dual = duals.evaluate_capped(self.form, products, primal, v, given, multipliers)
+            else:
+                dual = duals.evaluate(self.form, products, primal, v, given, shift)
         return self.compare(primal, dual)
 
     def compare(self, primal: PrimalPoint, dual: DualPoint) -> Verdict:
@@ -187,7 +193,14 @@ class Judge:
         assumptions += (
             form.assumptions + self.products(primal.precise).assumptions + primal.assumptions
         )
-        term_gaps = form.weights * (primal.losses + dual.phi) + u * primal.predictions
+        mu = form.multipliers(dual.multipliers)
+        losses = form.factors(mu) * primal.losses if form.caps else primal.losses
+        term_gaps = form.weights * (losses + dual.phi) + u * primal.predictions
+        for cap, multiplier, risk, level in zip(
+            form.caps, mu, primal.risks, form.levels, strict=True
+        ):
+            unspent = multiplier * (level.value - risk)  # which the cap's terms share
+            term_gaps[cap.span] += unspent / (cap.span.stop - cap.span.start)
         stationarity = primal.penalty + dual.conjugate - float(u @ form.map.apply(primal.fitted))
         upper, lower = float(primal.height.upper), float(dual.height.lower)
         gap, scale = primal.objective - dual.objective, self._scale(primal, dual)

@@ -37,6 +37,7 @@ class PrimalPoint:
         violation: By how much it breaks a constraint.
         undecided: Whether only rounding keeps a constraint from being proved.
         precise: Whether it was evaluated in double-double.
+        risks: The height of each cap's risk.
         missed: For each of the form's `limits` that is inexact, at least its violation; else 0.
     """
 
@@ -51,6 +52,7 @@ class PrimalPoint:
     precise: bool
     assumptions: tuple[str, ...]
     missed: Array
+    risks: Array
 
     @property
     def coef(self) -> Array:
@@ -126,16 +128,20 @@ def evaluate(
     if len(form.used_rows) < form.size and isinstance(cost, CoefficientCost):
         limits.append((Ball(np.abs(np.delete(coef, form.used_rows))), 0.0))
     violation = max([0.0, violation, *(float(np.max(limit.value)) for limit, _ in limits)])
+    risks = [form.mean(losses, cap.span) for cap in form.caps]
+    for cap, risk, level in zip(form.caps, risks, form.levels, strict=True):
+        limits.append((risk - level, 0.0))
+        violation = max(violation, float(risk.value - level.value) / cap.unit)
     assumptions = form.loss.caveats(p.value)
     if isinstance(cost, CoefficientCost):
         penalty = cost.enclose(coef)
     else:
         penalty = cost.enclose(product.square)
+        if np.any(product.square.upper < 0):  # a matrix that is PSD only within a tolerance
+            limits.append((Ball(math.inf), 0.0))
         for part, square in cost.each(product.square):
             norm = math.sqrt(max(square.value, 0))
             assumptions += part.caveats(norm)
-            if square.upper < 0:  # a matrix that is PSD only within the check's tolerance
-                limits.append((Ball(math.inf), 0.0))
             if part.radius < math.inf:
                 limits.append((_beyond(square, part.radius), square.value))
                 violation = max(violation, norm - part.radius)
@@ -160,7 +166,7 @@ def evaluate(
         height = Ball(math.inf)
     return PrimalPoint(
         product, np.array(offsets), p.value, losses.value, float(penalty.value), height, violation,
-        undecided, precise, assumptions, missed,
+        undecided, precise, assumptions, missed, np.array([risk.value for risk in risks]),
     )  # fmt: skip
 
 

@@ -6,10 +6,11 @@
 The sums run over *terms*, which come in blocks with one loss each. A is a sparse map from the
 function's values to the terms. The offsets c are free, with the columns B and the prices g. A
 constraint is a term whose loss is zero or infinite. Several functions have their rows one after
-another, so that K is block-diagonal, and h is the sum of their penalties.
+another, so that K is block-diagonal, and h is a function of their norms. The terms of a bound on a
+risk are left out of P; see `caps`.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 from typing import Any
@@ -18,11 +19,12 @@ import numpy as np
 
 from kernelopt.base.arrays import Array, Index
 from kernelopt.form.blocks import Block, Stacked, spans
+from kernelopt.form.caps import LEAST_MULTIPLIER, Cap
 from kernelopt.form.limits import Limits
 from kernelopt.form.maps import Selection, SparseMap, TermMap
 from kernelopt.form.offsets import Offsets
 from kernelopt.losses.bound import BoundLoss
-from kernelopt.numerics.ball import TINY, Ball, U
+from kernelopt.numerics.ball import SAFE, TINY, Ball, U
 from kernelopt.numerics.doubled import dot, exact_sum
 from kernelopt.penalties.bound import CoefficientCost, RadialCost
 from kernelopt.penalties.separate import SeparateCosts
@@ -30,11 +32,15 @@ from kernelopt.penalties.separate import SeparateCosts
 
 @dataclass(frozen=True)
 class Candidate:
-    """A point to be judged: a per row, c (less `Form.origin`), and u per term."""
+    """A point to be judged: a per row, c (less `Form.origin`), u per term, and mu per cap.
+
+    Multipliers that are left out are 0.
+    """
 
     coef: Array
     offsets: Array
     dual: Array
+    multipliers: Array = field(default_factory=lambda: np.zeros(0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +55,7 @@ class Form:
             `SparseMap`, and its penalties are on the norms.
         functions: Their names.
         limits: Its affine constraints, if it is general and has any. They are the last block.
+        caps: Its bounds on risks.
         runaway: Free numbers that are left out of `offsets`, or that can follow those which are,
             as they lower the objective and change no term. No dual point is then feasible.
     """
@@ -66,6 +73,7 @@ class Form:
     functions: tuple[str, ...] = ("f",)
     limits: Limits | None = None
     runaway: tuple[str, ...] = ()
+    caps: tuple[Cap, ...] = ()
 
     @property
     def size(self) -> int:
@@ -108,6 +116,11 @@ class Form:
             return list(zip(self.cost.parts, self.cost.spans, strict=True))
         return [(self.cost, slice(0, self.size))] if isinstance(self.cost, RadialCost) else []
 
+    @cached_property
+    def owners(self) -> Index:
+        """Each row's function."""
+        return np.repeat(np.arange(len(self.costs)), [s.stop - s.start for _, s in self.costs])
+
     @property
     def matrix(self) -> Any:
         """A, for a form whose terms are not a selection."""
@@ -149,22 +162,61 @@ class Form:
         """That of each term's block. `loss` has it already."""
         return np.hstack([np.zeros(len(b)) if b.shift is None else b.shift for b in self.blocks])
 
+    def multipliers(self, given: Any) -> Array:
+        """One for each cap, which is positive whatever was given."""
+        given = np.nan_to_num(given, posinf=0) if len(given) else np.zeros(len(self.caps))
+        return np.clip(given, LEAST_MULTIPLIER, 1 / LEAST_MULTIPLIER)
+
+    def factors(self, multipliers: Array) -> Array:
+        """For each term, its cap's multiplier, or 1 if it has no cap."""
+        factors = np.ones(len(self.weights))
+        for cap, multiplier in zip(self.caps, multipliers, strict=True):
+            factors[cap.span] = multiplier
+        return factors
+
+    def priced(self, multipliers: Any) -> "Form":
+        """The Lagrangian at these multipliers, without its constant: a form with no caps."""
+        if not self.caps:
+            return self
+        factors = self.factors(self.multipliers(multipliers))
+        return replace(self, weights=factors * self.weights, counts=factors * self.counts, caps=())
+
+    @cached_property
+    def in_objective(self) -> Array | slice:
+        """The terms that have no cap."""
+        return np.flatnonzero(self.factors(np.zeros(len(self.caps)))) if self.caps else slice(None)
+
+    @cached_property
+    def levels(self) -> list[Ball]:
+        """Each cap's bound, as a height: less its terms' `loss.base`."""
+        base = self.loss.base + np.zeros(len(self.weights))
+        bounds = [(float(cap.bound), cap) for cap in self.caps]
+        return [
+            Ball(c, SAFE * float(abs(cap.bound - Fraction(c))) + TINY) - self.mean(base, cap.span)
+            for c, cap in bounds
+        ]
+
     @cached_property
     def constant(self) -> float:
         """What the loss and the penalty add to both objectives."""
-        return float(np.sum(self.weights * self.loss.constant)) + self.cost.constant
+        each = (self.weights * self.loss.constant)[self.in_objective]
+        return float(np.sum(each)) + self.cost.constant
 
     @cached_property
     def inverse_total(self) -> Ball:
         inverse = self.total.denominator / self.total.numerator
         return Ball(np.float64(inverse), U * inverse)
 
-    def mean(self, terms: Ball) -> Ball:
-        """sum_t w_t terms_t, with the exact weights."""
-        total = dot(self.counts, terms.value)
-        return (
-            Ball(total.value, total.error + (self.counts * terms.error).sum()) * self.inverse_total
-        )
+    def mean(self, terms: Ball, among: slice | None = None) -> Ball:
+        """sum_t w_t terms_t, with the exact weights: `among` some terms, or in the objective."""
+        counts = self.counts
+        if self.caps:
+            chosen = self.in_objective if among is None else among
+            counts, terms = counts[chosen], terms[chosen]
+            if len(counts) == 0:
+                return Ball(0.0)
+        total = dot(counts, terms.value)
+        return Ball(total.value, total.error + (counts * terms.error).sum()) * self.inverse_total
 
     def counted(self, v: Ball) -> Ball:
         """A'(w v) times `total`. Counts that are powers of two, as equal ones are, lose nothing."""

@@ -12,9 +12,10 @@ from kernelopt.base.parts import function_name, summands
 from kernelopt.form import Form
 from kernelopt.gram import GramSource
 from kernelopt.modelling.affine import Affine, Condition, as_affine, leaves_of
-from kernelopt.modelling.layout import Layout, Statement, Terms, lay_out
+from kernelopt.modelling.layout import Layout, Statement, lay_out
 from kernelopt.modelling.minimize import affine_parts, named_constraints
 from kernelopt.modelling.points import shared
+from kernelopt.modelling.terms import Terms
 from kernelopt.modelling.unknowns import Evaluation, Function, Variable
 from kernelopt.penalties import Penalty, RadialPenalty
 
@@ -96,7 +97,7 @@ def with_constraints(
         Terms(block, predictions._take(np.arange(span.start, span.stop)), form.counts[span])
         for block, span in form.spans
     ]
-    penalties = {f: [(lam * weight, part) for weight, part in total.terms]}
+    penalties: dict[Any, Any] = {f: [(lam * weight, part) for weight, part in total.terms]}
     prices += lam * as_affine(total.constant)
     statement = Statement(terms, form.total, penalties, prices, named, names, {})
     return lay_out(replace(statement, assumptions=form.assumptions, whole=training, least=least))

@@ -27,25 +27,19 @@ from kernelopt.gram import GramSource
 from kernelopt.gram.joint import JointSource
 from kernelopt.losses import HardMargin
 from kernelopt.modelling.affine import Affine, Condition, Constraint, are_small_wholes, leaves_of
+from kernelopt.modelling.norms import Norms
 from kernelopt.modelling.objectives import NormBound
 from kernelopt.modelling.points import Points, gather, shared
 from kernelopt.modelling.ranges import require_squarable
+from kernelopt.modelling.terms import Terms, with_caps
 from kernelopt.modelling.unknowns import Evaluation, Function, Variable, require_few
 from kernelopt.penalties import NormBall, RadialPenalty
 from kernelopt.penalties.algebra import Sum
 from kernelopt.penalties.bound import RadialCost
-from kernelopt.penalties.separate import SeparateCosts
+from kernelopt.penalties.separate import Group, SeparateCosts
 
 ROUNDED = "the expressions' coefficients and weights are as float64 rounds them"
 _HELD = f"a free number that cancels to a share of {CANCELLED:g} cancels exactly, and is held at 0"
-
-
-class Terms(NamedTuple):
-    """A block of losses on an expression without its constant, with weights `counts` / total."""
-
-    block: Block
-    predictions: Affine
-    counts: Array
 
 
 @dataclass(frozen=True)
@@ -53,7 +47,7 @@ class Statement:
     """A problem whose parts have been checked and named, and whose weights are floats.
 
     Attributes:
-        penalties: For each function, weights and penalties.
+        penalties: For each function, and each norm of several, weights and penalties.
         prices: An expression in variables alone, which is added to the objective.
         hidden: Constraints that stand for something else, by what messages call them.
         whole: An evaluation whose inputs are to be its function's first rows, as they are.
@@ -62,7 +56,7 @@ class Statement:
 
     terms: Sequence[Terms]
     total: Fraction
-    penalties: Mapping[Function, Sequence[tuple[float, RadialPenalty]]]
+    penalties: Mapping[Function | Norms, Sequence[tuple[float, RadialPenalty]]]
     prices: Affine
     constraints: Mapping[str, Condition]
     names: Mapping[Any, str]
@@ -88,7 +82,8 @@ class Layout:
 
     Attributes:
         variables: Each with the offsets of its entries.
-        constraints: Each with the terms of its entries; a bound on a norm has none.
+        constraints: Each with the terms of its entries; a bound on a norm or a risk has none.
+        groups: What each of the cost's groups stands for.
     """
 
     form: Form
@@ -96,10 +91,12 @@ class Layout:
     functions: dict[str, Placed]
     variables: dict[str, tuple[Variable, Index]]
     constraints: dict[str, tuple[Condition, Index]]
+    groups: tuple[Norms, ...] = ()
 
 
 def lay_out(statement: Statement) -> Layout:
     terms, limits = _without_margins(statement)
+    terms, caps, rounded = with_caps(terms, statement.total, statement.constraints)
     expressions = [each.predictions for each in terms]
     expressions += [limit.expression for limit in limits.values()]
     leaves = leaves_of([*expressions, statement.prices])
@@ -144,18 +141,18 @@ def lay_out(statement: Statement) -> Layout:
     keys = sorted((list(free)[j] for j in kept), key=lambda key: isinstance(key[0], Variable))
     place = {key: j for j, key in enumerate(keys)}
 
-    costs = _costs(statement, list(points))
-    rounded = not exact or any(each._rounded for each in (*expressions, statement.prices))
+    groups = tuple(each for each in statement.penalties if isinstance(each, Norms))
+    rounded |= not exact or any(each._rounded for each in (*expressions, statement.prices))
     rounded |= any(getattr(each, "rounded", False) for each in statement.constraints.values())
     assumed = [*statement.assumptions, *[ROUNDED] * rounded, *[_HELD] * (not cancels)]
     form = Form(
         (*(each.block for each in terms), *([block] if block else [])),
         SparseMap(matrix[:, : ends[-1]]), weights, np.concatenate(counts), statement.total,
         Offsets([free[key] for key in keys], weights),
-        costs[0] if len(costs) == 1 else SeparateCosts(costs, list(spans.values())),
+        _cost(statement, spans, groups),
         assumptions=tuple(dict.fromkeys(assumed)),
         is_general=True, functions=tuple(statement.names[f] for f in points), limits=found,
-        runaway=runaway,
+        runaway=runaway, caps=caps,
     )  # fmt: skip
     sources = [own.source for own in points.values()]
     return Layout(
@@ -170,6 +167,7 @@ def lay_out(statement: Statement) -> Layout:
             for v in variables
         },
         _placed_constraints(statement, limits, needed, loss_terms),
+        groups,
     )
 
 
@@ -196,7 +194,9 @@ def _without_margins(statement: Statement) -> tuple[list[Terms], dict[str, Const
 
 
 def _points(leaves: list[Any], statement: Statement) -> dict[Function, Points]:
-    evaluations: dict[Function, list[Evaluation]] = {f: [] for f in statement.penalties}
+    evaluations: dict[Function, list[Evaluation]] = {
+        f: [] for f in statement.penalties if isinstance(f, Function)
+    }
     for leaf in leaves:
         if isinstance(leaf, Evaluation):
             evaluations[leaf.function].append(leaf)
@@ -272,15 +272,26 @@ def _row_sums(matrix: Any) -> tuple[Array, bool]:
     return np.where(near & (lengths > 1), np.rint(sums), sums), False
 
 
-def _costs(statement: Statement, functions: list[Function]) -> list[RadialCost]:
-    """The objective's constant goes with the first."""
+def _cost(
+    statement: Statement, spans: dict[Function, slice], groups: Sequence[Norms]
+) -> RadialCost | SeparateCosts:
+    """The objective's constant goes with the first function."""
     bounds = [each for each in statement.constraints.values() if isinstance(each, NormBound)]
-    constants = [float(statement.prices._constant[0]), *[0.0] * (len(functions) - 1)]
-    costs = []
-    for function, constant in zip(functions, constants, strict=True):
-        balls = [(1.0, NormBall(each.radius)) for each in bounds if each.function is function]
-        costs.append(RadialCost(Sum((*statement.penalties[function], *balls), constant), 1.0))
-    return costs
+    functions, costs = list(spans), list[RadialCost]()
+    constant = float(statement.prices._constant[0])
+    for subject in list[Function | Norms]([*functions, *groups]):
+        balls = [(1.0, NormBall(each.radius)) for each in bounds if each.function == subject]
+        terms = (*statement.penalties[subject], *balls)
+        costs.append(RadialCost(Sum(terms, 0.0 if costs else constant), 1.0))
+    if len(costs) == 1:
+        return costs[0]
+    coupled = [
+        Group(
+            cost, np.array([*map(functions.index, each.functions)]), np.array(each.scales), each.q
+        )
+        for cost, each in zip(costs[len(functions) :], groups, strict=True)
+    ]
+    return SeparateCosts(costs[: len(functions)], list(spans.values()), coupled)
 
 
 def _placed_constraints(

@@ -11,25 +11,25 @@ import numpy as np
 
 from kernelopt.base.errors import InputError
 from kernelopt.base.parts import set_fields
-from kernelopt.base.validation import number, plural
+from kernelopt.base.validation import plural
 from kernelopt.form import Form
-from kernelopt.form.blocks import Block
 from kernelopt.form.reduction import reduce
 from kernelopt.gram import GramSource
 from kernelopt.modelling import describe
 from kernelopt.modelling.affine import (
     ONE,
     Affine,
-    Combination,
     Condition,
     Constraint,
     as_affine,
     leaves_of,
 )
-from kernelopt.modelling.layout import ROUNDED, Layout, Placed, Statement, Terms, lay_out
-from kernelopt.modelling.objectives import NormBound, Objective, Risk
+from kernelopt.modelling.layout import ROUNDED, Layout, Placed, Statement, lay_out
+from kernelopt.modelling.norms import Norms, functions_in
+from kernelopt.modelling.objectives import NormBound, Objective, Risk, RiskBound, as_weight
 from kernelopt.modelling.points import gather
 from kernelopt.modelling.symbolic import Unsolved, refuse_cvxpy
+from kernelopt.modelling.terms import part_of, terms_of_risks
 from kernelopt.modelling.unknowns import Evaluation, Function, Variable
 from kernelopt.penalties import NormBall, RadialPenalty
 from kernelopt.penalties.algebra import Sum
@@ -44,8 +44,9 @@ class Minimize(Unsolved):
 
     Args:
         objective: Each function needs a penalty in it, or a bound on its norm.
-        subject_to: Constraints: `<=`, `>=` or `==` between affine expressions, and
-            `f.norm() <= r`. A dict names them; in a list they are "constraint 0" and so on.
+        subject_to: Constraints: `<=`, `>=` or `==` between affine expressions, `risk <= c`, and
+            `f.norm() <= r` or the same for a sum of norms. A dict names them; in a list they are
+            "constraint 0" and so on.
 
     Attributes:
         functions: Each `Function`, by its name.
@@ -64,8 +65,7 @@ class Minimize(Unsolved):
         expressions += [] if objective._affine is None else [objective._affine]
         leaves = leaves_of([*expressions, *affine_parts(constraints)])
         functions = [leaf.function for leaf in leaves if isinstance(leaf, Evaluation)]
-        functions += [term.function for term in objective._penalties]
-        functions += [c.function for c in constraints.values() if isinstance(c, NormBound)]
+        functions += [f for each in _subjects(objective, constraints) for f in functions_in(each)]
         if not functions:
             raise InputError("This problem has no Function. For numbers alone, use cvxpy.")
         variables = [leaf for leaf in leaves if isinstance(leaf, Variable)]
@@ -83,7 +83,7 @@ class Minimize(Unsolved):
     @property
     def _risks(self) -> list[Risk]:
         """Those that have weight."""
-        return [risk for risk in self.objective._risks if risk.factor and risk.counts.any()]
+        return list(self.objective._weighty_risks)
 
     @property
     def _penalties(self) -> "_Penalties":
@@ -140,7 +140,20 @@ def named_constraints(given: Any) -> dict[str, Condition]:
 
 
 def affine_parts(constraints: Mapping[str, Condition]) -> list[Affine]:
-    return [each.expression for each in constraints.values() if isinstance(each, Constraint)]
+    """The expressions within them."""
+    found = []
+    for each in constraints.values():
+        if isinstance(each, Constraint):
+            found.append(each.expression)
+        elif isinstance(each, RiskBound):
+            found += [risk.predictions for risk in each.risks]
+    return found
+
+
+def _subjects(objective: Objective, constraints: Mapping[str, Condition]) -> list[Function | Norms]:
+    """What has a penalty or a bound."""
+    bounded = [each.function for each in constraints.values() if isinstance(each, NormBound)]
+    return [*(term.function for term in objective._penalties), *bounded]
 
 
 def _named(unknowns: Iterable[Any], letter: str) -> list[tuple[str, Any]]:
@@ -160,28 +173,27 @@ def _require_distinct(names: list[str]) -> None:
             )
 
 
-_Penalties = dict[Function, list[tuple[float, RadialPenalty]]]
+_Penalties = dict[Function | Norms, list[tuple[float, RadialPenalty]]]
 
 
 def _penalties(problem: Minimize) -> _Penalties:
     penalties: _Penalties = {function: [] for function in problem.functions.values()}
     for function, penalty, factor in problem.objective._penalties:
         if factor:
-            penalties[function].append((_as_weight(factor), penalty))
-    bounded = [c.function for c in problem.constraints.values() if isinstance(c, NormBound)]
+            penalties.setdefault(function, []).append((as_weight(factor), penalty))
+    bounded = _subjects(Objective(), problem.constraints)
+    penalties |= {each: [] for each in bounded if each not in penalties}
+    held = {
+        f for each in penalties if penalties[each] or each in bounded for f in functions_in(each)
+    }
     for name, function in problem.functions.items():
-        if not penalties[function] and function not in bounded:
+        if function not in held:
             raise InputError(
                 f"The function {name!r} has no penalty, so nothing keeps it from fitting any "
                 f"values. Add lam * {name}.norm() ** 2 to the objective, with lam above 0, or "
                 f"{name}.norm() <= r to the constraints. Its kernel is {function.kernel!r:.80}."
             )
     return penalties
-
-
-def _as_weight(factor: Fraction) -> float:
-    weight = float(min(factor, Fraction(1e308)))
-    return number("The weight of a risk or a penalty", weight, at_least=1e-290, at_most=1e290)
 
 
 def _plain_layout(problem: Minimize, risks: Sequence[Risk], penalties: _Penalties) -> Layout | None:
@@ -206,7 +218,7 @@ def _plain_layout(problem: Minimize, risks: Sequence[Risk], penalties: _Penaltie
         risk.loss, penalty, 1.0, risk.targets, risk.counts, function.fit_intercept, None,
         lambda: points.source.diagonal, factor=Fraction(risk.factor),
     )  # fmt: skip
-    _as_weight(risk.factor)
+    as_weight(risk.factor)
     intercept = 0 if function.fit_intercept else -1
     placed = Placed(function, points.source, slice(0, form.size), intercept, points.columns)
     constraints = {key: (each, np.zeros(0, np.intp)) for key, each in problem.constraints.items()}
@@ -225,18 +237,11 @@ def _lone_evaluation(expression: Affine) -> Evaluation | None:
 def _statement(problem: Minimize, risks: Sequence[Risk], penalties: _Penalties) -> Statement:
     """The first risk's factor goes into `total`, which is exact."""
     total = 1 / risks[0].factor if risks else Fraction(1)
-    terms, rounded = [], any(risk.rounded for risk in risks)
-    for risk in risks:
-        _as_weight(risk.factor)
-        used, ratio = np.flatnonzero(risk.counts), risk.factor * total
-        predictions, counts = risk.predictions._take(used), risk.counts[used]
-        rounded |= ratio != 1 and not (float(ratio) == ratio and (counts == 1).all())
-        block = Block.of(risk.loss, risk.targets[used]).shifted(predictions._constant)
-        terms.append(Terms(block, _part(predictions, Evaluation, Variable), counts * float(ratio)))
+    terms, rounded = terms_of_risks(risks, total)
     names = {each: name for name, each in (problem.functions | problem.variables).items()}
     affine = as_affine(0.0) if problem.objective._affine is None else problem.objective._affine
-    prices, hidden = _part(affine, Variable, type(ONE)), {}
-    if (of_functions := _part(affine, Evaluation))._leaves:
+    prices, hidden = part_of(affine, Variable, type(ONE)), {}
+    if (of_functions := part_of(affine, Evaluation))._leaves:
         # A term with a price would pull on f. So it is a free number t, with t >= the term.
         height = Variable()
         prices, names[height], hidden[_EPIGRAPH] = (
@@ -246,9 +251,3 @@ def _statement(problem: Minimize, risks: Sequence[Risk], penalties: _Penalties) 
         )
     statement = Statement(terms, total, penalties, prices, problem.constraints, names, hidden)
     return replace(statement, assumptions=(ROUNDED,)) if rounded else statement
-
-
-def _part(expression: Affine, *kinds: type) -> Affine:
-    """With its leaves of these kinds alone."""
-    terms = {leaf: matrix for leaf, matrix in expression._terms.items() if isinstance(leaf, kinds)}
-    return Combination(terms, expression.shape, expression._rounded)

@@ -16,9 +16,11 @@ from kernelopt.form.reduction import total_weight
 from kernelopt.losses import Loss
 from kernelopt.losses.offset_models import OffsetModel
 from kernelopt.modelling.affine import Affine, Condition, as_affine, as_constant, common_shape
+from kernelopt.modelling.norms import Norms
 from kernelopt.modelling.symbolic import Symbolic, refuse_cvxpy
 from kernelopt.modelling.targets import checked_targets, checked_weights, two_classes
 from kernelopt.modelling.unknowns import Function
+from kernelopt.numerics.norms import norm
 from kernelopt.penalties import Power, RadialPenalty, SquaredNorm
 from kernelopt.penalties.binding import exponent
 
@@ -44,7 +46,7 @@ class Risk(NamedTuple):
 
 
 class Penalised(NamedTuple):
-    function: Function
+    function: Function | Norms
     penalty: RadialPenalty
     factor: Fraction
 
@@ -65,7 +67,8 @@ class _Convex(Symbolic):
     def __ge__(self, _: Any) -> NoReturn:
         raise InputError(
             "A lower bound on a loss or a norm, or an equation for one, is not convex. "
-            "Bound a norm from above, as in f.norm() <= r, or constrain affine expressions."
+            "Bound it from above, as in f.norm() <= r or risk <= c, or constrain affine "
+            "expressions."
         )
 
     __eq__ = __ge__  # type: ignore[assignment]
@@ -83,6 +86,11 @@ def _item(value: Any) -> Any:
     """The number in an array of one entry."""
     refuse_cvxpy(value)
     return value.item() if isinstance(value, np.ndarray) and value.size == 1 else value
+
+
+def as_weight(factor: Fraction) -> float:
+    weight = float(min(factor, Fraction(1e308)))
+    return number("The weight of a risk or a penalty", weight, at_least=1e-290, at_most=1e290)
 
 
 def _weights(value: Any) -> Array:
@@ -261,39 +269,68 @@ class Objective(_Convex):
             affine._rounded = True
         return Objective(risks, penalties, affine)  # type: ignore[arg-type]
 
-    def _lone_power(self) -> tuple[Penalised, float] | None:
-        """Its one term and p, if it is a multiple of |f| ** p."""
+    @property
+    def _weighty_risks(self) -> tuple[Risk, ...]:
+        return tuple(risk for risk in self._risks if risk.factor and risk.counts.any())
+
+    def _as_power(self) -> tuple[Function | Norms, Fraction, float] | None:
+        """N, w and p, if it is w N ** p for one function's norm or a norm of several."""
         affine = self._affine
-        plain = affine is None or not (affine._leaves or affine._constant.any())
-        if self._risks or len(self._penalties) != 1 or not plain:
+        if self._risks or not (affine is None or not (affine._leaves or affine._constant.any())):
             return None
-        term = self._penalties[0]
-        return (term, exponent(term.penalty)) if exponent(term.penalty) else None
+        terms = [term for term in self._penalties if term.factor] or self._penalties[:1]
+        powers, weights = {exponent(term.penalty) for term in terms}, dict[Any, Fraction]()
+        for term in terms:
+            weights[term.function] = weights.get(term.function, 0) + term.factor
+        if len(powers) != 1 or not (p := powers.pop()):
+            return None
+        if len(weights) == 1:
+            return *weights.popitem(), p
+        if any(isinstance(each, Norms) for each in weights):
+            return None
+        largest = max(weights.values())
+        shares = {f: as_weight(weight / largest) for f, weight in weights.items()}
+        return Norms.of(shares, p), largest, p
 
     def __pow__(self, p: Any) -> "Objective":
-        if (lone := self._lone_power()) is None:
+        p = number("The power of a norm", _item(p), above=0, at_most=1000)
+        if p == 1:
+            return self
+        if (found := self._as_power()) is None:
             raise InputError(
-                "Only one function's norm can be raised to a power. Add the powers, as in "
-                "f.norm() ** 2 + g.norm() ** 2, or leave the power out."
+                "Only a sum of norms, all to the same power, can be raised to a power, as in "
+                "(f.norm() + 2 * g.norm()) ** 2. Add risks, constants and other norms outside it."
             )
-        term, p = lone[0], number("The power of a norm", _item(p), at_most=1000)
-        power = SquaredNorm() if lone[1] * p == 2 else Power(lone[1] * p)
-        factor = term.factor ** int(p) if p.is_integer() else Fraction(float(term.factor) ** p)
-        return replace(self, _penalties=(Penalised(term.function, power, factor),))
+        subject, weight, power = found[0], found[1], found[2] * p
+        if abs(power - round(power)) <= 2 * EPS * power:  # as in (r ** q) ** (2 / q)
+            power = round(power)
+        factor = weight ** int(p) if p.is_integer() else Fraction(float(weight) ** p)
+        penalty = SquaredNorm() if power == 2 else Power(power)
+        return replace(self, _penalties=(Penalised(subject, penalty, factor),))
 
-    def __le__(self, bound: Any) -> "NormBound":
-        if (lone := self._lone_power()) is None or isinstance(bound, Symbolic):
+    def __le__(self, bound: Any) -> "NormBound | RiskBound":
+        affine = as_affine(0.0) if self._affine is None else self._affine
+        if isinstance(bound, Symbolic) or affine._leaves:
             raise InputError(
-                "Only one function's norm can be bounded, and only by a number: f.norm() <= r. "
-                "Put a risk or a sum of norms into the objective, with a weight."
+                "A risk or a norm can be bounded only by a number, as in risk <= c or "
+                "f.norm() <= r. Put anything else into the objective, with a weight."
             )
-        (term, p), bound = lone, number("The bound on a norm", _item(bound), above=0)
-        weight = number("The weight of a bounded norm", float(term.factor), above=0)
-        if term.factor == 1 == p:
-            return NormBound(term.function, bound)
+        if self._weighty_risks and not self._penalties:
+            bound = Fraction(number("The bound on a risk", _item(bound)))
+            bound -= Fraction(float(affine._constant[0]))
+            return RiskBound(self._weighty_risks, bound, affine._rounded)
+        if (found := self._as_power()) is None:
+            raise InputError(
+                "What can be bounded is a sum of risks with some weight, or a sum of norms that "
+                "all have the same power. Bound those apart, or put this into the objective."
+            )
+        (subject, factor, p), bound = found, number("The bound on a norm", _item(bound), above=0)
+        weight = number("The weight of a bounded norm", float(factor), above=0)
+        if factor == 1 == p:
+            return NormBound(subject, bound)
         radius = (bound / weight) ** (1 / p)
         radius *= 1 - EPS * (4 + abs(np.log(radius)))  # so that rounding has not widened the ball
-        return NormBound(term.function, radius, slope=weight * p * radius ** (p - 1), rounded=True)
+        return NormBound(subject, radius, slope=weight * p * radius ** (p - 1), rounded=True)
 
     def _under(self, *_: object) -> NoReturn:
         raise InputError("A loss takes an affine expression, and a penalty a Function, not a sum.")
@@ -302,7 +339,12 @@ class Objective(_Convex):
         total = 0.0 if self._affine is None else self._affine._value(leaves)
         total += sum(risk.entries(leaves).sum() for risk in self._risks)
         for function, penalty, factor in self._penalties:
-            total += float(factor) * penalty.value(np.array([norms(function)]))[0]
+            if isinstance(function, Norms):
+                each = np.array([norms(member) for member in function.functions])
+                r = norm(each * function.scales, function.q)
+            else:
+                r = norms(function)
+            total += float(factor) * penalty.value(np.array([r]))[0]
         return float(total)
 
     def __repr__(self) -> str:
@@ -316,10 +358,23 @@ class Objective(_Convex):
 class NormBound(Condition):
     """|f| <= radius. `slope` is that of the left side as it was written, at the radius."""
 
-    function: Function
+    function: Function | Norms
     radius: float
     slope: float = 1.0
     rounded: bool = False
 
     def __repr__(self) -> str:
-        return f"Constraint({self.function!r}.norm() <= {self.radius:g})"
+        subject = f"{self.function!r}{'' if isinstance(self.function, Norms) else '.norm()'}"
+        return f"Constraint({subject} <= {self.radius:g})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RiskBound(Condition):
+    """The sum of the risks, which have weight, is at most `bound`."""
+
+    risks: tuple[Risk, ...]
+    bound: Fraction
+    rounded: bool = False
+
+    def __repr__(self) -> str:
+        return f"Constraint({Objective(self.risks)!r} <= {float(self.bound):g})"

@@ -182,6 +182,15 @@ class RadialCost:
         """Whether it may have a kink at zero, so that f = 0 is often exactly optimal."""
         return self.linear > 0 or not self._closed
 
+    @property
+    def is_nothing(self) -> bool:
+        """Whether it is a constant."""
+        return not (self.linear or self.curved) and self.radius == math.inf
+
+    def divide(self, square: Ball, r: float) -> Ball:
+        """As for `SeparateCosts`."""
+        return square
+
     def each(self, square: Ball) -> list[tuple["RadialCost", Ball]]:
         """As for `SeparateCosts`."""
         return [(self, square)]

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelopt.base.arrays import Array, Rows
-from kernelopt.modelling.affine import ONE, Condition, Constraint
-from kernelopt.modelling.objectives import NormBound
+from kernelopt.modelling.affine import ONE, Condition
+from kernelopt.modelling.minimize import affine_parts
+from kernelopt.modelling.objectives import NormBound, RiskBound
 from kernelopt.storage.fingerprint import digest
 
 #: Relative room for rounding.
@@ -50,9 +51,13 @@ def mark_of(constraints: Mapping[str, Condition]) -> Mark:
         outline.append([name, getattr(each, "is_equality", None)])
         if isinstance(each, NormBound):
             add(_RADII, np.array([[each.radius]]))
-        if not isinstance(each, Constraint):
-            continue
-        for leaf, matrix in each.expression._terms.items():
+        if isinstance(each, RiskBound):
+            add(_RADII, np.array([[float(each.bound)]]))
+            for risk in each.risks:
+                outline.append(type(risk.loss).__name__)
+                add(_CONSTANTS, np.c_[risk.targets])
+                add(_COEFFICIENTS, float(risk.factor) * risk.counts[:, None])
+        for leaf, matrix in (t for part in affine_parts({name: each}) for t in part._terms.items()):
             add(_CONSTANTS if leaf is ONE else _COEFFICIENTS, matrix)
             if leaf is ONE:
                 continue

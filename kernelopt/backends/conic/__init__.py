@@ -2,6 +2,7 @@
 
 import functools
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,11 @@ import numpy as np
 from kernelopt.backends.conic import programs
 from kernelopt.backends.conic.attempts import UNSUITED, attempt
 from kernelopt.backends.conic.tidy import variants
-from kernelopt.backends.general.aim import eased
+from kernelopt.backends.general.aim import eased, with_room
 from kernelopt.backends.run import Backend, Run, Stop, not_separable
 from kernelopt.base.errors import InputError
 from kernelopt.base.lazy import cp
-from kernelopt.form import Candidate
+from kernelopt.form import Candidate, Form
 from kernelopt.result import Status
 from kernelopt.runtime.clock import checking
 
@@ -95,13 +96,23 @@ def _solvers(run: Run) -> list[str]:
 
 
 def _solve(name: str, run: Run) -> str:
-    # A solver's word that there is no optimum must not rest on the kernel's hints.
+    """No move brings an answer under its caps, so they are lowered: blindly, and then as aimed."""
     form = run.form
+    if not form.caps:
+        return _solve_form(name, run, form)
+    margins = [run.tol / 20 * abs(level.value) for level in form.levels]
+    reason = _solve_form(name, run, with_room(form, margins), once=True)
+    assert run.aim is not None
+    return reason and _solve_form(name, run, replace(form, caps=run.aim.form.caps))
+
+
+def _solve_form(name: str, run: Run, form: Form, *, once: bool = False) -> str:
+    # A solver's word that there is no optimum must not rest on the kernel's hints.
     if form.is_general and form.neutral is None:  # no mixture could bring u into h*'s domain
         form = eased(form, run.tol / 20)
     compiled = programs.FORMS[name](form, run.judge.gram)
     reports, answered = [], False
-    for solver in _solvers(run):
+    for solver in _solvers(run)[: 1 if once else None]:
         if answered and run.has_successor and solver not in _PREFERRED:
             break  # the next backend is likelier to improve on an answer than these are
         statuses = _try_solver(name, run, compiled, solver)

@@ -17,12 +17,15 @@ from kernelopt.base.parts import summands
 from kernelopt.base.validation import size_text
 from kernelopt.form import Candidate, Form
 from kernelopt.form.blocks import Block
+from kernelopt.form.caps import Cap
 from kernelopt.gram import Gram
 from kernelopt.gram.joint import grams_of
 from kernelopt.losses.base import Loss
 from kernelopt.losses.custom import CvxpyLoss
 from kernelopt.numerics.expressions import as_written, split_constant
+from kernelopt.numerics.norms import dual_exponent
 from kernelopt.penalties.bound import CoefficientCost, RadialCost
+from kernelopt.penalties.separate import terms_of
 
 #: Bytes that cvxpy and a solver take, together, for each entry of the matrix in a program.
 _BYTES_PER_ENTRY = 150
@@ -67,7 +70,7 @@ def objection(form: Form, gram: Gram) -> Exception | None:
     for _, part in (term for block in form.blocks for term in summands(block.loss).terms):
         if type(part).expression is Loss.expression:
             return InputError(f"the loss {part!r} has no cvxpy form; losses.from_cvxpy gives one")
-    for _, penalty in (term for cost, _ in form.costs for term in cost.curved):
+    for _, penalty in (each for term in terms_of(form.cost) for each in term.cost.curved):
         if penalty.expression(cp.Variable(nonneg=True)) is None:
             return InputError(
                 f"the penalty {penalty!r} has no cvxpy form; penalties.from_cvxpy gives one"
@@ -86,11 +89,22 @@ def _loss_expression(block: Block, p: Any) -> Any:
     return sum(terms[1:], terms[0])
 
 
-def _by_block(form: Form, vector: Any) -> list[tuple[Block, Array, Any]]:
-    """Each block, with its weights and its part of a cvxpy vector."""
-    if len(form.blocks) == 1:
-        return [(form.blocks[0], form.weights, vector)]
-    return [(block, form.weights[span], vector[span]) for block, span in form.spans]
+def _by_block(form: Form, vector: Any, cap: Cap | None = None) -> list[tuple[Block, Array, Any]]:
+    """Each block of the cap, or that has none, with its weights and its part of a cvxpy vector."""
+
+    def cap_of(span: slice) -> Cap | None:
+        return next((c for c in form.caps if c.span.start <= span.start < c.span.stop), None)
+
+    return [
+        (block, form.weights[span], vector[span] if len(form.blocks) > 1 else vector)
+        for block, span in form.spans
+        if cap_of(span) is cap
+    ]
+
+
+def _bound(form: Form, cap: Cap) -> float:
+    """For its terms' losses as `_loss_expression` gives them."""
+    return float(cap.bound) - float(np.sum((form.weights * form.loss.constant)[cap.span]))
 
 
 def _curved(cost: RadialCost, r: Any) -> Any:
@@ -140,6 +154,23 @@ def _penalty(cost: Any, beta: Any, ending: str) -> tuple[list[Any], list[Any]]:
     return [*terms, *([_curved(cost, r)] if cost.curved else [])], [cp.norm(beta) <= r, *ball]
 
 
+def _penalties(form: Form, betas: list[Any], endings: list[str]) -> list[tuple[Any, list[Any]]]:
+    """A group's penalty is that of a number n, which bounds its norm."""
+    if not (groups := getattr(form.cost, "groups", ())):
+        return list(map(_penalty, (part.cost for part in form.by_function()), betas, endings))
+    each = zip(form.costs, betas, endings, strict=True)
+    found = [
+        _penalty(cost, beta, ending) for (cost, _), beta, ending in each if not cost.is_nothing
+    ]
+    for k, group in enumerate(groups, 1):
+        n, norms = cp.Variable(1, name=f"n_{k}"), [cp.norm(betas[m]) for m in group.members]
+        terms, limits = _penalty(group.cost, n, f"_group_{k}")
+        found.append(
+            (terms, [cp.norm(cp.multiply(group.scales, cp.hstack(norms)), group.q) <= n, *limits])
+        )
+    return found
+
+
 def primal(form: Form, gram: Gram) -> Compiled:
     designs, offsets = _designs(form, gram), form.offsets
     letter = "beta" if form.cost.radial else "a"
@@ -169,14 +200,20 @@ def primal(form: Form, gram: Gram) -> Compiled:
         elif not form.limits:
             constraints += _loss_expression(block, own).args
     constraints += _limits(form, p)
-    for part, beta, (ending, *_) in zip(form.by_function(), betas, designs, strict=True):
-        penalty, limits = _penalty(part.cost, beta, ending)
+    caps: list[Any] = [
+        sum(w @ _loss_expression(block, own) for block, w, own in _by_block(form, p, cap))
+        <= _bound(form, cap)
+        for cap in form.caps
+    ]
+    constraints += caps
+    for penalty, limits in _penalties(form, betas, [ending for ending, *_ in designs]):
         terms, constraints = terms + penalty, constraints + limits
 
     def read(scale: float) -> Candidate:
         values = np.array([c.value for c in free], dtype=float)
         coef = np.hstack([each[2](beta.value) for each, beta in zip(designs, betas, strict=True)])
-        return Candidate(coef, values, np.ravel(link.dual_value) / scale)
+        multipliers = np.array([np.sum(each.dual_value) for each in caps])
+        return Candidate(coef, values, np.ravel(link.dual_value) / scale, multipliers / scale)
 
     return Compiled(cp.Minimize(sum(terms[1:], terms[0])), constraints, read)
 
@@ -193,15 +230,18 @@ def dual(form: Form, gram: Gram) -> Compiled:
     ]
     conjugates = list(itertools.starmap(_loss_conjugate, _by_block(form, v)))
     conjugates += [(form.shift @ u, [])] if form.shift.any() else []
-    for part, pull, (ending, *_) in zip(form.by_function(), pulls, designs, strict=True):
-        conjugates.append(_penalty_conjugate(part.cost, pull, ending))
+    prices = [cp.Variable(name=f"mu_{k}", nonneg=True) for k in range(1, 1 + len(form.caps))]
+    for cap, mu in zip(form.caps, prices, strict=True):
+        conjugates += [(_by_support(*each, mu), []) for each in _by_block(form, v, cap)]
+        conjugates.append((_bound(form, cap) * mu, []))
+    conjugates += _penalty_conjugates(form, pulls, [ending for ending, *_ in designs])
     terms, limits = zip(*conjugates, strict=True)
 
     def read(scale: float) -> Candidate:
         offsets = np.array([float(each.dual_value) for each in balances]) / scale
-        each = zip(designs, links, strict=True)
+        each, multipliers = zip(designs, links, strict=True), np.array([mu.value for mu in prices])
         coef = [to_coef(-np.ravel(link.dual_value) / scale) for (*_, to_coef), link in each]
-        return Candidate(np.hstack(coef), offsets, form.weights * v.value)
+        return Candidate(np.hstack(coef), offsets, form.weights * v.value, multipliers)
 
     constraints = [*links, *balances, *itertools.chain(*limits)]
     return Compiled(cp.Maximize(-sum(terms[1:-1], terms[0]) - terms[-1]), constraints, read)
@@ -213,6 +253,13 @@ def _support_function(size: int, epigraph: Callable[[Any, Any], list[Any]]) -> A
     return cp.suppfunc(point, epigraph(point[:size], point[size:]))
 
 
+def _by_support(block: Block, weights: Array, v: Any, mu: Any) -> Any:
+    """sum_t mu w_t phi(v_t / mu), which is convex in v and mu together."""
+    support = _support_function(v.size, lambda p, t: [_loss_expression(block, p) <= t])
+    count = v.size  # so that the cone program's variables are near 1, like v
+    return support(cp.hstack([-cp.multiply(count * weights, v), -count * weights * mu])) / count
+
+
 def _loss_conjugate(block: Block, weights: Array, v: Any) -> tuple[Any, list[Any]]:
     """sum_t w_t phi(v_t), and the constraints of its domain."""
     (weight, part), *others = summands(block.loss).terms
@@ -222,10 +269,7 @@ def _loss_conjugate(block: Block, weights: Array, v: Any) -> tuple[Any, list[Any
         else part.conjugate_expression(-v if weight == 1 else -v / weight, block.targets)
     )
     if known is None:
-        support = _support_function(v.size, lambda p, t: [_loss_expression(block, p) <= t])
-        count = v.size  # so that the cone program's variables are near 1, like v
-        direction = cp.hstack([-cp.multiply(count * weights, v), -count * weights])
-        return support(direction) / count, []
+        return _by_support(block, weights, v, 1.0), []
     least, greatest = (np.broadcast_to(s, v.size) for s in part.conjugate_domain(block.targets))
     limits = []
     for bound, sign in ((-weight * greatest, -1), (-weight * least, 1)):
@@ -240,6 +284,25 @@ def _as_index(places: Array) -> Array | slice:
     """A run prints as a slice."""
     is_run = places[-1] - places[0] + 1 == len(places)
     return slice(int(places[0]), int(places[-1]) + 1) if is_run else places
+
+
+def _penalty_conjugates(
+    form: Form, pulls: list[Any], endings: list[str]
+) -> list[tuple[Any, list[Any]]]:
+    """With groups, each term takes a share s of its functions' z, and pays for its dual norm."""
+    if not getattr(form.cost, "groups", ()):
+        costs = (part.cost for part in form.by_function())
+        return list(map(_penalty_conjugate, costs, pulls, endings))
+    found, taken = [], [0] * len(pulls)
+    for k, term in enumerate(terms_of(form.cost), 1):
+        n, shares = cp.Variable(1, name=f"n_{k}"), cp.Variable(len(term.members), name=f"s_{k}")
+        for place, m in enumerate(term.members):
+            taken[m] += shares[place]
+        conjugate, limits = _penalty_conjugate(term.cost, n, f"_{k}")
+        norm = cp.norm(shares / term.scales, dual_exponent(term.q))
+        found.append((conjugate, [shares >= 0, norm <= n, *limits]))
+    found[-1][1].extend(cp.norm(pull) <= z for pull, z in zip(pulls, taken, strict=True))
+    return found
 
 
 def _penalty_conjugate(cost: Any, pull: Any, ending: str) -> tuple[Any, list[Any]]:

@@ -3,12 +3,15 @@
 A model that violates an inequality is moved back by the smallest change that will do, to a margin
 d_t inside it. Solvers aim at that margin too. It raises the optimum by about sum_t u_t d_t, so the
 margins share out a part of the gap that `tol` allows. That part is small at first, as margins set
-degenerate multipliers drifting, and grows if the moves fail. The judge sees only the real limits.
+degenerate multipliers drifting, and grows if the moves fail. Caps get margins too. The judge sees
+only the real constraints.
 """
 
 import math
 from dataclasses import replace
+from fractions import Fraction
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -23,11 +26,13 @@ from kernelopt.form.limits import Between
 from kernelopt.gram import Gram
 from kernelopt.numerics.ball import Ball
 from kernelopt.numerics.cholesky import pivoted_cholesky
-from kernelopt.penalties.separate import SeparateCosts
+from kernelopt.penalties.separate import terms_of
 
 #: The shares of the allowed gap that go to the margins, at first and at most; and to easing the
 #: penalties.
 _FIRST_SHARE, _MOST_SHARE, _FOR_PENALTIES = 0.003, 0.3, 0.1
+#: The share that goes to the caps' margins, each at most this times `tol` of its cap.
+_FOR_CAPS, _OF_LEVEL = 0.2, 10.0
 #: The most terms that a projection holds, and how many of the worst violations away they may be.
 _MOST_NEAR, _NEAR = 800, 10.0
 #: It takes 48 bytes for each pair of terms, and may have a quarter of the memory beside a solver.
@@ -41,6 +46,12 @@ _ROUNDINGS = 16
 def with_bounds(form: Form, bounds: Array) -> Form:
     """The form with other lower and upper bounds on its limits."""
     return replace(form, blocks=(*form.blocks[:-1], Block.of(Between(), bounds)))
+
+
+def with_room(form: Form, margins: Any) -> Form:
+    """The form with each cap lowered by its margin."""
+    each = zip(form.caps, margins, strict=True)
+    return replace(form, caps=tuple(cap._replace(bound=cap.bound - Fraction(d)) for cap, d in each))
 
 
 class Aim:
@@ -80,24 +91,25 @@ class Aim:
         """After a model could not be moved to meet the limits."""
         self.share = min(10 * self.share, _MOST_SHARE)
 
-    def follow(self, product: Product, offsets: Array, dual: Array) -> None:
+    def follow(self, product: Product, offsets: Array, dual: Array, multipliers: Array) -> None:
         """Suits the margins to this candidate's objective and multipliers."""
         form, tol = self.judge.form, self.judge.tol
         span, squares = form.limit_span, np.atleast_1d(product.square.value)
         p = form.predictions(product.values.high, offsets)
         heights = form.loss.value(p) - (0 if form.loss.floor is None else form.loss.floor)
         pulls = abs(float(dual @ form.map.apply(product.values.high)))
-        radii = [
-            min(math.sqrt(max(s, 0)), c.radius)
-            for (c, _), s in zip(form.costs, squares, strict=True)
-        ]
-        height = float(form.weights[: span.start] @ heights[: span.start])
-        height += sum(cost.value(r) for (cost, _), r in zip(form.costs, radii, strict=True))
+        heights[span], r = 0, np.sqrt(np.maximum(squares, 0))
+        height = float(form.weights[form.in_objective] @ heights[form.in_objective])
+        height += sum(t.cost.value(min(t.norm(r), t.cost.radius)) for t in terms_of(form.cost))
         self.height = height = height + float(form.offsets.prices @ offsets)
         if not math.isfinite(height + pulls):
             return
         height = self.judge.with_constant(Ball(height)).value
-        if form.limits or form.neutral is None:
+        if form.caps:
+            allowed = _FOR_CAPS * tol * abs(height) / len(form.caps) / form.multipliers(multipliers)
+            most = [_OF_LEVEL * tol * abs(level.value) for level in form.levels]
+            form = with_room(form, np.minimum(allowed, most))
+        if form.limits or form.neutral is None or form.caps:
             form = eased(form, min(_FOR_PENALTIES * tol * abs(height) / (pulls or 1.0), tol))
         if form.limits:
             inexact, sizes = (
@@ -115,10 +127,11 @@ class Aim:
             form = with_bounds(form, form.blocks[-1].targets + np.outer(self.margins, [1, -1]))
         self.form = form
 
-    def correction(self, fitted: Array, offsets: Array) -> tuple[Array, Array] | None:
+    def correction(self, fitted: Array, offsets: Array, coef: Array) -> tuple[Array, Array] | None:
         """The least change to the coefficients and offsets that meets the limits near at hand.
 
-        None if they are met, or if no such change was found.
+        Functions that are 0 stay so, unless all are. None if the limits are met, or if no such
+        change was found.
         """
         form, span = self.judge.form, self.judge.form.limit_span
         if not form.limits:
@@ -129,11 +142,14 @@ class Aim:
             return None
         if not np.isfinite(p).all() or ((lower + spare <= p) & (p <= upper - spare)).all():
             return None
+        gram, moving = self.terms, np.array([coef[own].any() for _, own in form.costs])
+        if moving.any() and not moving.all():
+            gram = gram.scaled(np.ones(gram.size), moving.astype(float))
         # An offset moves as readily as a typical value does.
         typical = math.sqrt(np.abs(self.gram.diagonal).mean()) or 1.0
         reach = typical / np.abs(form.offsets.columns).max(axis=1, initial=0)
         columns = reach[:, None] * form.offsets.columns[:, span]
-        lengths = np.sqrt(self.terms.diagonal[span] + np.einsum("ij,ij->j", columns, columns))
+        lengths = np.sqrt(gram.diagonal[span] + np.einsum("ij,ij->j", columns, columns))
         lengths[lengths == 0] = np.inf
         # Each side of a limit needs the change in sign * p to be at least `needs`.
         inside = np.maximum(self.margins, self.margins / 100)
@@ -144,18 +160,18 @@ class Aim:
         most = min(_MOST_NEAR, 50 + math.isqrt(max(self.terms.spare_memory, 0) // _PAIR_BYTES))
         sides = np.argsort(-needs)[: min(most, np.count_nonzero(needs > -_NEAR * worst))]
         terms, factors = sides % len(p), np.where(sides < len(p), 1, -1) / lengths[sides % len(p)]
-        square = self.terms.square(span.start + terms) + columns[:, terms].T @ columns[:, terms]
+        square = gram.square(span.start + terms) + columns[:, terms].T @ columns[:, terms]
         loose = _LOOSE * form.limits.inexact[terms]
         found = _least_distance(square * np.outer(factors, factors), needs[sides] / worst - loose)
         if found is None:
             return None
         pushes = np.bincount(span.start + terms, worst * factors * found, span.stop)
-        return form.per_row(pushes), reach * (columns @ pushes[span])
+        change = form.per_row(pushes) * (moving[form.owners] | ~moving.any())
+        return change, reach * (columns @ pushes[span])
 
 
 def eased(form: Form, share: float) -> Form:
-    costs, spans = zip(*((cost.eased(share), span) for cost, span in form.costs), strict=True)
-    return replace(form, cost=costs[0] if len(costs) == 1 else SeparateCosts(costs, spans))
+    return replace(form, cost=form.cost.eased(share))  # type: ignore[union-attr]
 
 
 def _least_distance(square: Array, needs: Array) -> Array | None:

@@ -5,7 +5,8 @@ Far along a direction that moves the terms by p, the objective has the slope
     sum_t w_t max(-low_t p_t, -high_t p_t) + g'c + sum_m limit_m |f_m|,
 
 with the range of each phi, and each penalty's steepest slope. The problem is unbounded if it is
-feasible and that is below 0. Only functions with a finite `limit` can take part.
+feasible and that is below 0, while the slope of no cap's term is above 0. Only functions with a
+finite `limit` can take part, and none that is in a group.
 """
 
 import math
@@ -54,15 +55,20 @@ def find_ray(run: Run) -> Stop | None:
         c = cp.hstack(list(moves.values()))
         p, slope = matrices[0] @ c, (offsets.prices / sizes) @ c
     parts = zip(form.by_function(), grams_of(run.judge.gram), form.costs, strict=True)
+    grouped = {form.functions[m] for each in getattr(form.cost, "groups", ()) for m in each.members}
     for name, (part, gram, (cost, _)) in zip(form.functions, parts, strict=True):
-        if cost.limit < math.inf and gram.size * len(form.weights) <= _MOST_ENTRIES:
+        is_small = gram.size * len(form.weights) <= _MOST_ENTRIES
+        if cost.limit < math.inf and is_small and name not in grouped:
             matrix = design(part, gram)[0]
             size = abs(matrix).max() or 1.0
             moves[name] = beta = cp.Variable(matrix.shape[1])
             matrices.append(dense(matrix) / size)
             p, slope = p + matrix @ beta / size, slope + cost.limit / size * cp.norm(beta)
     conditions = [cp.abs(each) <= 1 for each in moves.values()]
-    lines, heights = (form.loss.low, form.loss.high), cp.Variable(len(form.weights))
+    lines, heights = np.array([form.loss.low, form.loss.high]), cp.Variable(len(form.weights))
+    for cap in form.caps:  # a term that may not rise is as a constraint
+        low, high = lines[:, cap.span]
+        lines[:, cap.span] = np.where(low < 0, -np.inf, 0), np.where(high > 0, np.inf, 0)
     for end in lines:
         if len(finite := np.flatnonzero(np.isfinite(end))):
             conditions.append(heights[finite] >= cp.multiply(-end[finite], p[finite]))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from kernelopt.backends.general.caps import check_floors
 from kernelopt.backends.general.conflicts import check_values
 from kernelopt.backends.general.kernel_conflicts import AT_LAST, SURELY, KernelConflict
 from kernelopt.backends.general.rays import find_ray
@@ -21,6 +22,7 @@ _MANY_TERMS = 1000
 def take_turns(run: Run, names: Iterator[str], turn: Callable[[str], str]) -> list[str]:
     """Returns why each backend gave up. Raises `Stop` if the problem has no optimum."""
     form, name, reasons = run.form, next(names), []
+    check_floors(run)
     if form.limits:
         check_values(run)
     if run.start is not None:
@@ -43,6 +45,10 @@ def take_turns(run: Run, names: Iterator[str], turn: Callable[[str], str]) -> li
             conflict, has_looked = _look_for_cause(run), True
             if not (conflict and conflict.changed):
                 break
+        if form.caps and reason.endswith(("infeasible", "unbounded")) and not run.is_feasible:
+            with single_threaded_blas():  # cvxpy's word names no constraint; the multipliers do
+                run.backend = "newton"
+                turn("newton")
         reasons.append(f"{name}: {reason}")
         name = successor
     run.wind_up()
@@ -60,7 +66,7 @@ def _seems_feasible(run: Run) -> bool:
     if run.is_feasible or not form.limits:
         return True
     with single_threaded_blas(), np.errstate(all="ignore"):
-        if (change := run.aim.correction(zero.coef, zero.offsets)) is None:
+        if (change := run.aim.correction(zero.coef, zero.offsets, zero.coef)) is None:
             return False
         squares = np.atleast_1d(run.judge.product(change[0]).square.value)
     return bool((np.sqrt(np.abs(squares)) <= [cost.radius for cost, _ in form.costs]).all())

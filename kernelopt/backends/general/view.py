@@ -1,8 +1,8 @@
 """A general form as the ridge solvers see it: one function, under one squared norm.
 
-With f_m = s_m g_m and s_m^2 = rho / rho_m, the sum of rho_m |f_m|^2 is rho |g|^2, and s goes into
-the map A. Each constraint is scaled too, to be of the size of a typical loss term, and the
-objective, so that the weights add up to 1.
+With f_m = s_m g_m and s_m^2 = 2 rho theta_m, the sum of |f_m|^2 / (2 theta_m) is rho |g|^2, and s
+goes into the map A. Each cap's terms are weighted by its multiplier. Each constraint is scaled to
+be of the size of a typical loss term, and the objective so that the weights add up to 1.
 """
 
 import math
@@ -12,6 +12,7 @@ import numpy as np
 
 from kernelopt.backends.general.aim import with_bounds
 from kernelopt.backends.run import Run
+from kernelopt.backends.weights.search import free_members
 from kernelopt.base.arrays import Array
 from kernelopt.base.lazy import sparse
 from kernelopt.form import Candidate
@@ -20,6 +21,7 @@ from kernelopt.form.offsets import Offset, Offsets
 from kernelopt.gram import Gram
 from kernelopt.penalties import SquaredNorm
 from kernelopt.penalties.bound import RadialCost
+from kernelopt.penalties.separate import terms_of
 
 #: A constraint is scaled up by at most this much beyond the size of its terms, which cancel.
 _MOST_GAIN = 1e4
@@ -30,13 +32,13 @@ _FLOAT32_GAIN = 30.0
 class RidgeView(Run):
     """The run as a solver sees it, at these weights. Candidates go `outward` to be judged."""
 
-    def __init__(self, run: Run, rhos: Array) -> None:
+    def __init__(self, run: Run, thetas: Array, multipliers: Array) -> None:
         assert run.aim is not None
         vars(self).update(vars(run))
-        self.outer, self.aim, form = run, run.aim, run.judge.form
-        self.total = float(form.weights.sum())
-        self.rho, functions = float(rhos.min()) / self.total, np.sqrt(rhos.min() / rhos)
-        self.of_rows = np.repeat(functions, [span.stop - span.start for _, span in form.costs])
+        self.outer, self.aim, form = run, run.aim, run.judge.form.priced(multipliers)
+        self.multipliers, self.total = multipliers, float(form.weights.sum())
+        self.rho, functions = 0.5 / float(thetas.max()) / self.total, np.sqrt(thetas / thetas.max())
+        self.of_rows = functions[form.owners]
         self.of_terms = self._scales(functions)
         self.terms = run.aim.terms.scaled(self.of_terms, functions)
         typical = math.sqrt(self.terms.diagonal.mean())
@@ -76,21 +78,31 @@ class RidgeView(Run):
 
     def outward(self, own: Candidate) -> Candidate:
         return Candidate(
-            self.of_rows * own.coef, own.offsets, self.total * self.of_terms * own.dual
+            self.of_rows * own.coef,
+            own.offsets,
+            self.total * self.of_terms * own.dual,
+            self.multipliers,
         )
 
     def inward(self, given: Candidate) -> Candidate:
         dual = given.dual / (self.total * self.of_terms)
-        return Candidate(given.coef / self.of_rows, given.offsets, dual)
+        return Candidate(
+            given.coef / np.where(self.of_rows, self.of_rows, np.inf), given.offsets, dual
+        )
 
     def times(self, coef: Array) -> Array:
-        return self.judge.times(self.of_rows * coef) / self.of_rows
+        return self.of_values(self.judge.times(self.of_rows * coef))
+
+    def of_values(self, fitted: Array) -> Array:
+        """The values of g, from those of f."""
+        return fitted / np.where(self.of_rows, self.of_rows, np.inf)
 
     def term_gram(self, gram: Gram) -> Gram:
         return self.terms
 
     def report(self, relative_gap: float, objectives: tuple[float, float] | None = None) -> None:
-        if objectives is not None and all(cost.ridge for cost, _ in self.judge.form.costs):
+        form = self.judge.form
+        if objectives is not None and not (form.caps or len(free_members(terms_of(form.cost)))):
             self.outer.report(
                 relative_gap, (self.total * objectives[0], self.total * objectives[1])
             )

@@ -91,6 +91,10 @@ class NewtonSystem:
             self.rank_factor, self._kept = 1.5 * self.rank_factor, None
         return best[:size], best[size:]
 
+    def approximation(self, rows: Index, W: Array, border: Array, damping: float) -> Bordered:
+        """The preconditioner alone, for any number of right sides. It is exact on few terms."""
+        return Bordered(self._operators(rows, W)[0], border, damping)
+
     def _operators(self, rows: Index, W: Array) -> tuple[Inverse, Callable[[Array], Array]]:
         """An approximate inverse of K + 1/W, and the product with K."""
         gram, size = self.gram, len(rows)

@@ -13,7 +13,9 @@ from kernelopt.base.arrays import Rows
 from kernelopt.base.validation import plural
 from kernelopt.kernels.rows import same_rows
 from kernelopt.modelling.affine import ONE, Affine, Condition, Constraint
+from kernelopt.modelling.describe.parts import norm_of
 from kernelopt.modelling.describe.typeset import GAP, few, signed, text, total
+from kernelopt.modelling.norms import Norms
 from kernelopt.modelling.objectives import NormBound
 from kernelopt.modelling.unknowns import Evaluation, Function, Variable
 
@@ -63,7 +65,9 @@ class Notation:
         name = self._names[unknown]
         return name if len(name) == 1 and name.isalpha() else text(name)
 
-    def norm(self, function: Function) -> str:
+    def norm(self, function: Function | Norms) -> str:
+        if isinstance(function, Norms):
+            return norm_of([*map(self.norm, function.functions)], function.scales, function.q)
         return rf"\|{self.name(function)}\|"
 
     def _symbol(self, letter: str, value: Any, same: Callable[[Any, Any], bool]) -> str:
@@ -103,7 +107,7 @@ class Notation:
         return [*few(leaves, write, "terms", "+ "), *map(write, last)]
 
     def constraints(self, constraints: Mapping[str, Condition], limits: list[Limit]) -> list[str]:
-        """A line for each."""
+        """A line for each that is affine, or on a norm."""
         affine = {limit.name: limit for limit in limits}
 
         def write(name: str) -> str:
@@ -116,7 +120,8 @@ class Notation:
             count = text(f" ({size:,} entries)") if size != 1 else ""
             return rf"{text(name)}: \quad {left} {affine[name].relation} {right}{count}"
 
-        return few(list(constraints), write, "constraints")
+        names = [n for n, each in constraints.items() if n in affine or isinstance(each, NormBound)]
+        return few(names, write, "constraints")
 
     def multipliers(self, limits: list[Limit]) -> list[str]:
         """A line for each constraint's."""

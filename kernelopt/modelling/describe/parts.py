@@ -9,6 +9,7 @@ from kernelopt.base.parts import is_builtin, is_plain
 from kernelopt.losses.base import Formulas
 from kernelopt.losses.offset_models import EnclosingBall
 from kernelopt.modelling.describe.typeset import few, signed, text, total
+from kernelopt.numerics.norms import dual_exponent
 from kernelopt.penalties import NormBall, RadialPenalty
 from kernelopt.penalties.binding import exponent
 
@@ -22,6 +23,19 @@ def loss_formulas(loss: Any, letter: str = r"\ell") -> tuple[Formulas, list[str]
         values["nu"] = 1
     escaped = {name: name if len(name) == 1 else "\\" + name for name in values}
     return loss._formulas, [f"{escaped[name]} = {value:g}" for name, value in values.items()]
+
+
+def norm_of(entries: Sequence[str], scales: Sequence[float], q: float) -> str:
+    """The q-norm of the entries times their scales, in brackets of some kind."""
+    each = [total([signed(scale, entry)]) for entry, scale in zip(entries, scales, strict=True)]
+    if q == 1:
+        return f"({' + '.join(few(each, str, 'norms'))})"
+    listed = ", ".join(few(each, str, "norms"))
+    return rf"\max({listed})" if q == math.inf else rf"\|({listed})\|_{{{q:.6g}}}"
+
+
+def dual_norm(entries: Sequence[str], scales: Sequence[float], q: float) -> str:
+    return norm_of(entries, [1 / scale for scale in scales], dual_exponent(q))
 
 
 class Radial(NamedTuple):

@@ -7,6 +7,7 @@ from kernelopt.base.parts import summands
 from kernelopt.losses.offset_models import EnclosingBall, OffsetModel
 from kernelopt.modelling.describe.notation import Notation, limits_of
 from kernelopt.modelling.describe.parts import Radial, loss_formulas
+from kernelopt.modelling.describe.risks import Risks
 from kernelopt.modelling.describe.typeset import GAP, Lines, few, signed, text, total
 from kernelopt.penalties.bound import CoefficientCost
 
@@ -33,7 +34,9 @@ def lines_of_problem(problem: "Problem") -> Lines:
     loss, form, size = problem.loss, problem._form, problem.X.shape[0]
     training, stated = problem._stated or (None, {})
     limits = limits_of(stated)
-    notation = Notation({training.function: "f"} if training else {}, [x.paired for x in limits])
+    risks = Risks((), stated)
+    pairs = [*risks.pairs, *(limit.paired for limit in limits)]
+    notation = Notation({training.function: "f"} if training else {}, pairs)
     formulas, values = loss_formulas(loss)
     penalty, conjugate, domain = _penalty(problem)
     balance, intercept = [r"+ \sum_i u_i"], problem._has_intercept
@@ -67,17 +70,38 @@ def lines_of_problem(problem: "Problem") -> Lines:
     if isinstance(loss, EnclosingBall) and loss.nu is None:
         weights = "2" + text(" (an exact penalty)")
     primal = total([r"+ \sum_i w_i \ell(p_i, y_i)", price, penalty.strip()])
-    dual = total([r"- \sum_i w_i \phi(v_i, y_i)", conjugate.strip(), *notation.constants(limits)])
-    duals = ["u", *few(limits, lambda limit: limit.paired.dual, "multipliers")]
+    dual = total(
+        [
+            r"- \sum_i w_i \phi(v_i, y_i)",
+            conjugate.strip(),
+            *risks.dual_terms(),
+            *notation.constants(limits),
+        ]
+    )
+    duals = [
+        "u",
+        *risks.dual_unknowns(),
+        *few(limits, lambda limit: limit.paired.dual, "multipliers"),
+    ]
     values = [rf"\lambda = {problem.lam:.6g}", f"w_i = {weights}", *values]
     return [
         ("primal", [rf"\min_{{{', '.join(variables)}}} \quad {primal}"]),
-        ("subject to", [*ball, *notation.constraints(stated, limits)]),
-        ("where", [_listed(f"p = {prediction}", r), rf"\ell(p, y) = {formulas.loss}"]),
+        ("subject to", [*ball, *notation.constraints(stated, limits), *risks.bounds()]),
+        (
+            "where",
+            [
+                _listed(f"p = {prediction}", r),
+                rf"\ell(p, y) = {formulas.loss}",
+                *risks.losses(notation),
+            ],
+        ),
         ("dual", [rf"\max_{{{', '.join(duals)}}} \quad {dual}"]),
-        ("subject to", [_listed(*dual_limits), *notation.multipliers(limits)]),
-        ("where", [_listed("v_i = u_i / w_i", z), rf"\phi(v, y) = {formulas.phi}"]),
-        ("with", [_listed(*values), kernel, *notation.legend()]),
+        ("subject to", [_listed(*dual_limits), *risks.domains(), *notation.multipliers(limits)]),
+        (
+            "where",
+            [_listed("v_i = u_i / w_i", z), rf"\phi(v, y) = {formulas.phi}", *risks.conjugates()],
+        ),
+        ("with", [_listed(*values), kernel, risks.weights(), *notation.legend()]),
     ]
 
 
