@@ -14,7 +14,7 @@ from kernelopt.backends.diagnosis import rounding_note
 from kernelopt.backends.handover import preparation_check, reach_goal
 from kernelopt.backends.run import INTERRUPTED, Goal, Run, Stop
 from kernelopt.backends.unstarted import zero_verdict
-from kernelopt.base.arrays import Array
+from kernelopt.base.arrays import Array, Index
 from kernelopt.base.errors import InputError, NotCertifiedWarning
 from kernelopt.base.parts import require_part
 from kernelopt.base.validation import choice, number
@@ -240,7 +240,7 @@ def minimise(
         assert isinstance(problem, Problem)
         judge.follow(start.run.judge)
         batched = start.run.batched
-        start = _path_start(problem, start.solution)
+        start = path_start(problem, start.solution)
     if goal.violation is not None:
         assert isinstance(problem, Problem)
         goal = dataclasses.replace(goal, unit=1 / libsvm_scale(problem))
@@ -265,18 +265,31 @@ def _outcome(problem: Problem | Minimize, run: Run, backend: str) -> tuple[Statu
 
 
 def minimise_stack(
-    stack: Stack, products: FastProducts, gram: Gram, goal: Goal, clock: Clock, *, stored: bool
+    stack: Stack,
+    products: FastProducts,
+    gram: Gram,
+    goal: Goal,
+    clock: Clock,
+    *,
+    stored: bool,
+    start: Array | None = None,
+    square: tuple[Array, Index] | None = None,
 ) -> "Solved":
     """A first try at many small problems together. Those that are not `done` are for `minimise`.
 
     Args:
         products: Of the whole Gram matrix, whose kernel must be known to be PSD.
         stored: Whether to hold the matrix among their rows. If not, they must `suit_sweeps`.
+        start: Each term's coefficient in a solution at another lam.
+        square: The `stored_square` of these rows, if it is at hand.
     """
     from kernelopt.backends.smo.stack import solve_stack
     from kernelopt.certificate.stack import StackJudge
 
-    return solve_stack(StackJudge(stack, products, gram, goal.tol, stored=stored), goal, clock)
+    judge = StackJudge(stack, products, gram, goal.tol, stored=stored)
+    if square is not None:
+        judge.square = square
+    return solve_stack(judge, goal, clock, start)
 
 
 def suit_sweeps(gram: Gram, loss: Loss, rows: int, memory: float) -> bool:
@@ -362,7 +375,7 @@ def starting_point(problem: Problem | Minimize, solution: Solution) -> Candidate
     return Candidate(coef, form.internal(solution.intercept, offsets), term_dual(solution, form))
 
 
-def _path_start(problem: Problem, solution: Solution) -> Candidate:
+def path_start(problem: Problem, solution: Solution) -> Candidate:
     """A start from the solution of the same problem at another lam.
 
     Multipliers at a bound stay at it, and the others keep their coefficient u / (2 lam). Scaling

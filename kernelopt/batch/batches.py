@@ -1,5 +1,6 @@
 """Solves a batch of jobs side by side: on threads, or on the workers of a cluster."""
 
+import copy
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import cached_property
@@ -13,6 +14,7 @@ from kernelopt.base.validation import size_text
 from kernelopt.batch.grams import SharedGram
 from kernelopt.batch.jobs import ClassJobs, Job, Jobs, ListedJobs, as_jobs
 from kernelopt.batch.pool import Pool, runs_on_threads
+from kernelopt.batch.series import current_series
 from kernelopt.batch.stacks import Stacks, can_be_stacked
 from kernelopt.fits import Fits, Table
 from kernelopt.fits.sequence import TrainingRows
@@ -27,7 +29,7 @@ from kernelopt.runtime.clock import Unready, checking
 from kernelopt.runtime.cluster import Cluster
 from kernelopt.runtime.resources import Resources, single_threaded_blas
 from kernelopt.solution import Solution, Status
-from kernelopt.solving import Goal, direct_optima, unstarted
+from kernelopt.solving import Goal, direct_optima, path_start, unstarted
 
 #: Batches for each worker of a cluster when the jobs are pairs of classes, whose times differ.
 _ROUNDS = 3
@@ -62,6 +64,8 @@ def solve_jobs(
     training = TrainingRows(kernel, source.rows, None, jobs.columns, jobs.weights)
     fits = Fits(batch.table, training, jobs.problem, Solution)
     fits.kept = batch.kept
+    if batch.series is not None:
+        batch.series.remember(jobs, fits)
     return fits
 
 
@@ -99,6 +103,8 @@ class _Batch:
         require_room(jobs, self.held + _ENTRY_BYTES * jobs.subsets.total, pool.resources.memory)
         self.table = Table.blank(jobs.subsets)
         self.kept: dict[int, Solution] = {}
+        self.series = current_series()
+        self.previous: Fits | None = None
 
     @cached_property
     def keeps_objects(self) -> bool:
@@ -129,9 +135,16 @@ class _Batch:
     def _prepare(self, indices: Index) -> Evidence:
         """Fits and checks the kernel."""
         jobs, subsets, resources = self.jobs, self.jobs.subsets, self.pool.resources
-        needs_psd = self.stackable or form_of(self.first).cost.radial
         share = np.ones(len(indices)) if subsets.whole else subsets.sizes[indices] / subsets.size
-        self.shared = shared = SharedGram(jobs.source, resources, float(share @ share))
+        needs_psd = self.stackable or form_of(self.first).cost.radial
+        if self.series is None:
+            shared = SharedGram(jobs.source, resources, float(share @ share))
+        else:
+            shared = copy.copy(self.series.shared(jobs.source, float(share @ share)))
+            # With an indefinite kernel or a limit on the steps, the end depends on the start.
+            if self.evidence is None and self.goal.max_steps == Goal.max_steps:
+                self.previous = self.series.previous(jobs)
+        self.shared = shared
         if len(subsets) > 1:  # the budget is for the results too, but half of it is for solving
             shared.held += min(self.held, max(resources.memory - shared.held, 0) // 2)
         used = np.flatnonzero(jobs.weights)
@@ -141,7 +154,8 @@ class _Batch:
         jobs, pool, subsets, shared = self.jobs, self.pool, self.jobs.subsets, self.shared
         if self.stackable:
             assert isinstance(jobs, ClassJobs)
-            stacks = Stacks(jobs, self.table, shared, pool, self.goal)
+            coef = None if self.previous is None else self.previous.table.coef
+            stacks = Stacks(jobs, self.table, shared, pool, self.goal, coef)
             stacks.solve(indices, evidence)
             indices = indices[~stacks.done[indices]]
         # The largest go first, so that the workers finish together.
@@ -190,7 +204,11 @@ class _Batch:
             coef = table.subsets.at_rows(index, table.coef[table.span(index)])
             options["start"] = _starting_at(problem, coef, table.records["shift"][index])
         elif not table.records["note"][index]:
-            options["batched"] = rows is not None
+            options["batched"] = rows is not None or self.series is not None
+            if optimum is None and self.previous is not None:
+                earlier = self.previous[index]
+                if earlier.status == Status.OPTIMAL:
+                    options["start"] = path_start(problem, earlier)
         fit = self.pool.solve(problem, self.shared.gram(resources, rows), self.goal, **options)
         self._enter(index, fit.solution)
 

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from kernelopt.base.arrays import Array, Index, Rows, is_sparse
+from kernelopt.batch.series import current_series
 from kernelopt.fits import Fits, Table
 from kernelopt.fits.table import CHUNK
 from kernelopt.gram.cancelling import precise_values
@@ -78,6 +79,8 @@ class Expansions:
         kernel, count = self.expansion.kernel, len(self.shifts)
         most = _VALUES // count
         block = self.expansion.few_rows_block(rows) if rows.shape[0] <= most else None
+        if block is None and rows.shape[0] <= most and (series := current_series()):
+            block = series.block(self.expansion, rows)
         if block is not None and len(self._cancelling) == 0:
             return finish(self._shifted(self.coef @ block))
         with Resources(memory, n_jobs) as resources, single_threaded_blas():

@@ -16,6 +16,7 @@ class SharedGram:
 
     Args:
         passes: The entries in all the fits' Gram matrices, as a multiple of the whole matrix.
+        stored: The matrix, if it has been taken from a larger one.
 
     Attributes:
         whole: The matrix of all rows, with the whole budget.
@@ -23,11 +24,13 @@ class SharedGram:
         threadsafe: Whether several fits may use it at once.
     """
 
-    def __init__(self, source: GramSource, resources: Resources, passes: float) -> None:
+    def __init__(
+        self, source: GramSource, resources: Resources, passes: float, stored: Gram | None = None
+    ) -> None:
         self.source, self.resources = source, resources
         self._evidence = source.earlier_evidence()
         with single_threaded_blas():
-            gram = source.gram(resources)
+            gram = stored or source.gram(resources)
             self.whole = stored_if_cheaper(gram, max(passes, passes_of_a_solve(gram)))
         self.held = self.whole.held
         self.threadsafe = self.whole.stored or hints(source.fitted).threadsafe

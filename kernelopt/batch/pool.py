@@ -4,6 +4,7 @@ import dataclasses
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
@@ -25,6 +26,19 @@ T = TypeVar("T")
 
 #: Items of under this many seconds are mostly Python, which two threads run more slowly than one.
 _BRIEF = 0.003
+
+_outer: ContextVar["Pool | None"] = ContextVar("outer", default=None)
+
+
+class _Inner(threading.Event):
+    """It is set when the outer one is, but setting it leaves that one alone."""
+
+    def __init__(self, outer: threading.Event) -> None:
+        super().__init__()
+        self._outer = outer
+
+    def is_set(self) -> bool:
+        return super().is_set() or self._outer.is_set()
 
 
 class Pool:
@@ -52,12 +66,15 @@ class Pool:
     ) -> None:
         self.backend = choice("backend", backend, BACKEND_NAMES)
         self.resources, self._line = Resources(memory, n_jobs), Progress(progress)
-        self.resources.kernel_memory = kernel_memory or self.resources.memory
+        self.resources.kernel_memory = kernel_memory or self.resources.kernel_memory
         if time_limit is not None:
             time_limit = number("time_limit", time_limit, at_least=0)
         self.clock = Clock(self.show, time_limit, spent)
         self.expected = self._finished = 0
         self._lock, self._alone = threading.Lock(), n_jobs == 1
+        if (outer := _outer.get()) is not None:
+            self._line, self._alone = Progress(False), True
+            self.clock = Clock(self.show, time_limit, spent, _Inner(outer.clock.interrupted))
 
     @classmethod
     def on_worker(cls, options: dict[str, Any]) -> Self:
@@ -123,6 +140,18 @@ class Pool:
         with single_threaded_blas(), self.until_interrupted():
             self.resources.map(work, indices, threaded=threaded, brief=_BRIEF, failed=failed)
         return results
+
+    @contextmanager
+    def hosting(self, resources: Resources) -> Iterator[None]:
+        """For a task that opens pools of its own. They keep to its resources and to this machine,
+        show nothing, and stop when this one is interrupted.
+        """
+        token = _outer.set(self)
+        try:
+            with resources.confined():
+                yield
+        finally:
+            _outer.reset(token)
 
     @contextmanager
     def until_interrupted(self) -> Iterator[None]:

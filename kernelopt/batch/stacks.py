@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelopt.base.arrays import Index
+from kernelopt.base.arrays import Array, Index
 from kernelopt.base.parts import is_builtin
 from kernelopt.batch.grams import SharedGram
 from kernelopt.batch.jobs import ClassJobs, Jobs
 from kernelopt.batch.pool import Pool
+from kernelopt.batch.series import current_series
 from kernelopt.certificate.products import FastProducts
 from kernelopt.fits.subsets import Subsets
 from kernelopt.fits.table import RECORD, Note, Table
@@ -65,13 +66,23 @@ def can_be_stacked(jobs: Jobs, pool: Pool, goal: Goal) -> bool:
 class Stacks:
     """Solves the problems that `can_be_stacked` and are small, and enters them in a table.
 
+    Args:
+        start: The table's coefficients for the same problems at another lam.
+
     Attributes:
         done: Whether each problem has met its goal. Any other record is only the best so far.
     """
 
     def __init__(
-        self, jobs: ClassJobs, table: Table, shared: SharedGram, pool: Pool, goal: Goal
+        self,
+        jobs: ClassJobs,
+        table: Table,
+        shared: SharedGram,
+        pool: Pool,
+        goal: Goal,
+        start: Array | None = None,
     ) -> None:
+        self._start = start
         self.jobs, self.table, self.shared, self.pool, self.goal = jobs, table, shared, pool, goal
         if len(jobs) > _POLISHED:
             self.goal = dataclasses.replace(goal, polish=False)
@@ -98,10 +109,15 @@ class Stacks:
             return []  # its entries may be slow, or be judged through features
         share = (self.pool.resources.memory - self.shared.held) / min(threads, len(indices))
         terms = min(_TERMS, int(share / 2 / _TERM_BYTES))
-        side = min(_SIDE_ROWS, int(math.sqrt(max(min(share / 24, _FILL_WORK / gram.cost), 0)) / 2))
+        # A series keeps its stacks' matrices, so they cost nothing to fill after the first fit.
+        kept = (series := current_series()) is not None and series.keeps(2 * 8 * gram.size**2)
+        side = min(
+            _SIDE_ROWS * (1 + kept),
+            int(math.sqrt(max(min(share / 24, _FILL_WORK / gram.cost), 0)) / 2),
+        )
         sizes = subsets.sizes[indices]
         sweeps = suit_sweeps(gram, self.jobs.arguments["loss"], int(sizes.max()), share / 2)
-        small = sizes <= min(_SWEEPS_ROWS if sweeps else _STORED_ROWS, 2 * side, terms)
+        small = sizes <= min(_SWEEPS_ROWS if sweeps and not kept else _STORED_ROWS, 2 * side, terms)
         plans = [Plan(each, True) for each in _neighbours(subsets, indices[small], side, terms)]
         if sweeps and not small.all():
             # One thread takes each problem, so a few large ones are better solved in turn.
@@ -121,7 +137,12 @@ class Stacks:
             return
         stack, places = self._stack(indices)
         gram = self.shared.gram(resources)
-        solved = minimise_stack(stack, products, gram, self.goal, clock, stored=plan.stored)
+        start = None if self._start is None else self._start[places]
+        series = current_series()
+        square = series.square(gram, stack.rows) if series and plan.stored else None
+        solved = minimise_stack(
+            stack, products, gram, self.goal, clock, stored=plan.stored, start=start, square=square
+        )
         verdicts, records = solved.verdicts, np.zeros(len(indices), RECORD)
         for name, values in verdicts.numbers.items():
             records[name] = values

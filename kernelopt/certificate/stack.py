@@ -34,6 +34,14 @@ class Verdicts(NamedTuple):
     term_gaps: Array
 
 
+def stored_square(gram: Gram, rows: Index) -> tuple[Array, Index]:
+    """The matrix among the distinct rows, and each row's place in it."""
+    used = np.bincount(rows) > 0
+    matrix, places = gram.square(np.flatnonzero(used)), used.cumsum()[rows] - 1
+    matrix.flags.writeable = places.flags.writeable = False
+    return matrix, places
+
+
 class StackJudge:
     """Bounds the objectives of a stack, whose kernel must be known to be PSD on its rows.
 
@@ -53,10 +61,7 @@ class StackJudge:
     @cached_property
     def square(self) -> tuple[Array, Index]:
         """The stored matrix and each term's place in it, for solvers to read."""
-        used = np.bincount(self.stack.rows) > 0
-        matrix, places = self.gram.square(np.flatnonzero(used)), used.cumsum()[self.stack.rows] - 1
-        matrix.flags.writeable = places.flags.writeable = False
-        return matrix, places
+        return stored_square(self.gram, self.stack.rows)
 
     def times(self, coef: Array) -> Array:
         """K @ coef within each problem. It is computed anew where coefficients have changed."""

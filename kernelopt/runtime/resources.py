@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from typing import Any, Self, TypeVar
 
 from kernelopt.base.errors import InputError
@@ -26,6 +26,9 @@ _TASK_WORK = 2e9
 _TRIAL = 8
 
 T = TypeVar("T")
+
+#: The threads and the memory of the task that is running, if it has `confined` its work to them.
+_share: ContextVar[tuple[int, int] | None] = ContextVar("share", default=None)
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -86,10 +89,21 @@ class Resources:
         self._releases: list[Callable[[], None]] = []
         self.memory = self.kernel_memory = byte_count("memory", memory)
         self.threads = thread_count(n_jobs)
+        if (share := _share.get()) is not None:
+            self.threads, self.memory = min(self.threads, share[0]), min(self.memory, share[1])
         self._pool: ThreadPoolExecutor | None = None
 
     def __enter__(self) -> Self:
         return self
+
+    @contextmanager
+    def confined(self) -> Iterator[None]:
+        """Within the block, no new `Resources` has more threads or memory than these."""
+        token = _share.set((self.threads, self.memory))
+        try:
+            yield
+        finally:
+            _share.reset(token)
 
     def at_exit(self, release: Callable[[], None]) -> None:
         self._releases.append(release)

@@ -1,5 +1,6 @@
 """Grids of parameters: their checks, their defaults and their edges."""
 
+import itertools
 import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -42,13 +43,22 @@ def parts_of(problem: Problem) -> dict[str, Any]:
     return {name: getattr(problem, name) for name in (*_PARTS, "constraints")}
 
 
-def checked_grid(problem: Problem, grid: Any) -> Grid:
-    """The grid with each axis as a tuple. Errors that no grid point could survive are raised."""
+def as_axes(grid: Any) -> Grid:
+    """The grid with each axis as a tuple."""
     if not isinstance(grid, Mapping):
         raise InputError(
-            f"grid must be a dict such as {{'C': [1, 10], 'kernel': [...]}}, got {grid!r}."
+            f"grid must be a dict such as {{'C': [1, 10], 'kernel': [...]}}, got {grid!r:.80}."
         )
-    axes = {name: _axis(name, values) for name, values in grid.items()}
+    return {name: _axis(name, values) for name, values in grid.items()}
+
+
+def points_of(axes: Grid) -> list[dict[str, Any]]:
+    return [dict(zip(axes, each, strict=True)) for each in itertools.product(*axes.values())]
+
+
+def checked_grid(problem: Problem, grid: Any) -> Grid:
+    """Its axes. Errors that no grid point could survive are raised."""
+    axes = as_axes(grid)
     if {"lam", "C"} <= axes.keys():
         raise InputError("The grid has both lam and C, which are one weight. Give one of them.")
     for name, values in axes.items():

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from sklearn.pipeline import Pipeline
 
 from kernelopt.base.arrays import Array
 from kernelopt.base.errors import KerneloptError
@@ -31,8 +32,42 @@ class Outcome(NamedTuple):
     time: float = 0.0
     status: str = FAILED
     note: str = ""
-    values: Array | None = None
+    values: Any = None
     error: Exception | None = None
+
+
+def account(solution: Solution) -> Outcome:
+    gap = solution.certificate.relative_gap
+    return Outcome(
+        np.nan, len(solution.support), gap, solution.time, solution.status, solution.message
+    )
+
+
+def last_step(estimator: Any) -> tuple[str, Any]:
+    """The estimator that ends a pipeline, or itself; and first the prefix of its parameters."""
+    prefix = ""
+    while isinstance(estimator, Pipeline):
+        name, estimator = estimator.steps[-1]
+        prefix += f"{name}__"
+    return prefix, estimator
+
+
+def account_of(estimator: Any) -> Outcome:
+    """What its certificates say. The support counts each row once."""
+    model = last_step(estimator)[1]
+    rows = getattr(getattr(model, "_expansions", None), "support", None)
+    support = len(rows) if rows is not None else np.nan
+    if rows is None and hasattr(model, "solutions_"):
+        support = max(len(each.support) for each in model.solutions_)
+    proof = getattr(model, "certificate_", None)
+    gap = np.nan if proof is None else proof.relative_gap
+    if proof is not None and proof.certified:
+        return Outcome(support=support, gap=gap, status=Status.OPTIMAL)
+    for solution in getattr(model, "solutions_", ()):
+        if solution.status != Status.OPTIMAL:
+            return account(solution)._replace(support=support, gap=gap)
+    note = "Fit the estimator at this point for the warning that says why."
+    return Outcome(support=support, gap=gap, status=Status.STALLED, note=note)
 
 
 def failure(error: Exception) -> Outcome:
@@ -72,19 +107,21 @@ class Tuning:
     Attributes:
         best_params: The grid point with the highest mean score; the first, if several tie.
         best_score: That score.
-        solution: The problem at that point, solved on all rows.
+        solution: The problem at that point, solved on all rows. None for an estimator.
         grid: The values of each parameter.
         scores: The mean scores, with an axis for each parameter; NaN where a point failed.
         scoring: The name of the score.
+        estimator: A copy of the estimator at that point, fitted on all rows. None for a problem.
     """
 
     best_params: dict[str, Any]
     best_score: float
-    solution: Solution
+    solution: Any
     grid: dict[str, tuple[Any, ...]]
     scores: Array
     scoring: str
     _rows: tuple[dict[str, Any], ...]
+    estimator: Any = None
 
     @property
     def table(self) -> "pd.DataFrame":
@@ -98,9 +135,13 @@ class Tuning:
 
         return pd.DataFrame(self._rows)
 
+    @property
+    def _refit(self) -> Outcome:
+        return account(self.solution) if self.estimator is None else account_of(self.estimator)
+
     def __repr__(self) -> str:
         best = [(name, value_text(value)) for name, value in self.best_params.items()]
-        best += [(self.scoring, f"{self.best_score:.6g}"), ("refit", self.solution.status.value)]
+        best += [(self.scoring, f"{self.best_score:.6g}"), ("refit", str(self._refit.status))]
         table = self.table
         notes = table.pop("note")
         formats: dict[str, Any] = dict.fromkeys(self.grid, value_text)

@@ -1,5 +1,6 @@
 """Folds, and the scores of a fit on the rows that it did not see."""
 
+import copy
 import inspect
 import numbers
 from collections.abc import Callable, Iterable
@@ -36,24 +37,44 @@ class Fold(NamedTuple):
         return np.bincount(self.train, minlength=size).astype(float)
 
 
+class Sample(NamedTuple):
+    """The rows to split.
+
+    Attributes:
+        used: Those that take part.
+        labels: Each row's index in `classes`, if there are classes.
+    """
+
+    X: Any
+    y: Any
+    size: int
+    used: Index
+    classes: Array | None
+    labels: Array | None
+
+
 def folds_of(problem: Problem, cv: Any, groups: Any) -> list[Fold]:
+    form, classes = form_of(problem), problem.classes
+    labels = None if classes is None else (problem.y == classes[1]).astype(int)
+    sample = Sample(problem.X, problem.y, form.size, form.used_rows, classes, labels)
+    return split(sample, cv, groups)
+
+
+def split(sample: Sample, cv: Any, groups: Any) -> list[Fold]:
     """The folds, checked so that each can be fitted and scored."""
-    size, used = form_of(problem).size, form_of(problem).used_rows
-    labels = None
-    if problem.classes is not None:
-        labels = (problem.y == problem.classes[1]).astype(int)
+    size, used, labels = sample.size, sample.used, sample.labels
     if groups is not None and len(groups := np.asarray(groups)) != size:
         raise InputError(f"groups has {len(groups)} entries, but X has {size} rows.")
     if isinstance(cv, model_selection.LeaveOneOut):  # with no list of n - 1 rows for each row
-        _require_rows(problem, labels, 2, "two that leave-one-out needs")
+        _require_rows(sample, 2, "two that leave-one-out needs")
         return [Fold(None, row) for row in used[:, None]]
     if isinstance(cv, numbers.Real):
-        splitter = _splitter(problem, cv, labels, grouped=groups is not None)
+        splitter = _splitter(sample, cv, grouped=groups is not None)
         chosen = (None if each is None else each[used] for each in (labels, groups))
         pairs: Any = ((used[a], used[b]) for a, b in splitter.split(used, *chosen))
     elif hasattr(cv, "split") and not isinstance(cv, str):
-        _require_rows(problem, labels, *_stratified_folds(cv))
-        pairs = cv.split(problem.X, problem.y if labels is None else labels, groups)
+        _require_rows(sample, *_stratified_folds(cv))
+        pairs = cv.split(sample.X, sample.y if labels is None else labels, groups)
     elif isinstance(cv, Iterable) and not isinstance(cv, str):
         pairs = cv
     else:
@@ -80,11 +101,11 @@ def folds_of(problem: Problem, cv: Any, groups: Any) -> list[Fold]:
     return folds
 
 
-def _splitter(problem: Problem, cv: Any, labels: Array | None, *, grouped: bool) -> Any:
+def _splitter(sample: Sample, cv: Any, *, grouped: bool) -> Any:
     """Shuffled, since data often comes sorted, and seeded, so that a search can be repeated."""
-    used = form_of(problem).used_rows
+    used, labels = sample.used, sample.labels
     if 0 < cv < 1:
-        _require_rows(problem, labels, 2, "two that a hold-out split needs")
+        _require_rows(sample, 2, "two that a hold-out split needs")
         name = "Group" if grouped else "" if labels is None else "Stratified"
         return getattr(model_selection, f"{name}ShuffleSplit")(1, test_size=cv, random_state=0)
     if not isinstance(cv, numbers.Integral) or not 2 <= int(cv) <= len(used):
@@ -92,7 +113,7 @@ def _splitter(problem: Problem, cv: Any, labels: Array | None, *, grouped: bool)
             f"cv must be a number of folds from 2 to the {len(used)} rows with weight, or a share "
             f"to hold out between 0 and 1, got {cv!r}."
         )
-    _require_rows(problem, labels, int(cv), f"{cv} folds")
+    _require_rows(sample, int(cv), f"{cv} folds")
     name = "GroupKFold" if grouped else "KFold"
     if labels is not None:
         name = f"Stratified{name}"
@@ -104,13 +125,15 @@ def _stratified_folds(cv: Any) -> tuple[int, str]:
     return count, f"{count} folds"
 
 
-def _require_rows(problem: Problem, labels: Array | None, least: int, what: str) -> None:
-    used = form_of(problem).used_rows
+def _require_rows(sample: Sample, least: int, what: str) -> None:
+    """Every fit needs two classes. Of any others that are too small, scikit-learn warns."""
+    used, labels = sample.used, sample.labels
     counts = np.array([len(used)]) if labels is None else np.bincount(labels[used])
-    if (fewest := int(counts.min())) < least:
+    second = np.argsort(counts, kind="stable")[-2:][0]
+    if (fewest := int(counts[second])) < least:
         owner = "X"
-        if problem.classes is not None:
-            owner = f"The class {problem.classes.tolist()[counts.argmin()]!r}"
+        if sample.classes is not None:
+            owner = f"The class {sample.classes.tolist()[second]!r}"
         raise InputError(
             f"{owner} has only {fewest} {plural('row', fewest)} with weight, fewer "
             f"than the {what}. {'Use fewer folds, or add' if fewest > 1 else 'Add'} rows."
@@ -181,7 +204,8 @@ class Scorer:
                 f"{problem.loss!r} has no targets to score against. Pass scoring=f, where "
                 "f(model, X, y) scores model.decision_function or model.predict, and y is None."
             )
-        self._weighted = problem.sample_weight is not None and _takes_weights(self._scorer)
+        self._scorer = for_classes(self._scorer, problem.classes)
+        self._weighted = problem.sample_weight is not None and takes_weights(self._scorer)
 
     def __call__(
         self, fitted: Problem, solution: Solution | None, rows: Index, values: Array
@@ -210,7 +234,24 @@ def _default_scoring(problem: Problem) -> str:
     return "r2" if depends_on_residual(problem.loss) and not skewed else "neg_loss"
 
 
-def _takes_weights(scorer: Any) -> bool:
+def for_classes(scorer: Any, classes: Array | None) -> Any:
+    """The scorer, with the later of two classes as its positive one if it would find none.
+
+    scikit-learn's take the label 1 unless they are told another, and fail if no class has it.
+    """
+    metric, given = getattr(scorer, "_score_func", None), getattr(scorer, "_kwargs", {})
+    if metric is None or classes is None or len(classes) != 2 or "pos_label" in given:
+        return scorer
+    option = inspect.signature(metric).parameters.get("pos_label")
+    if option is None or (option.default is not None and option.default in classes.tolist()):
+        return scorer
+    averages = given.get("average", "binary") != "binary" and scorer._response_method == "predict"
+    scorer = copy.copy(scorer)
+    scorer._kwargs = given | {"pos_label": None if averages else classes.tolist()[1]}
+    return scorer
+
+
+def takes_weights(scorer: Any) -> bool:
     """scikit-learn's scorers take weights if their metric does."""
     if scorer is None:
         return False

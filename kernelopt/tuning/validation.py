@@ -5,7 +5,6 @@ have no weight, but the certificate's kernel product gives their decision values
 Constraints are added only once a problem has its fold's weights, so they see no other rows.
 """
 
-import contextlib
 import itertools
 from dataclasses import dataclass
 from typing import Any
@@ -16,15 +15,16 @@ from kernelopt.base import nested
 from kernelopt.base.arrays import Array, Index
 from kernelopt.batch import Pool, SharedGram
 from kernelopt.batch.pool import runs_on_threads
+from kernelopt.batch.series import equal
 from kernelopt.losses import Squared
 from kernelopt.modelling.constrained import Constraints
 from kernelopt.modelling.problem import Problem, form_of, source_of
 from kernelopt.runtime.cluster import Cluster
 from kernelopt.runtime.resources import Resources
-from kernelopt.solution import Solution, Status, model_of
+from kernelopt.solution import Status, model_of
 from kernelopt.solving import Fit, Goal, is_least_squares, leave_one_out
 from kernelopt.tuning.grids import parts_of
-from kernelopt.tuning.results import Outcome, failure, portable
+from kernelopt.tuning.results import Outcome, account, failure, portable
 from kernelopt.tuning.scoring import Fold, Scorer
 
 #: Grid points with one kernel: their indices, and the changes that they make to the problem.
@@ -193,7 +193,7 @@ class Validation:
         return outcomes
 
     def _outcome(self, fit: Fit, rows: Index) -> Outcome:
-        solution, outcome = fit.solution, _account(fit.solution)
+        solution, outcome = fit.solution, account(fit.solution)
         if solution.status in (Status.INFEASIBLE, Status.UNBOUNDED):
             return outcome
         problem, model = solution.problem, model_of(solution)
@@ -225,7 +225,7 @@ class Validation:
         gram, evidence = chain.shared.whole, chain.shared.evidence(problems[0])
         found = leave_one_out(problems, gram, self.tol, evidence)
         for index, (solution, values) in zip(indices, found, strict=True):
-            self.outcomes[index] = [_account(solution)._replace(values=values)]
+            self.outcomes[index] = [account(solution)._replace(values=values)]
             self.pool.show(finished=len(self.folds))
 
 
@@ -248,15 +248,7 @@ def _fit_batch(
 def _group(groups: list[tuple[Any, list[Any]]], key: Any) -> list[Any]:
     """The members that have this key. Keys are compared, since a custom part may have no hash."""
     for known, members in groups:
-        with contextlib.suppress(ValueError):  # a part that holds arrays has no plain equality
-            if known is key or known == key:
-                return members
+        if equal(known, key):
+            return members
     groups.append((key, []))
     return groups[-1][1]
-
-
-def _account(solution: Solution) -> Outcome:
-    gap = solution.certificate.relative_gap
-    return Outcome(
-        np.nan, len(solution.support), gap, solution.time, solution.status, solution.message
-    )

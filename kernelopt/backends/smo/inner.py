@@ -346,13 +346,17 @@ def _solve_whole(
     allowed: float,
     most_steps: int,
 ) -> int:
-    """From zero, until both the relative gap and the violation are met. Returns its steps."""
+    """From alpha, until both the relative gap and the violation are met. Returns its steps."""
     size, steps, typical = len(alpha), 0, 0.0
     fitted, scratch = np.zeros(size), np.empty((4, size))
     ends = np.zeros(2, np.intp)
     ends[1] = size
     for t in range(size):
         typical += kernel[t, t] / size
+    for t in range(size):
+        if alpha[t] != 0:
+            for j in range(size):
+                fitted[j] += alpha[t] * kernel[t, j]
     while steps < most_steps:
         violation, offset, gap = _state(lines, terms, alpha, fitted)
         if (gap <= tol and violation <= allowed) or not 0 < violation < np.inf:

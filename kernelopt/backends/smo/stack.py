@@ -44,7 +44,7 @@ class Solved(NamedTuple):
     verdicts: Verdicts
 
 
-def solve_stack(judge: StackJudge, goal: Goal, clock: Clock) -> Solved:
+def solve_stack(judge: StackJudge, goal: Goal, clock: Clock, start: Array | None = None) -> Solved:
     """Ctrl-C sets the clock's `interrupted`, and gives the points so far."""
     stack, allowed = judge.stack, goal.violation or math.inf
     assert stack.loss.pieces is not None
@@ -52,6 +52,8 @@ def solve_stack(judge: StackJudge, goal: Goal, clock: Clock) -> Solved:
         lines = polylines.from_pieces(stack.loss.pieces, stack.C)
         alpha, steps = np.zeros(len(stack.rows)), np.zeros(len(stack), np.intp)
         try:
+            if start is not None:
+                alpha = _best_multiples(judge, start)
             if judge.stored:
                 _on_matrix(judge, goal, clock, lines, alpha, steps)
             else:
@@ -63,6 +65,27 @@ def solve_stack(judge: StackJudge, goal: Goal, clock: Clock) -> Solved:
         alpha[stack.each_term(diverged)] = 0  # rounding had made the kernel indefinite
         solved = _judged(judge, lines, allowed, alpha, steps)
     return solved
+
+
+def _best_multiples(judge: StackJudge, start: Array) -> Array:
+    """For each problem, the multiple of `start` in range at which the dual is greatest.
+
+    Along t a the dual is t a'targets - t^2 (a'Ka + sum curvature a^2 / C) / 2. A multiple keeps
+    the sum at zero. A problem whose start has another sum, or a wrong sign, starts from zero.
+    """
+    stack = judge.stack
+    assert stack.loss.pieces is not None
+    low, high, up, down, curvature_up, curvature_down = stack.loss.pieces
+    rising = start > 0
+    bounds = np.where(rising, high, low) * stack.C
+    bend = judge.times(start) + np.where(rising, curvature_up, curvature_down) * start / stack.C
+    best = stack.sums(start * np.where(rising, up, down)) / stack.sums(start * bend)
+    room = np.minimum.reduceat(np.where(start == 0, np.inf, bounds / start), stack.ends[:-1])
+    factors = np.minimum(best, room)
+    balanced = np.abs(stack.sums(start)) <= _FLAT * stack.sums(np.abs(start))
+    factors[~(balanced & (factors > 0) & (factors < np.inf))] = 0
+    alpha = stack.each_term(factors) * start
+    return np.where(np.abs(alpha) >= (1 - _FLAT) * np.abs(bounds), bounds, alpha)
 
 
 def _judged(
@@ -100,10 +123,11 @@ def _by_sweeps(judge: StackJudge, goal: Goal, clock: Clock, alpha: Array, steps:
     y = stack.loss.y
     low, high = np.minimum(y * stack.C, 0), np.maximum(y * stack.C, 0)
     buffer, waiting = sweeps_buffer(int(stack.sizes.max())), {}
+    rates = y - judge.times(alpha)
     for index in range(len(stack)):
         span = stack.span(index)
         waiting[index] = sweeper = Sweeper(judge.gram, stack.rows[span], buffer)
-        sweeper.state[1:] = low[span], high[span], y[span]  # at f = 0 a rate is the label
+        sweeper.state[:] = alpha[span], low[span], high[span], rates[span]
 
     def reach(index: int, gap: float, violation: float) -> bool:
         sweeper, met = waiting[index], False
