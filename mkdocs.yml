@@ -13,7 +13,7 @@ nav:
       - Tutorial: tutorial.md
       - Worked examples: examples.md
       - Gallery: gallery.md
-      - Coming from scikit-learn: migrating.md
+      - Coming from scikit-learn or LIBSVM: migrating.md
   - Guide:
       - Functions and constraints: functions.md
       - Kernels: kernels.md

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ import kernelopt
 from kernelopt.base.errors import InputError
 from kernelopt.base.validation import byte_count, integer, number
 from kernelopt.cli import syntax
+from kernelopt.cli.libsvm import flags
 from kernelopt.cli.readers import FORMATS
 from kernelopt.cli.readers.numbers import DECIMALS
 from kernelopt.kernels.scaling import METHODS
@@ -50,8 +52,13 @@ class _Parser(argparse.ArgumentParser):
             sections += [_PARTS, *(f"{titles[each]}:\n{syntax.listing(each)}" for each in titles)]
         return "\n\n".join([*sections, _EXAMPLES]) + "\n"
 
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:  # type: ignore
+        self._given = sys.argv[1:] if args is None else list(args)
+        return super().parse_known_args(args, namespace)
+
     def error(self, message: str) -> Any:
-        self.exit(2, f"kernelopt: error: {message}\nSee `{self.prog} --help`.\n")
+        hint = flags.hint(self._given)
+        self.exit(2, f"kernelopt: error: {message}\n{hint}See `{self.prog} --help`.\n")
 
 
 def _checked(check: Callable[..., Any], **limits: float) -> Callable[[str], Any]:
@@ -85,7 +92,7 @@ def make_parser() -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
         command.lists_parts = parser.lists_parts = name in ("fit", "tune")
         if not command.lists_parts:
-            command.add_argument("model", metavar="MODEL", help="a saved model")
+            command.add_argument("model", metavar="MODEL", help="a saved model, or one of LIBSVM")
         command.add_argument(
             "data", metavar="DATA", help="CSV, TSV, Excel, Parquet, LIBSVM or .npz; - reads stdin"
         )
@@ -96,6 +103,8 @@ def make_parser() -> argparse.ArgumentParser:
             _add_search(command)
         if name == "predict":
             _add_predictions(command)
+        if name == "verify":
+            _add_training(command)
         _add_reading(command, name)
         _add_running(command, name)
     return parser
@@ -125,6 +134,7 @@ def _add_model(command: argparse.ArgumentParser) -> None:
     )  # fmt: skip
     add("--probabilities", action="store_true", help="calibrate them too, which takes 5 more fits")
     add("-o", "--output", metavar="MODEL", help="save the model to this file")
+    add("--model-format", choices=("kernelopt", "libsvm"), help="of that file; default: kernelopt")
     add("--force", action="store_true", help="replace any file, even by an uncertified model")
 
 
@@ -142,6 +152,14 @@ def _add_search(command: argparse.ArgumentParser) -> None:
     add("--scoring", metavar="NAME", help="a scikit-learn scorer; default: accuracy or r2")
     add("--positive", metavar="LABEL", help="the class that a scorer such as f1 is about")
     add("--groups", metavar="COLUMN", help="rows with the same value in it stay in one fold")
+
+
+def _add_training(command: argparse.ArgumentParser) -> None:
+    title = "what a LIBSVM model was trained with; default: inferred from it"
+    add = command.add_argument_group(title).add_argument
+    add("--C", type=_checked(number, above=0), help="svm-train's -c")
+    add("--loss", help="for its -n or -p, such as nu-hinge:nu=0.2 or epsilon-insensitive:epsilon=1")
+    add("--class-weight", metavar="LABEL=W", action="append", default=[], help="its -w; repeatable")
 
 
 def _add_predictions(command: argparse.ArgumentParser) -> None:

@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from kernelopt.base.errors import InputError
+from kernelopt.cli.libsvm import export
+from kernelopt.cli.libsvm.file import is_model_file
 from kernelopt.cli.output import note
-from kernelopt.cli.readers import Layout
+from kernelopt.cli.readers import Dataset
 from kernelopt.storage import models
 
 
@@ -36,6 +38,13 @@ def check(options: argparse.Namespace) -> None:
         return
     require_writable(options.output, [options.data])
     if os.path.isfile(options.output) and not options.force:
+        if is_model_file(options.output):
+            if options.model_format == "libsvm":
+                return
+            raise InputError(
+                f"-o {options.output} is a LIBSVM model. Add --model-format libsvm to write "
+                "another, or --force to replace it by one of kernelopt."
+            )
         try:
             models.is_marked_certified(options.output)
         except InputError:
@@ -45,21 +54,25 @@ def check(options: argparse.Namespace) -> None:
             ) from None
 
 
-def save(model: Any, layout: Layout, certified: bool, options: argparse.Namespace) -> str | None:
+def save(model: Any, data: Dataset, certified: bool, options: argparse.Namespace) -> str | None:
     """The file that was written. An uncertified model goes beside a certified one, not over it."""
     if options.output is None:
         return None
-    name = options.output
+    name, layout = options.output, data.layout
     if not (certified or options.force) and _is_protected(name):
         stem, suffix = os.path.splitext(name)
         numbers = itertools.chain([""], itertools.count(2))
         names = (f"{stem}.uncertified{number}{suffix}" for number in numbers)
         name = next(each for each in names if not os.path.exists(each))
-        note(f"{options.output} is certified, and was kept (--force replaces it).")
+        state = "may be" if is_model_file(options.output) else "is"
+        note(f"{options.output} {state} certified, and was kept (--force replaces it).")
     fields = {key: getattr(layout, key) for key in ("columns", "target", "roles", "first_index")}
     fields |= {key: x for key in ("serials", "weight", "stripped") if (x := getattr(layout, key))}
     with _first_interrupt_held():
-        models.save(model, name, fields)
+        if options.model_format == "libsvm":
+            export.write(model, data, name)
+        else:
+            models.save(model, name, fields)
     return name
 
 

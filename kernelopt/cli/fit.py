@@ -11,6 +11,7 @@ import numpy as np
 
 from kernelopt.base.errors import NotCertifiedWarning
 from kernelopt.cli import advice, destination, inputs, output, scores
+from kernelopt.cli.libsvm import export
 from kernelopt.cli.plan import Plan, make_plan
 from kernelopt.cli.syntax import as_options
 from kernelopt.modelling.problem import Problem
@@ -54,7 +55,7 @@ def finish(
         "support": support_size(model),
         "first_index": plan.data.layout.first_index,
         "time": seconds,
-        "model": destination.save(model, plan.data.layout, result["certified"], options),
+        "model": destination.save(model, plan.data, result["certified"], options),
     }
     result["score"] = None
     if worst.status not in _ADVICE:  # a run that was told to stop does no more
@@ -64,7 +65,7 @@ def finish(
     if options.json:
         output.print_json(result | extra)
     else:
-        output.print_report(result, certificates, _account(result))
+        output.print_report(result, certificates, _account(result, options.model_format))
     if not result["certified"]:
         output.note(f"not certified. {result['message']}")
     return 0 if result["certified"] else 1
@@ -91,8 +92,9 @@ def weakest(solutions: Sequence[Solution]) -> Solution:
     )
 
 
-def _account(result: dict[str, Any]) -> list[tuple[str, str]]:
-    mark = "" if result["certified"] else ", marked as not certified"
+def _account(result: dict[str, Any], model_format: str | None) -> list[tuple[str, str]]:
+    is_marked = not result["certified"] and model_format != "libsvm"  # which has no place for it
+    mark = ", marked as not certified" if is_marked else ""
     rows = [(name, f"{result[name]}") for name in ("features", "target") if result[name]]
     if result["first_index"] is not None:
         rows.append(("first index", f"{result['first_index']}"))
@@ -135,7 +137,9 @@ def _train(plan: Plan, options: argparse.Namespace, start: Solution | None) -> A
         return model
     problem = Problem(X, plan.y, sample_weight=plan.weights, **settings)
     try:
-        return solve(problem, warm_start=start, **limits)
+        found = solve(problem, warm_start=start, **limits)
+        is_libsvm = options.model_format == "libsvm"
+        return export.sharpened(found, problem, limits) if is_libsvm else found
     except KeyboardInterrupt as interrupt:
         output.note("interrupted; judging the best model so far. Ctrl-C again gives it up.")
         if (solution := getattr(interrupt, "solution", None)) is None:

@@ -4,13 +4,22 @@ import json
 import math
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernelopt.certificate import Certificate
 from kernelopt.certificate.report import format_table
 from kernelopt.solution import Solution
+
+
+class Findings(NamedTuple):
+    """What `verify` prints. The advice is for a model that is not certified."""
+
+    result: dict[str, Any]
+    certificates: Sequence[Certificate]
+    account: list[tuple[str, str]]
+    advice: str
 
 
 def note(text: str) -> None:
@@ -73,18 +82,24 @@ def _shared(values: list[float]) -> float | None:
 
 def report(model: Any, certificates: Sequence[Certificate], rows: int) -> dict[str, Any]:
     """The problem that a model solves, and the proof. Of several, `certificate` is the worst."""
-    solutions = solutions_of(model)
-    problem = solutions[0].problem
+    problems = [solution.problem for solution in solutions_of(model)]
+    return report_on(problems, classes_of(model), certificates, rows)
+
+
+def report_on(
+    problems: Sequence[Any], classes: Any, certificates: Sequence[Certificate], rows: int
+) -> dict[str, Any]:
+    problem = problems[0]
     return {
         "certified": all(each.certified for each in certificates),
         "task": problem.loss.task,
         "rows": rows,
-        "classes": classes_of(model),
+        "classes": classes,
         "kernel": problem.kernel,
         "loss": problem.loss,
         "penalty": problem.penalty,
-        "C": _shared([solution.problem.C for solution in solutions]),
-        "lam": _shared([solution.problem.lam for solution in solutions]),
+        "C": _shared([each.C for each in problems]),
+        "lam": _shared([each.lam for each in problems]),
         "certificate": _fields(_worst(certificates)),
         "certificates": [_fields(each) for each in certificates],
     }

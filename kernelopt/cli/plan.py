@@ -15,6 +15,7 @@ from kernelopt.base.errors import InputError
 from kernelopt.base.parts import summands
 from kernelopt.base.validation import listed, number
 from kernelopt.cli import destination, inputs
+from kernelopt.cli.libsvm import export
 from kernelopt.cli.output import note
 from kernelopt.cli.readers import Dataset
 from kernelopt.cli.syntax import parse_part, parse_value, takes_text
@@ -87,6 +88,8 @@ def make_plan(options: argparse.Namespace) -> Plan:
             raise InputError(
                 f"--{name} is for features, and --kernel {options.kernel} takes {what}."
             )
+    if options.model_format == "libsvm":
+        export.require_plain_options(options)
     destination.check(options)
     data = inputs.read_data(
         options,
@@ -103,7 +106,7 @@ def make_plan(options: argparse.Namespace) -> Plan:
     if data.y is not None:
         loss = loss or _default_loss(data.y)
         _check_classes(data.y, loss)
-    classifier = _classifier(options, loss, data.y)
+    classifier = classifier_settings(options, loss, data.y)
     settings = {"loss": loss, "penalty": penalty, "C": options.C, "lam": options.lam}
     constraint = all(isinstance(part, NormBall) for _, part in summands(penalty).terms)
     if options.C is options.lam is None and not (constraint or isinstance(loss, losses.HardMargin)):
@@ -114,6 +117,8 @@ def make_plan(options: argparse.Namespace) -> Plan:
     settings["kernel"] = parse_part(
         "kernel", options.kernel, _filler(lambda: _gamma(plan.scaled()))
     )
+    if options.model_format == "libsvm":
+        export.require_machine(settings, data.y, options)
     return plan
 
 
@@ -154,7 +159,7 @@ def label_of(text: str, y: Array, option: str) -> Any:
     return classes[classes.index(wanted)]
 
 
-def _classifier(options: argparse.Namespace, loss: Any, y: Any) -> dict[str, Any]:
+def classifier_settings(options: argparse.Namespace, loss: Any, y: Any) -> dict[str, Any]:
     given = [
         f"--{n}" for n in ("class_weight", "probabilities", "positive") if vars(options).get(n)
     ]
@@ -163,7 +168,7 @@ def _classifier(options: argparse.Namespace, loss: Any, y: Any) -> dict[str, Any
             f"{given[0].replace('_', '-')} is for classes, and {loss!r} is a loss for {loss.task}. "
             "Leave it out, or give a loss such as --loss hinge."
         )
-    settings: dict[str, Any] = {"calibration": "platt"} if options.probabilities else {}
+    settings: dict[str, Any] = {"calibration": "platt"} if "--probabilities" in given else {}
     if options.class_weight == ["balanced"]:
         return settings | {"class_weight": "balanced"}
     factors = {}

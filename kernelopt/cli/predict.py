@@ -3,6 +3,7 @@
 import argparse
 import csv
 import io
+import os
 import re
 import sys
 from typing import Any
@@ -13,7 +14,9 @@ from kernelopt.base.arrays import Array
 from kernelopt.base.errors import InputError
 from kernelopt.cli import inputs, scores
 from kernelopt.cli.destination import require_writable
+from kernelopt.cli.libsvm.file import is_model_file
 from kernelopt.cli.output import classes_of, note, print_json, solutions_of
+from kernelopt.cli.readers import Dataset
 from kernelopt.storage.files import atomic_writer
 
 #: Text that a spreadsheet would run as a formula, or turn into a number or a date.
@@ -25,9 +28,8 @@ _WHOLE = re.compile(r"0|-?[1-9]\d{0,10}")
 def run(options: argparse.Namespace) -> int:
     if options.output is not None:
         require_writable(options.output, [options.data, options.model])
-    model, data = inputs.read_for_model(options, "optional")
-    certified = all(each.certificate.certified for each in solutions_of(model))
-    if not certified:
+    model, data, certified = _read(options)
+    if certified is False:
         note(f"warning: {options.model} is not certified, and may be far from the optimum.")
     if options.probabilities:
         _require_probabilities(model, options.model)
@@ -62,6 +64,18 @@ def run(options: argparse.Namespace) -> int:
     if score is not None:
         print(scores.text(score), file=sys.stderr)
     return 0
+
+
+def _read(options: argparse.Namespace) -> tuple[Any, Dataset, bool | None]:
+    """The model, the data, and whether the file says that it is certified. LIBSVM's cannot."""
+    if is_model_file(options.model):
+        from kernelopt.cli.libsvm.machine import read_for_model
+
+        return *read_for_model(options, "optional"), None
+    if os.path.isfile(options.data) and is_model_file(options.data):  # as svm-predict takes them
+        raise InputError(f"the model comes first: kernelopt predict {options.data} {options.model}")
+    model, data = inputs.read_for_model(options, "optional")
+    return model, data, all(each.certificate.certified for each in solutions_of(model))
 
 
 def _require_probabilities(model: Any, name: str) -> None:

@@ -24,6 +24,11 @@ _WORDS = {"true": True, "false": False, "none": None}
 #: A plus sign between parts, rather than in a number.
 _PLUS = r"(?<![\d.][eE])(?<![=(,])\+"
 _WIDTH = 100
+_LIBSVM_NAMES = {
+    "rbf": "called gaussian here, with the same gamma. Write gaussian, or gaussian:gamma=0.5.",
+    "poly": "called polynomial here. Write polynomial:degree=3,gamma=GAMMA,coef0=0, as gamma and "
+    "coef0 are otherwise 1.",
+}
 
 #: Gives a value for a required parameter of a class that was left out, or None.
 Filler = Callable[[type, str], Any]
@@ -162,6 +167,8 @@ def _factor(family: str, text: str, fill: Filler) -> Any:
     kinds = catalogue(family)
     kind = next((kinds[each] for each in kinds if _key(each) == _key(name)), None)
     if kind is None:
+        if family == "kernel" and _key(name) in _LIBSVM_NAMES:
+            raise InputError(f"LIBSVM's {name} is {_LIBSVM_NAMES[_key(name)]}")
         close = difflib.get_close_matches(name.lower(), kinds, n=1, cutoff=0.7)
         raise InputError(
             f"there is no {family} {name!r}. {f'Is it {close[0]}? ' if close else ''}"

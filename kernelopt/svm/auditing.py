@@ -14,6 +14,7 @@ from kernelopt.certificate import Certificate
 from kernelopt.certifying import certify
 from kernelopt.fits import Subsets
 from kernelopt.fits.table import joint_certificate
+from kernelopt.modelling.problem import Problem
 from kernelopt.solving import libsvm_scale
 from kernelopt.svm.classifiers import SVC, NuSVC, pair_indices
 from kernelopt.svm.regressors import SVR, NuSVR, OneClassSVM
@@ -72,15 +73,23 @@ def audit(
 
 
 def _judge(job: Job, coef: Array, intercept: float, tol: float) -> Certificate:
-    problem, offsets = job.problem(), None
     coef = coef if job.rows is None else coef[job.rows]
+    return judge_machine(job.problem(), coef, intercept, coef, tol=tol)
+
+
+def judge_machine(
+    problem: Problem, coef: Array, intercept: float, multipliers: Array, **settings: Any
+) -> Certificate:
+    """`certify`, for coefficients and multipliers in LIBSVM's units."""
+    scale, offsets = 1.0, None
     if problem.loss.task == "novelty":
         scale = 1 / libsvm_scale(problem)
-        coef, intercept, offsets = scale * coef, 0.0, [-scale * intercept]
+        intercept, offsets = 0.0, [-scale * intercept]
     elif problem.offset_names == ("rho",):  # nu-SVC is published with its margin scaled to 1
-        scale = problem.loss.nu / np.abs(coef).sum()  # type: ignore[attr-defined]
-        coef, intercept, offsets = scale * coef, scale * intercept, [scale]
-    return certify(problem, coef, intercept, 2 * problem.lam * coef, offsets=offsets, tol=tol)
+        scale = problem.loss.nu / (np.abs(coef).sum() or 1.0)  # type: ignore[attr-defined]
+        offsets = [scale]
+    dual = 2 * problem.lam * (scale * multipliers)
+    return certify(problem, scale * coef, scale * intercept, dual, offsets=offsets, **settings)
 
 
 def _ridges(fitted: Any, preset: Any, jobs: list[Job]) -> list[tuple[Array, float]]:

@@ -1,0 +1,1 @@
+"""LIBSVM's model files and flags. Its data files are in `readers`."""
