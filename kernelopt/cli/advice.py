@@ -1,5 +1,7 @@
 """What would make a model useless, though its certificate says "optimal"."""
 
+from unicodedata import normalize
+
 import numpy as np
 
 from kernelopt.base.arrays import Array, Rows, is_sparse
@@ -17,6 +19,7 @@ _ENOUGH_ROWS = 10
 def of_features(plan: Plan) -> None:
     """An ID among the features need not show in the Gram matrix, as gamma adapts to it."""
     X, names = plan.features, plan.data.layout.columns
+    _of_spellings(plan)
     if is_sparse(X) or X.ndim != 2 or min(X.shape) < 2 or len(X) < _ENOUGH_ROWS:
         return
     if traits(plan.settings["kernel"]).pairwise:
@@ -39,6 +42,19 @@ def of_features(plan: Plan) -> None:
             f"warning: {title(shares.argmax())} has {min(shares.max(), 0.999):.1%} of all the "
             "variance, so the kernel sees little else. Give --scale standard, or --ignore it."
         )
+
+
+def _of_spellings(plan: Plan) -> None:
+    """Labels and categories are taken as they are spelt."""
+    labels = np.unique(plan.y).tolist() if plan.y is not None and plan.y.dtype.kind == "U" else []
+    for values in (labels, *(plan.table.categories if plan.table else ())):
+        seen: dict[str, str] = {}
+        for value in values:
+            if (
+                twin := seen.setdefault(normalize("NFKC", value).casefold().rstrip("."), value)
+            ) != value:
+                note(f"warning: {value!r} and {twin!r} count as different. Is one mistyped?")
+                break
 
 
 def _is_numbering(values: Array) -> bool:

@@ -1,26 +1,27 @@
 """`kernelopt tune`."""
 
 import argparse
+import copy
 import dataclasses
-import itertools
+import inspect
 import re
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.metrics import get_scorer, get_scorer_names
 
 from kernelopt import tuning
 from kernelopt.base import nested
-from kernelopt.base.errors import InputError, NotCertifiedWarning
+from kernelopt.base.errors import InputError
 from kernelopt.certificate.report import format_table
-from kernelopt.cli import fit, syntax
+from kernelopt.cli import advice, fit, syntax
 from kernelopt.cli.output import note
-from kernelopt.cli.plan import Plan, make_plan
+from kernelopt.cli.plan import Plan, label_of, make_plan
+from kernelopt.estimators import KernelClassifier
+from kernelopt.estimators.inputs import own_errors
 from kernelopt.modelling.problem import Problem
-from kernelopt.runtime.progress import Progress
-from kernelopt.tuning.grids import checked_grid, default_grid, edges
-from kernelopt.tuning.results import Outcome, failure, summary
-from kernelopt.tuning.scoring import folds_of
+from kernelopt.tuning.grids import checked_grid, default_grid
+from kernelopt.tuning.scoring import for_classes
 from kernelopt.tuning.search import refit_tol
 
 #: The gap to which the folds are solved, which is enough to rank them.
@@ -31,6 +32,7 @@ class _Search(NamedTuple):
     best_params: dict[str, Any]
     best_score: float
     scoring: str
+    positive: Any
     table: tuple[dict[str, Any], ...]
 
 
@@ -39,26 +41,58 @@ def run(options: argparse.Namespace) -> int:
     if len(grid) < len(options.grid):
         raise InputError("--grid names a parameter twice. List its values once: C=1,10,100")
     plan = make_plan(options)
+    advice.of_features(plan)
     y = plan.y
     if plan.several_classes:  # the grid comes from the largest class against the rest
         classes, counts = np.unique(y, return_counts=True)
         y = y == classes[counts.argmax()]
-    problem = Problem(plan.scaled(), y, **plan.settings)
+    problem = Problem(plan.scaled(), y, sample_weight=plan.weights, **plan.settings)
     axes = checked_grid(problem, grid) if grid else _unfixed(default_grid(problem), options)
-    if plan.several_classes:
-        search, start = _search_classes(plan, problem, axes, options), None
-    else:
-        found = tuning.tune(
-            problem, axes, cv=options.cv, scoring=options.scoring, tol=_SEARCH_TOL,
-            **fit.running(options),
-        )  # fmt: skip
-        search = _Search(found.best_params, found.best_score, found.scoring, found._rows)
-        start = found.solution
+    scoring, positive = _scoring(plan, options)
+    how = {"cv": options.cv, "scoring": scoring, "groups": plan.data.aside.get("groups")}
+    how |= fit.running(options)
+    with own_errors():  # as from a scorer that does not suit the targets
+        if plan.several_classes or plan.classifier:
+            model = KernelClassifier(**plan.settings, **plan.classifier, tol=_SEARCH_TOL)
+            found = tuning.tune(model, axes, problem.X, plan.y, sample_weight=plan.weights, **how)
+        else:
+            found = tuning.tune(problem, axes, tol=_SEARCH_TOL, **how)
+    name = options.scoring or found.scoring
+    search = _Search(found.best_params, found.best_score, name, positive, found._rows)
     if not options.json:
         _print(search)
     best = dataclasses.replace(plan, settings=_at(plan.settings, search.best_params))
     options.tol = refit_tol(options.tol, options.backend)
-    return fit.finish(best, options, search._asdict(), start)
+    return fit.finish(best, options, search._asdict(), found.solution)
+
+
+def _scoring(plan: Plan, options: argparse.Namespace) -> tuple[Any, Any]:
+    """The scorer or its name, and the class that it is about, if it is about one."""
+    name, positive = options.scoring, None
+    if options.positive is not None:
+        positive = label_of(options.positive, plan.y, "--positive")
+    if plan.settings["loss"].task != "classification" or (name or "f1") not in get_scorer_names():
+        return name, None
+    scorer, classes = copy.copy(get_scorer(name or "accuracy")), np.unique(plan.y)
+    takes_class = "pos_label" in inspect.signature(scorer._score_func).parameters
+    if not takes_class or scorer._kwargs.get("average", "binary") != "binary":
+        if positive is not None:
+            note(f"{name or 'accuracy'} treats the classes alike, so --positive has no effect.")
+        return name, None
+    if len(classes) == 2:
+        if positive is None:
+            positive = for_classes(scorer, classes)._kwargs.get("pos_label", 1)
+            note(f"{name} takes {positive!r} as the positive class. --positive names another.")
+        scorer._kwargs = scorer._kwargs | {"pos_label": positive}
+    elif "average" not in scorer._kwargs:  # it scores the decision values of every class
+        if positive is not None:
+            raise InputError(f"With {len(classes)} classes, {name} takes no --positive.")
+        return name, None
+    elif positive is None:
+        raise InputError(f"{name} is about one class. Give --positive, or --scoring {name}_macro.")
+    else:  # the mean over that class alone
+        scorer._kwargs = {"labels": [positive], "average": "macro", "pos_label": None}
+    return scorer, positive
 
 
 def _print(search: _Search) -> None:
@@ -102,54 +136,3 @@ def _at(settings: dict[str, Any], point: dict[str, Any]) -> dict[str, Any]:
     cleared = {"C": None, "lam": None} if point.keys() & {"C", "lam"} else {}
     parts = {name: settings[name] for name in ("kernel", "loss", "penalty")}
     return settings | cleared | nested.updated(parts, point)
-
-
-def _search_classes(
-    plan: Plan, problem: Problem, axes: dict[str, Any], options: argparse.Namespace
-) -> _Search:
-    """`tuning.tune` takes one problem, and several classes are many: scikit-learn scores them."""
-    from sklearn.metrics import get_scorer
-    from sklearn.model_selection import StratifiedKFold, StratifiedShuffleSplit
-
-    from kernelopt.estimators import KernelClassifier
-
-    X, y, cv, scoring = problem.X, plan.y, options.cv, options.scoring or "accuracy"
-    folds_of(problem, cv, None)  # checks --cv
-    try:
-        scorer = get_scorer(scoring)
-        if cv > 1:
-            splitter = StratifiedKFold(cv, shuffle=True, random_state=0)
-        else:
-            splitter = StratifiedShuffleSplit(1, test_size=cv, random_state=0)
-        folds = list(splitter.split(y, y))
-    except ValueError as error:
-        raise InputError(f"--cv {cv} with --scoring {scoring}: {error}") from None
-    limits: dict[str, Any] = fit.running(options) | {"tol": _SEARCH_TOL, "progress": False}
-
-    def validate(point: dict[str, Any], train: Any, test: Any) -> Outcome:
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", NotCertifiedWarning)  # the table has the status
-                model = KernelClassifier(**_at(plan.settings, point), **limits)
-                score = scorer(model.fit(X[train], y[train]), X[test], y[test])
-        except ValueError as error:
-            return failure(error)
-        worst, seconds = fit.weakest(model.solutions_), sum(s.time for s in model.solutions_)
-        gap, support = worst.certificate.relative_gap, fit.support_size(model)
-        return Outcome(score, support, gap, seconds, worst.status, worst.message)
-
-    points = [dict(zip(axes, each, strict=True)) for each in itertools.product(*axes.values())]
-    rows = []
-    with Progress(options.progress) as line:
-        for number, point in enumerate(points, 1):
-            line.update(f"grid point {number} of {len(points)}")
-            rows.append(point | summary([validate(point, *fold) for fold in folds]))
-    scores = np.array([row["score"] for row in rows])
-    if np.isnan(scores).all():
-        raise InputError(f"No grid point could be scored. For the first: {rows[0]['note']}")
-    if faulty := [row["note"] for row in rows if row["status"] != "optimal"]:
-        note(f"warning: {len(faulty)} grid points failed or are not certified. {faulty[0]}")
-    best = points[int(np.nanargmax(scores))]
-    if found := edges(axes, best):
-        note(f"warning: The best point is on the grid's edge: {', and '.join(found)}.")
-    return _Search(best, float(np.nanmax(scores)), scoring, tuple(rows))

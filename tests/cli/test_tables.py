@@ -13,7 +13,9 @@ from scipy.special import expit
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import dump_svmlight_file
 from sklearn.impute import SimpleImputer
+from sklearn.metrics import average_precision_score, f1_score
 from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.model_selection import StratifiedGroupKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
@@ -197,6 +199,49 @@ def test_a_file_from_zero_whose_first_column_is_empty(run):
     dump_svmlight_file(rows, y, "test")
     assert "--first-index" in run("predict m test").err
     assert run("predict m test --first-index 0").out.split() == list(map(str, model.predict(rows)))
+
+
+@pytest.mark.parametrize(
+    ("count", "options", "positive"),
+    [
+        (2, "--scoring f1", "mid"),
+        (2, "--scoring f1 --positive low", "low"),
+        (2, "--scoring average_precision --positive low", "low"),
+        (2, "--scoring average_precision --positive low --class-weight balanced", "low"),
+        (3, "--scoring f1 --positive top --class-weight balanced", "top"),
+    ],
+)
+def test_tune_scores_the_positive_class_on_whole_groups(run, count, options, positive):
+    y, groups = labels(X[:, 0] + RISK / 2, count), np.arange(120) // 4
+    pd.DataFrame(X, columns=list("abc")).assign(y=y, patient=groups).to_csv("d", index=False)
+    result = run(f"tune d --grid C=2 --cv 3 --groups patient {options} {MODEL} --json")
+    assert (result.json["positive"], result.json["features"]) == (positive, 3)
+    splitter, scores = StratifiedGroupKFold(3, shuffle=True, random_state=0), []
+    for train, test in splitter.split(X, y, groups.astype(str)):
+        peer = svc(class_weight="balanced" if "balanced" in options else None)
+        peer.fit(X[train], y[train])
+        if "f1" in options:
+            scores.append(f1_score(y[test] == positive, peer.predict(X[test]) == positive))
+        else:
+            scores.append(
+                average_precision_score(y[test] == "low", -peer.decision_function(X[test]))
+            )
+    assert result.json["best_score"] == pytest.approx(np.mean(scores), abs=0.01)
+    assert run("verify m d").status == 0
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_tune_takes_a_mixed_table_with_weights(run, count):
+    PEOPLE.assign(w=WEIGHTS, y=labels(RISK, count)).to_csv("d", index=False)
+    options = "--categorical auto --impute mean --scale minmax --weight w --grid C=1e-4,10 --cv 2"
+    assert run(f"tune d {options} -o m --json").json["best_params"] == {"C": 10}
+    assert run("verify m d").status == 0
+    assert run("predict m d --json").json["score"]["accuracy"] > 0.75
+
+
+def test_labels_that_are_nearly_the_same_get_a_warning(run):
+    Path("d").write_text("x,y\n0,no\n1,yes\n0.1,no\n0.9,Yes.\n")
+    assert "'yes' and 'Yes.' count as different" in run("fit d").err
 
 
 @pytest.mark.parametrize(
