@@ -62,7 +62,6 @@ print(f"margin: maximal {capacity.margin(primal):.3f}, Ho-Kashyap {other_margin:
 
 figure, panels = plt.subplots(1, 3, figsize=(12, 4), sharex=True, sharey=True, layout="constrained")
 plot.decision_boundary(dual, ax=panels[0]).set_title("Maximal margin")
-panels[0].legend(loc="lower left", fontsize="x-small")
 across, up = np.meshgrid(np.linspace(*panels[0].get_xlim()), np.linspace(*panels[0].get_ylim()))
 grid = np.column_stack([across.ravel(), up.ravel()])
 baselines = {"Ho-Kashyap": grid @ normal + shift, "RBF network and its centres": network(grid)}

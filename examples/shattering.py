@@ -20,7 +20,7 @@ mixed = [y for y in itertools.product((-1, 1), repeat=3) if len(set(y)) == 2]
 *panels, last = top.subplots(1, 7, subplot_kw={"xticks": [], "yticks": []})
 for ax, y in zip(panels, mixed, strict=True):
     solution = solve(Problem(triangle, y, kernel=lines, loss=losses.Hinge(), C=100))
-    plot.decision_boundary(solution, ax=ax).get_legend().remove()
+    plot.decision_boundary(solution, legend=False, ax=ax)
     ax.set(xlabel="", ylabel="")
 top.suptitle("Lines give three points every labelling, but not four")
 

@@ -9,6 +9,7 @@ import numpy as np
 from kernelopt.base.arrays import Array, Index, is_sparse
 from kernelopt.base.errors import InputError
 from kernelopt.base.parts import require_part
+from kernelopt.capacity.models import one_solution
 from kernelopt.gram import Gram, GramSource
 from kernelopt.kernels import Kernel, Linear, Polynomial
 from kernelopt.kernels.base import traits
@@ -103,7 +104,7 @@ class Geometry:
     """
 
     def __init__(self, solution: Solution) -> None:
-        require_solution(solution)
+        require_solution(solution := one_solution(solution))
         self.solution, self.problem = solution, solution.problem
         self.rows = plain_form(self.problem).used_rows
         self.size = len(self.rows)

@@ -11,6 +11,7 @@ from kernelopt.base.parts import function_name
 from kernelopt.base.validation import number
 from kernelopt.capacity.bounds import objection, vc_terms
 from kernelopt.capacity.geometry import Geometry
+from kernelopt.capacity.models import one_solution
 from kernelopt.modelling.problem import is_given_by_C, source_of
 from kernelopt.solution import Solution
 
@@ -76,7 +77,7 @@ def structural_risk(solutions: Iterable[Solution], *, delta: float = 0.05) -> Ra
         delta: The chance that any of the bounds fails. Each model gets an equal share of it.
     """
     delta = number("delta", delta, above=0, below=1)
-    given = tuple(solutions) if isinstance(solutions, Iterable) else ()
+    given = tuple(map(one_solution, solutions)) if isinstance(solutions, Iterable) else ()
     if not given:
         raise InputError(
             "solutions must be a sequence of at least one Solution, got "

@@ -2,15 +2,18 @@
 
 import textwrap
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from kernelopt.base.arrays import Array
+from kernelopt.base.errors import InputError
 from kernelopt.base.lazy import linalg
 from kernelopt.base.validation import number
 from kernelopt.capacity import bounds, matrix
 from kernelopt.capacity.bounds import Bound
 from kernelopt.capacity.geometry import Geometry, psd_gram, training_support
+from kernelopt.capacity.models import is_estimator, solutions_of
 from kernelopt.certificate.report import format_table
 from kernelopt.modelling.problem import form_of, layout_of, source_of
 from kernelopt.runtime.resources import Resources
@@ -84,14 +87,51 @@ class Report:
         return format_table("Capacity", table)
 
 
-def report(solution: Solution, *, delta: float = 0.05) -> Report:
+class Reports(dict[Any, Report]):
+    """A `Report` for each pair of classes, class or output. Printing shows a line for each."""
+
+    def __repr__(self) -> str:
+        lines = [["problem", "support", "norm |f|", "margin", "radius", "training error"]]
+        for name, each in self.items():
+            figures = each.norm, each.margin, each.radius, each.training_error
+            texts = ["" if figure is None else f"{figure:.3g}" for figure in figures]
+            lines.append([repr(name), f"{each.support:,} of {each.rows:,}", *texts])
+        columns = [column for column in zip(*lines, strict=True) if any(column[1:])]
+        padded = [[text.ljust(max(map(len, column))) for text in column] for column in columns]
+        table = [f"  {'  '.join(line)}".rstrip() for line in zip(*padded, strict=True)]
+        warning = next((each.warning for each in self.values() if each.warning), "")
+        notes = textwrap.wrap(warning, _WIDTH + 20, initial_indent="  ", subsequent_indent="  ")
+        return "\n".join(["Capacity; index it by a problem for that one's report", *table, *notes])
+
+
+def report(
+    solution: Any, X: Any = None, y: Any = None, *, sample_weight: Any = None, delta: float = 0.05
+) -> Any:
     """Gathers a solution's margin, radius, bounds and Gram diagnostics, for printing.
 
     Args:
-        solution: Of any problem with a positive semi-definite kernel.
+        solution: Of any problem with a positive semi-definite kernel. Or a fitted estimator,
+            preset or pipeline.
+        X: For an estimator that does not hold them, its training rows. It is fitted to them again.
+        y: Their targets.
+        sample_weight: The weights that it was fitted with.
         delta: The chance that each bound on the error on new rows may fail.
+
+    Returns:
+        A `Report`. For an estimator with several problems, a dict of one for each pair of classes,
+        class or output, which prints as a table.
     """
     delta = number("delta", delta, above=0, below=1)
+    if not is_estimator(solution):
+        if any(each is not None for each in (X, y, sample_weight)):
+            raise InputError("A solution has its own rows. X and y are for an estimator.")
+        return _report(solution, delta)
+    solutions = solutions_of(solution, X, y, sample_weight)
+    found = Reports({name: _report(each, delta) for name, each in solutions.items()})
+    return found if len(found) > 1 else found.popitem()[1]
+
+
+def _report(solution: Solution, delta: float) -> Report:
     geometry = Geometry(solution)
     problem, form = geometry.problem, form_of(geometry.problem)
     rows = matrix.sample(geometry.rows)

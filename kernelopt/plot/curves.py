@@ -1,13 +1,14 @@
 """Curves that explain a method: the losses, a solve's progress, and structural risk."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from kernelopt.base.errors import InputError
 from kernelopt.base.parts import require_part
 from kernelopt.capacity import Ranking
+from kernelopt.capacity.models import is_estimator, last_step, one_solution
 from kernelopt.losses import Exponential, Hinge, Logistic, Loss, SquaredHinge
 from kernelopt.plot.style import BLACK, GREY, axes, legend_above, line, positive, second_scale
 from kernelopt.solution import Solution
@@ -48,11 +49,15 @@ def surrogate_losses(
     return ax
 
 
-def convergence(solution: Solution, *, ax: "Axes | None" = None) -> "Axes":
+def convergence(solution: Any, *, ax: "Axes | None" = None) -> "Axes":
     """The primal and dual objectives over time, and their gap on a logarithmic scale at the right.
 
     Lines join the solver's own estimates, and a marker is a point that the certificate proved.
+    It also takes an estimator that has one problem.
     """
+    if is_estimator(solution):  # a history needs no rows, and a multinomial's has one too
+        held: Any = getattr(last_step(solution)[0], "solutions_", ())
+        solution = held[0] if len(held) == 1 else one_solution(solution)
     require_part("solution", solution, Solution, "the result of solve(problem)")
     if not solution.history:
         raise InputError("This solution has no history. Plot the one that solve returned.")

@@ -10,6 +10,7 @@ from kernelopt.base.errors import InputError
 from kernelopt.base.parts import require_part
 from kernelopt.base.validation import choice
 from kernelopt.capacity.geometry import require_solution, training_support
+from kernelopt.capacity.models import is_estimator, one_solution
 from kernelopt.modelling.problem import form_of, plain_form, source_of
 from kernelopt.plot.style import BLACK, axes, legend_above, line, second_scale
 from kernelopt.runtime.resources import Resources
@@ -24,19 +25,19 @@ if TYPE_CHECKING:
 _MOST_CURVES, _MOST_CELLS = 100, 100
 
 
-def path(
-    solutions: Iterable[Solution], *, show: str = "summary", ax: "Axes | None" = None
-) -> "Axes":
+def path(solutions: Iterable[Any], *, show: str = "summary", ax: "Axes | None" = None) -> "Axes":
     """A regularisation path: how the model changes with lam.
 
     Args:
-        solutions: From `tuning.path`, or any solutions on the same rows.
+        solutions: From `tuning.path`, or any solutions or estimators of one problem on the same
+            rows.
         show: "summary" draws the mean loss and the share of support vectors, with `|f|` at the
             right. "coefficients" draws each row's coefficient, or the 100 largest.
         ax: Where to draw.
     """
     choice("show", show, ("summary", "coefficients"))
-    models = list(solutions) if isinstance(solutions, Iterable) else []
+    several = isinstance(solutions, Iterable) and not is_estimator(solutions)
+    models = list(map(one_solution, solutions)) if several else []
     for model in models:
         require_part("Each model of a path", model, Solution, "tuning.path(problem)")
         require_solution(model)

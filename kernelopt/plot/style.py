@@ -1,5 +1,6 @@
 """What the figures share: their colours, and Matplotlib, imported when first needed."""
 
+import re
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +17,9 @@ BLUE, VERMILION, GREEN, ORANGE = "#0072B2", "#D55E00", "#009E73", "#E69F00"
 PURPLE, SKY, BLACK, GREY = "#CC79A7", "#56B4E9", "#000000", "#777777"
 _COLOURS = (BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY)
 _DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
+_MARKERS = "^osDvPX"
+#: The legend's band is this many times its height, as titles and other panels may yet take room.
+_SPARE = 1.2
 
 
 class MissingExtraError(KerneloptError, ImportError):
@@ -43,6 +47,12 @@ def line(index: int) -> dict[str, Any]:
     return {"color": _COLOURS[index % len(_COLOURS)], "linestyle": _DASHES[index % len(_DASHES)]}
 
 
+def class_look(index: int) -> tuple[str, str]:
+    """The colour and the marker of the n-th class."""
+    colours = (VERMILION, BLUE, *_COLOURS[2:])
+    return colours[index % len(colours)], _MARKERS[index % len(_MARKERS)]
+
+
 def positive(values: Any) -> Array:
     """The values that a logarithmic axis can show, with NaN for the others."""
     array = np.asarray(values, dtype=float)
@@ -54,6 +64,33 @@ def second_scale(ax: "Axes", label: str) -> "Axes":
     twin = ax.twinx()
     twin.set_ylabel(label)
     return twin
+
+
+def legend_in_headroom(ax: "Axes") -> None:
+    """A legend in an empty band above all that is drawn. Unlike one above the axes, it suits a
+    title, and a figure that has no layout engine.
+    """
+    ax.apply_aspect()
+    room, options = ax.get_window_extent(), {"columnspacing": 1.0, "handletextpad": 0.4}
+    # Matplotlib would drop a class whose name starts with an underscore, were it not listed.
+    handles = [
+        each
+        for each in (*ax.collections, *ax.lines)
+        if not re.fullmatch(r"_child\d+|_nolegend_|", str(each.get_label() or ""))
+    ]
+    for rows in range(1, len(handles) + 1):
+        legend = ax.legend(
+            handles, [" "] * len(handles), loc="upper center", ncols=-(-len(handles) // rows),
+            frameon=False, fontsize="small", borderaxespad=0.1, **options,
+        )  # fmt: skip
+        for text, handle in zip(legend.get_texts(), handles, strict=True):
+            text.set_text(handle.get_label())
+        if (box := legend.get_window_extent()).width <= room.width:
+            break
+    legend.set_in_layout(False)
+    data, share = ax.dataLim, min(_SPARE * box.height / room.height, 0.7)
+    ax.update_datalim([(data.x0, data.y0 + data.height / (1 - share))])
+    ax.autoscale_view()
 
 
 def legend_above(ax: "Axes", *twins: "Axes", columns: int = 3) -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kernelopt.base import markup
 from kernelopt.base.arrays import Array, as_floats
 from kernelopt.base.errors import InputError, NotCertifiedWarning
 from kernelopt.base.validation import number
@@ -22,6 +23,7 @@ from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources
 from kernelopt.solution import Solution, Status
 from kernelopt.solving import Goal
 from kernelopt.tuning.grids import default_lams
+from kernelopt.tuning.results import value_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -66,6 +68,16 @@ class Path(Sequence[Solution]):
     def __repr__(self) -> str:
         formats = {"gap": "{:.1e}".format, "time": "{:.3f}".format}
         return self.table.to_string(index=False, formatters=formats, float_format="{:.4g}".format)
+
+    def _repr_html_(self) -> str:
+        table, title = self.table.drop(columns="time"), "Path"
+        doubtful = int((table.status != Status.OPTIMAL.value).sum())
+        if len(table) > 2 * markup.SHOWN_ROWS:
+            table = table.iloc[np.linspace(0, len(table) - 1, markup.SHOWN_ROWS).astype(int)]
+            title += f": {len(table)} of {len(self)} solutions; `table` has them all"
+        title += f". Not certified: {doubtful}" if doubtful else ""
+        rows = [list(map(value_text, row)) for row in table.itertuples(index=False)]
+        return markup.listing(title, list(table.columns), rows)
 
 
 def path(

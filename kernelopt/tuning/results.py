@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from sklearn.pipeline import Pipeline
 
+from kernelopt.base import markup
 from kernelopt.base.arrays import Array
 from kernelopt.base.errors import KerneloptError
 from kernelopt.certificate.report import format_table
@@ -17,6 +18,13 @@ if TYPE_CHECKING:
     import pandas as pd
 
 FAILED = "failed"
+_FORMATS: dict[str, Any] = {
+    "score": "{:.5g}".format,
+    "std": "{:.2g}".format,
+    "support": "{:.0f}".format,
+    "gap": "{:.1e}".format,
+    "time": "{:.2f}".format,
+}
 
 
 class TuningWarning(UserWarning):
@@ -139,16 +147,29 @@ class Tuning:
     def _refit(self) -> Outcome:
         return account(self.solution) if self.estimator is None else account_of(self.estimator)
 
-    def __repr__(self) -> str:
+    def _best(self) -> list[tuple[str, str]]:
         best = [(name, value_text(value)) for name, value in self.best_params.items()]
-        best += [(self.scoring, f"{self.best_score:.6g}"), ("refit", str(self._refit.status))]
+        return [*best, (self.scoring, f"{self.best_score:.6g}"), ("refit", str(self._refit.status))]
+
+    def __repr__(self) -> str:
         table = self.table
         notes = table.pop("note")
-        formats: dict[str, Any] = dict.fromkeys(self.grid, value_text)
-        formats |= {"score": "{:.5g}".format, "std": "{:.2g}".format, "support": "{:.0f}".format}
-        formats |= {"gap": "{:.1e}".format, "time": "{:.2f}".format}
-        lines = [format_table("Best point", best), table.to_string(index=False, formatters=formats)]
+        formats = dict.fromkeys(self.grid, value_text) | _FORMATS
+        text = table.to_string(index=False, formatters=formats)
+        lines = [format_table("Best point", self._best()), text]
         return "\n\n".join(lines + [note for note in dict.fromkeys(notes) if note])
+
+    def _repr_html_(self) -> str:
+        best, faulty = self._best(), [r for r in self._rows if r["status"] != Status.OPTIMAL]
+        if faulty:
+            count = f"{len(faulty)} of {len(self._rows)} points failed or are not certified."
+            best.append(("note", f"{count} {faulty[0]['note']}"))
+        order = np.argsort(-self.scores.ravel(), kind="stable")[: markup.SHOWN_ROWS]
+        names = [*self.grid, "score", "std", "support", "gap", "status"]
+        rows = [[_FORMATS.get(n, value_text)(self._rows[i][n]) for n in names] for i in order]
+        title = f"The best {len(rows)} of {len(self._rows)} points; `table` has them all"
+        title = title if len(rows) < len(self._rows) else "The points, the best first"
+        return markup.facts("Best point", best) + markup.listing(title, names, rows)
 
 
 def value_text(value: Any) -> str:
