@@ -50,7 +50,8 @@ def to_onnx(model: Any, X: Any, **arguments: Any) -> Any:
         import skl2onnx
     except ImportError as error:
         raise KerneloptError(
-            f"to_onnx needs {error.name}. Install it with: pip install 'kernelopt[onnx]'"
+            f"to_onnx needs skl2onnx and onnxruntime ({error}). Install them with: "
+            "pip install 'kernelopt[onnx]'"
         ) from None
     try:
         check_is_fitted(model)

@@ -4,11 +4,11 @@ import argparse
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from kernelopt import kernels, losses, penalties
 from kernelopt.base.arrays import EPS, Array, Index
 from kernelopt.base.errors import InputError
+from kernelopt.base.lazy import sparse
 from kernelopt.cli import syntax
 from kernelopt.cli.libsvm.file import KERNELS, LARGEST_INT, LOSSES, ModelFile, as_text, pair_index
 from kernelopt.cli.output import note

@@ -12,6 +12,7 @@ import numpy as np
 from kernelopt import kernels, losses
 from kernelopt.base.arrays import Array, Index, Rows
 from kernelopt.base.errors import InputError, TooLargeError
+from kernelopt.base.lazy import sparse
 from kernelopt.cli.readers import Request
 from kernelopt.cli.readers.libsvm import read_libsvm
 from kernelopt.cli.readers.source import read_bytes
@@ -85,12 +86,12 @@ class ModelFile:
     @cached_property
     def functions(self) -> Rows:
         """The coefficients as a CSR matrix, with a row for each function."""
-        from scipy.sparse import csr_array
-
         vector, column = np.nonzero(self.coef)
         own, count = self.owners[vector], self.coef.shape[1] + 1
         places = pair_index(own, column + (column >= own), count), vector
-        return csr_array((self.coef[vector, column], places), (len(self.rho), len(self.owners)))
+        return sparse.csr_array(
+            (self.coef[vector, column], places), (len(self.rho), len(self.owners))
+        )
 
 
 def pair_index(one: Index, other: Index, count: int) -> Index:
@@ -212,17 +213,17 @@ def _parse(text: str) -> ModelFile:
 
 def _vectors(lines: Iterator[tuple[int, list[str]]], count: int) -> tuple[Array, Rows]:
     """After its `count` coefficients a line is a row of data, and is read as one."""
-    from scipy.sparse import csr_array
-
     coef, rows, last = [], [], 1
     for number, words in lines:
         coef.append(_converted(number, words[:count], "the coefficients", count, _real))
         rows.append("\n" * (number - last) + " ".join(["0", *words[count:]]))  # on its own line
         last = number
     if not rows:
-        return np.zeros((0, count)), csr_array((0, 1))
+        return np.zeros((0, count)), sparse.csr_array((0, 1))
     request = Request(targets="unused", first_index=0)
-    return np.reshape(coef, (len(rows), count)), csr_array(read_libsvm("".join(rows), request).X)
+    return np.reshape(coef, (len(rows), count)), sparse.csr_array(
+        read_libsvm("".join(rows), request).X
+    )
 
 
 def as_text(model: ModelFile) -> str:
