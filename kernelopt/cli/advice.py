@@ -1,19 +1,24 @@
 """What would make a model useless, though its certificate says "optimal"."""
 
+import argparse
+import re
 from unicodedata import normalize
 
 import numpy as np
 
-from kernelopt.base.arrays import Array, Rows, is_sparse
-from kernelopt.capacity.matrix import gram_warning, sample
+from kernelopt.base.arrays import Array, is_sparse
+from kernelopt.capacity.matrix import degeneracy, sample
 from kernelopt.cli.output import note
 from kernelopt.cli.plan import Plan
-from kernelopt.kernels.base import Kernel, traits
+from kernelopt.kernels.base import traits
+from kernelopt.modelling.problem import Problem, source_of
+from kernelopt.runtime.resources import Resources
 
 #: A feature with this share of the variance leaves the others almost no part in a distance.
 _DOMINANT = 0.95
 #: Fewer rows than this may be numbered by chance.
 _ENOUGH_ROWS = 10
+_ID = re.compile(r"(?i:(?<![a-z])id)$|[a-z]I[Dd]$")
 
 
 def of_features(plan: Plan) -> None:
@@ -32,8 +37,9 @@ def of_features(plan: Plan) -> None:
     def title(feature: int | np.integer) -> str:
         return f"column {names[owners[feature]]!r}" if names else f"feature {owners[feature] + 1}"
 
-    for feature in filter(lambda n: _is_numbering(X[:, n]), np.flatnonzero(X[0] != X[1])):
-        note(f"warning: {title(feature)} numbers the rows. If it is an ID, leave it out: --ignore")
+    for feature in np.flatnonzero(X[0] != X[1]):
+        if _is_numbering(X[:, feature], names[owners[feature]] if names else ""):
+            note(f"warning: {title(feature)} numbers the rows. If it is an ID, --ignore it.")
     with np.errstate(all="ignore"):
         variances = X.var(axis=0)
         shares = variances / variances.sum()
@@ -57,20 +63,24 @@ def _of_spellings(plan: Plan) -> None:
                 break
 
 
-def _is_numbering(values: Array) -> bool:
-    """Whether they are different whole numbers that rise, or that leave few gaps."""
+def _is_numbering(values: Array, name: str) -> bool:
+    """Whether they are different whole numbers that rise, leave few gaps or are called an ID."""
     first = values[:_ENOUGH_ROWS].tolist()
     if len(set(first)) < len(first) or (values % 1).any() or len(np.unique(values)) < len(values):
         return False
-    return bool((np.diff(values) > 0).all() or np.ptp(values) < 2 * len(values))
+    return bool(_ID.search(name) or (np.diff(values) > 0).all() or np.ptp(values) < 2 * len(values))
 
 
-def of_gram(kernel: Kernel, X: Rows) -> None:
+def of_gram(problem: Problem, options: argparse.Namespace) -> None:
     """A sample can clear the matrix, but its rows lack neighbours that they have in the whole."""
-    rows = sample(np.arange(X.shape[0]))
-    sampled = len(rows) < X.shape[0] and not traits(kernel).pairwise
-    warning = gram_warning(kernel, X[rows] if sampled else X)
-    if sampled and warning and "identity" in warning:
-        warning = gram_warning(kernel, X)
+    source = source_of(problem)
+    source = getattr(source, "whole", source)  # that of all the classes
+    rows = np.arange(source.rows.shape[0])
+    with Resources(options.memory, options.n_jobs) as resources:
+        gram = source.gram(resources)
+        warning = degeneracy(gram, some := sample(rows))
+        if warning and "identity" in warning and len(some) < len(rows):
+            warning = degeneracy(gram, rows)
     if warning:
-        note(f"warning: {warning.replace('standardise X', '--scale standard')}")
+        remedy = "" if options.scale else ", or --scale standard"
+        note(f"warning: {warning.replace(', or standardise X', remedy)}")

@@ -61,7 +61,7 @@ def finish(
     if worst.status not in _ADVICE:  # a run that was told to stop does no more
         with contextlib.suppress(KeyboardInterrupt):
             result["score"] = _training_score(model, plan, options.n_jobs)
-            advice.of_gram(plan.settings["kernel"], plan.scaled())
+            advice.of_gram(worst.problem, options)
     if options.json:
         output.print_json(result | extra)
     else:

@@ -228,7 +228,3 @@ def _check_classes(y: Array, loss: losses.Loss) -> None:
         )
     if len(classes) > 2 and (lone := classes[counts == 1].tolist()):
         note(f"only one row has the label {' or '.join(map(repr, lone[:5]))}. Is it mistyped?")
-    folded: dict[str, str] = {}
-    for label in classes.tolist() if y.dtype.kind == "U" else ():
-        if (twin := folded.setdefault(label.casefold(), label)) != label:
-            note(f"the labels {label!r} and {twin!r} differ only in case, and are two classes.")

@@ -19,6 +19,7 @@ from kernelopt.cli.output import note
 from kernelopt.cli.plan import Plan, label_of, make_plan
 from kernelopt.estimators import KernelClassifier
 from kernelopt.estimators.inputs import own_errors
+from kernelopt.losses import Logistic
 from kernelopt.modelling.problem import Problem
 from kernelopt.tuning.grids import checked_grid, default_grid
 from kernelopt.tuning.scoring import for_classes
@@ -52,7 +53,7 @@ def run(options: argparse.Namespace) -> int:
     how = {"cv": options.cv, "scoring": scoring, "groups": plan.data.aside.get("groups")}
     how |= fit.running(options)
     with own_errors():  # as from a scorer that does not suit the targets
-        if plan.several_classes or plan.classifier:
+        if plan.several_classes or plan.classifier or _needs_calibration(plan, options.scoring):
             model = KernelClassifier(**plan.settings, **plan.classifier, tol=_SEARCH_TOL)
             found = tuning.tune(model, axes, problem.X, plan.y, sample_weight=plan.weights, **how)
         else:
@@ -64,6 +65,13 @@ def run(options: argparse.Namespace) -> int:
     best = dataclasses.replace(plan, settings=_at(plan.settings, search.best_params))
     options.tol = refit_tol(options.tol, options.backend)
     return fit.finish(best, options, search._asdict(), found.solution)
+
+
+def _needs_calibration(plan: Plan, scoring: str | None) -> bool:
+    loss = plan.settings["loss"]
+    if scoring not in get_scorer_names() or loss.task != "classification" or loss == Logistic():
+        return False
+    return get_scorer(scoring)._response_method == "predict_proba"
 
 
 def _scoring(plan: Plan, options: argparse.Namespace) -> tuple[Any, Any]:

@@ -239,6 +239,12 @@ def test_tune_takes_a_mixed_table_with_weights(run, count):
     assert run("predict m d --json").json["score"]["accuracy"] > 0.75
 
 
+def test_tune_calibrates_for_a_scorer_of_probabilities(run):
+    np.savez("d.npz", X=X, y=labels(X[:, 0], 2))
+    result = run("tune d.npz --grid C=10 --cv 2 --scoring neg_log_loss --json")
+    assert -0.3 < result.json["best_score"] < 0  # the classes' shares alone give -0.61
+
+
 def test_labels_that_are_nearly_the_same_get_a_warning(run):
     Path("d").write_text("x,y\n0,no\n1,yes\n0.1,no\n0.9,Yes.\n")
     assert "'yes' and 'Yes.' count as different" in run("fit d").err

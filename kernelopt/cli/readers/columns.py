@@ -13,7 +13,7 @@ from kernelopt.cli.readers.dataset import Dataset, Layout, Request, name_key
 from kernelopt.cli.readers.labels import read_targets
 from kernelopt.cli.readers.table import Table, find_table
 
-_IF_TEXT = "Correct it, or name the column to fit's --categorical, --ignore or --target."
+_IF_TEXT = "Correct it, --ignore the column, make it the --target, or fit it as --categorical."
 _IF_MISSING = "Fill it in, delete the row, or fit with --impute mean, median or most-frequent."
 #: A column with more values than this, and than half its rows, holds names and not categories.
 _FEW = 30

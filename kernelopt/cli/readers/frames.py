@@ -26,7 +26,7 @@ def as_table(data: bytes, kind: str, request: Request) -> tuple[str, Request]:
             frame = pd.read_parquet(io.BytesIO(data))
             frame = frame.astype(dict.fromkeys(frame.select_dtypes("floating"), float))
             if index := tuple(str(name) for name in frame.index.names if name is not None):
-                request.notes.append(f"left out as the rows' index: {listed(index)}.")
+                request.notes.append(f"its index is no feature: {listed(index)}.")
                 frame = frame.reset_index(list(index), allow_duplicates=True)
             request = replace(request, header=1, ignore=request.ignore + index)
     except ImportError:

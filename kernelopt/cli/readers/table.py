@@ -83,7 +83,9 @@ def _quoting(lines: list[str], separator: str, request: Request) -> dict[str, An
             rows = _rows(unpadded, separator, strict=True, **quoting)
             if not any(swallowed(x) for row in rows for x in row.cells if "\n" in x):
                 return quoting
-    if (separator == "\t" or request.text) and all(row.extent == width for row in plain[-20:]):
+    enclosed = sum(count for cell, count in seen.items() if re.fullmatch('".*"', cell))
+    is_regular = 4 * enclosed < seen.total() and all(row.extent == width for row in plain[-20:])
+    if is_regular and (separator == "\t" or request.text):
         request.notes.append("its quotes do not enclose cells, and were read as part of the text.")
         return _UNQUOTED
     for line, cells in _rows(lines, separator):
@@ -165,7 +167,7 @@ def find_table(text: str, request: Request, expected: Collection[str]) -> Table:
         lines[0] = ""
     separator = request.separator or (hint[1] if hint else _separator(lines, request))
     if separator != "\t" and '\t"' in text:  # tabs that pad a quoted cell
-        lines = [re.sub(r'\t+"', ' "', line) for line in lines]
+        lines = [re.sub(rf'(?<={re.escape(separator)})\s+"', '"', line) for line in lines]
     quoting = _quoting(lines, separator, request)
     rows = list(islice(_rows(lines, separator, **quoting), _SAMPLE_ROWS + (request.header or 0)))
     if not rows:
