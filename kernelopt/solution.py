@@ -54,7 +54,8 @@ class _IfLogistic:
         if solution._model is None:
             raise _NoProbabilities(
                 "The solution of a Minimize has no single prediction. If f gives log-odds, the "
-                "probability is scipy.special.expit(solution[f](X))."
+                "probability is scipy.special.expit(solution[f](X)); under Multinomial, take "
+                "scipy.special.softmax of the functions' values."
             )
         loss = solution.problem.loss
         if not all(is_plain(term, Logistic) for _, term in summands(loss).terms):

@@ -34,6 +34,9 @@ def preference(run: Run) -> list[str]:
     if run.solver is not None:
         return ["primal", "dual"]
     form, gram = run.form, run.gram
+    if form.is_coupled:
+        small = len(form.rows) * len(form.used_rows) <= _CONIC_ENTRIES / 16
+        return ["newton", "primal"] if small else ["newton"]
     if form.is_general:
         small = len(form.rows) * len(form.used_rows) <= _CONIC_ENTRIES
         crowded = len(form.rows) > max(_MANY_TERMS, _CROWDED * len(form.used_rows))

@@ -27,7 +27,12 @@ _TRACE = 1e-5
 def bound(judge: Judge, primal: PrimalPoint, dual: Array, multipliers: Any = ()) -> Verdict:
     """The verdict on a model by any dual point, which is first moved to be nearly feasible."""
     with np.errstate(all="ignore"):
-        v = feasible_dual(form := judge.form.priced(multipliers), dual)
+        if (form := judge.form.priced(multipliers)).is_coupled:
+            from kernelopt.backends.newton.coupled.tangents import tangent_point
+
+            near, at = tangent_point(form, primal.predictions, dual)
+            return judge.bound(primal, near, dual, multipliers, at)
+        v = feasible_dual(form, dual)
         return judge.bound(primal, dual / form.weights if v is None else v, dual, multipliers)
 
 

@@ -24,7 +24,7 @@ _MANY = 20
 def best_offsets(form: Form, fitted: Array, start: Array, *, keep_intercept: bool = False) -> Array:
     """Offsets at least as good as `start`; where many are best, the middle ones."""
     offsets = form.offsets
-    if form.is_general:
+    if form.is_general or (form.is_coupled and not keep_intercept):
         return within_limits(form, fitted, start, at_any_cost=True)
     first = 1 if keep_intercept and offsets.has_intercept else 0
     directions = np.eye(offsets.count)[first:] if first else offsets.change
@@ -61,6 +61,11 @@ def within_limits(form: Form, fitted: Array, start: Array, *, at_any_cost: bool)
 
     `at_any_cost`, it is among those that meet the limits, if any does.
     """
+    if not form.caps and all(block.is_joint for block in form.blocks):
+        from kernelopt.backends.newton.coupled.tangents import balancing
+
+        p = form.predictions(fitted, start)
+        return start + balancing(form, p, form.offsets.basis, form.offsets.prices)
     if form.offsets.count > _MANY or form.caps:
         return start
     offsets, span = np.maximum(start, form.offsets.least), form.limit_span

@@ -19,7 +19,7 @@ def polish(run: Run) -> None:
     from kernelopt.backends.smo.solver import SMO
 
     ridge = run.form.cost.ridge
-    if not ridge or run.best_backend not in ("smo", "newton"):
+    if not ridge or run.form.is_coupled or run.best_backend not in ("smo", "newton"):
         return
     if run.form.loss.smooth:
         newton = Newton(run, ridge, run.current_start())

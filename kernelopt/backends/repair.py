@@ -4,6 +4,7 @@ import numpy as np
 
 from kernelopt.base.arrays import EPS, Array, Index
 from kernelopt.form import Form
+from kernelopt.form.coupling import CoupledOffsets, separable_part
 from kernelopt.numerics.roots import find_root
 
 _NEWTON_STEPS = 40
@@ -17,6 +18,8 @@ def feasible_dual(form: Form, u: Array, within: tuple[Array, Array] | None = Non
     Terms strictly inside their range move first, since that costs least and keeps zeros zero.
     `within` narrows the range. None means that no feasible point was found.
     """
+    if isinstance(form.offsets, CoupledOffsets):
+        return _of_separable_terms(form, u)
     low, high = within or (form.loss.low, form.loss.high)
     v = np.clip(np.where(np.isfinite(u), u, 0) / form.weights, low, high)
     for end in (low, high):  # multiplying by the weights and dividing again has rounded
@@ -29,6 +32,16 @@ def feasible_dual(form: Form, u: Array, within: tuple[Array, Array] | None = Non
         if len(terms) and (moved := _shift(form, v, terms, low[terms], high[terms])) is not None:
             return moved
     return None
+
+
+def _of_separable_terms(form: Form, u: Array) -> Array | None:
+    """Those of a joint loss move later, and only along the gradients; see `form.coupling`."""
+    v, (rest, own) = u / form.weights, separable_part(form)
+    if rest is not None:
+        if (found := feasible_dual(rest, u[own])) is None:
+            return None
+        v[own] = found
+    return v
 
 
 def _holds(form: Form, v: Array) -> bool:

@@ -21,6 +21,7 @@ from kernelopt.base.arrays import Array
 from kernelopt.certificate.feasibility import exactly_feasible
 from kernelopt.certificate.primal import PrimalPoint
 from kernelopt.certificate.products import Products
+from kernelopt.certificate.tangents import feasible_tangent
 from kernelopt.form import Form
 from kernelopt.numerics.ball import Ball, U
 from kernelopt.penalties.bound import CoefficientCost
@@ -56,12 +57,18 @@ class DualPoint:
 
 
 def evaluate_capped(
-    form: Form, products: Products, primal: PrimalPoint, near: Array, given: Array, mu: Array
+    form: Form,
+    products: Products,
+    primal: PrimalPoint,
+    near: Array,
+    given: Array,
+    mu: Array,
+    at: Array | None,
 ) -> DualPoint:
     """`evaluate` for a form with caps, where `near` is for the weights of `form.priced(mu)`."""
     mu = form.multipliers(mu)
     point, factors = (
-        evaluate(form.priced(mu), products, primal, near, given, None),
+        evaluate(form.priced(mu), products, primal, near, given, None, at),
         form.factors(mu),
     )
     height = point.height
@@ -80,10 +87,15 @@ def evaluate(
     near: Array,
     given: Array,
     shift: Ball | None,
+    at: Array | None,
 ) -> DualPoint:
-    """The bound from an exactly feasible v close to `near`, which stands for the `given` u."""
+    """The bound from an exactly feasible v close to `near`, which stands for the `given` u.
+
+    A joint loss has its v from the predictions `at`; see `tangents`.
+    """
     near = np.clip(np.where(np.isfinite(near), near, 0), form.loss.low, form.loss.high)
-    v, cost = exactly_feasible(form, near), form.cost
+    tangent, cost = feasible_tangent(form, near, at) if form.is_coupled else None, form.cost
+    v = (tangent and tangent.v) if form.is_coupled else exactly_feasible(form, near)
     if v is None or form.runaway:
         return _no_bound(near)
     counted, square = form.counted(v), Ball(0.0)
@@ -113,7 +125,10 @@ def evaluate(
         conjugate = cost.enclose_conjugate(shares, primal.norms)
     else:
         conjugate = cost.enclose_conjugate(pulls * scale if scale < 1 else pulls)
-    phi = form.loss.enclose_phi(v, primal.predictions)
+    if tangent:
+        phi = tangent.enclose_phi(form, v, scale, primal.predictions)
+    else:
+        phi = form.loss.enclose_phi(v, primal.predictions)
     if shift is not None:  # the conjugate of l(p - shift)
         phi = phi - v * shift
     height = -(form.mean(phi) + conjugate)

@@ -7,10 +7,11 @@ import numpy as np
 
 from kernelopt.base.arrays import Array
 from kernelopt.certificate.judge import Judge
-from kernelopt.certificate.products import Product, Products
+from kernelopt.certificate.products import FastProducts, Product, Products
 from kernelopt.form import Form
 from kernelopt.gram import Gram, GramSource
 from kernelopt.gram.joint import JointSource, grams_of
+from kernelopt.gram.many import depth_of_many, shares_entries, times_many
 from kernelopt.gram.psd import Evidence
 from kernelopt.numerics.ball import Ball
 from kernelopt.numerics.doubled import Doubled
@@ -45,12 +46,18 @@ class JointJudge(Judge):
         self._spans = [span for _, span in form.costs]
 
     def check_kernel(self) -> Evidence:
-        return weakest([part.check_kernel() for part in self._parts])
+        found: dict[tuple[GramSource, bytes], Evidence] = {}
+        for part in self._parts:  # a check on samples is not kept by its source
+            key = part.source, part.form.used_rows.tobytes()
+            part._evidence = part._evidence or found.get(key)
+            found[key] = part.check_kernel()
+        return weakest([part.evidence for part in self._parts])
 
     def products(self, precise: bool) -> Products:
         for part in self._parts:
             part.pause = self.pause
-        return _JointProducts([part.products(precise) for part in self._parts], self._spans)
+        kind = _SharedProducts if self.form.is_coupled else _JointProducts
+        return kind([part.products(precise) for part in self._parts], self._spans)
 
     def _check_model(self, product: Product) -> None:
         for m, (part, span) in enumerate(zip(self._parts, self._spans, strict=True)):
@@ -73,8 +80,9 @@ class _JointProducts(Products):
         self.assumptions = tuple(dict.fromkeys(a for part in parts for a in part.assumptions))
 
     def multiply(self, weights: Ball, earlier: Product | None = None) -> Product:
+        shared = {} if np.any(weights.error) else self._together(weights.value, earlier)
         products = [
-            part.multiply(weights[span], earlier and _part_of(earlier, m, span))
+            shared.get(m) or part.multiply(weights[span], earlier and _part_of(earlier, m, span))
             for m, part, span in self.each
         ]
         coef, high, low, error = np.hstack(
@@ -86,10 +94,41 @@ class _JointProducts(Products):
         return Product(coef, values, error, _vector([each.square for each in products]))
 
     def square(self, weights: Ball, known: Product) -> Ball:
-        return _vector([p.square(weights[s], _part_of(known, m, s)) for m, p, s in self.each])
+        shared, squares = self._together(weights.value, None), []
+        for m, part, span in self.each:
+            if m in shared and isinstance(part, FastProducts):
+                squares.append(part.square_about(weights[span], shared[m]))
+            else:
+                squares.append(part.square(weights[span], _part_of(known, m, span)))
+        return _vector(squares)
+
+    def _together(self, coef: Array, earlier: Product | None) -> dict[int, Product]:
+        """The products of those functions that share a pass over the kernel."""
+        return {}
 
     def diagonal_remainder(self) -> NoReturn:
         raise TypeError("Targets that come from the kernel belong to a single function.")
+
+
+class _SharedProducts(_JointProducts):
+    """Under a joint loss every row has a coefficient, and u is no multiple of them.
+
+    So each product is a whole pass, which serves all the functions that have one kernel.
+    """
+
+    def _together(self, coef: Array, earlier: Product | None) -> dict[int, Product]:
+        groups: dict[tuple[GramSource, Gram], list[tuple[int, FastProducts, Array]]] = {}
+        for m, part, span in self.each:
+            is_known = earlier is not None and np.array_equal(coef[span], earlier.coef[span])
+            if type(part) is FastProducts and coef[span].any() and not is_known:
+                groups.setdefault((part.source, part.gram), []).append((m, part, coef[span]))
+        found = {}
+        for (_, gram), members in groups.items():
+            if len(members) > 1 and shares_entries(gram):
+                values = times_many(gram, np.array([own for *_, own in members]))
+                for (m, part, own), line in zip(members, values, strict=True):
+                    found[m] = part.computed(own, line, depth_of_many(gram))
+        return found
 
 
 def _part_of(product: Product, index: int, span: slice) -> Product:

@@ -20,6 +20,7 @@ from kernelopt.certificate.products import FastProducts, Product, Products
 from kernelopt.certificate.report import KKT, Certificate
 from kernelopt.certificate.zero import zero_slack
 from kernelopt.form import Form
+from kernelopt.form.coupling import pooled
 from kernelopt.gram import Gram, GramSource
 from kernelopt.gram.features import FeatureGram
 from kernelopt.gram.psd import Evidence, refute
@@ -170,17 +171,25 @@ class Judge:
         if self.evidence.psd == "sampled":
             refute(self.source.fitted, self.source.rows, self.gram, coef, product.values.high)
 
-    def bound(self, primal: PrimalPoint, v: Array, given: Array, multipliers: Any = ()) -> Verdict:
+    def bound(
+        self,
+        primal: PrimalPoint,
+        v: Array,
+        given: Array,
+        multipliers: Any = (),
+        at: Array | None = None,
+    ) -> Verdict:
         """The verdict on a model by a nearly feasible v, which stands for the `given` u.
 
-        v is for the weights of the form once it is `priced` by the caps' `multipliers`.
+        v is for the weights of the form once it is `priced` by the caps' `multipliers`. Joint
+        losses have theirs from the predictions `at`.
         """
         products, shift = self.products(primal.precise), self._shift(primal.precise)
         with np.errstate(all="ignore"):
             if self.form.caps:
-                dual = duals.evaluate_capped(self.form, products, primal, v, given, multipliers)
+                dual = duals.evaluate_capped(self.form, products, primal, v, given, multipliers, at)
             else:
-                dual = duals.evaluate(self.form, products, primal, v, given, shift)
+                dual = duals.evaluate(self.form, products, primal, v, given, shift, at)
         return self.compare(primal, dual)
 
     def compare(self, primal: PrimalPoint, dual: DualPoint) -> Verdict:
@@ -201,6 +210,7 @@ class Judge:
         ):
             unspent = multiplier * (level.value - risk)  # which the cap's terms share
             term_gaps[cap.span] += unspent / (cap.span.stop - cap.span.start)
+        term_gaps = pooled(form, term_gaps)
         stationarity = primal.penalty + dual.conjugate - float(u @ form.map.apply(primal.fitted))
         upper, lower = float(primal.height.upper), float(dual.height.lower)
         gap, scale = primal.objective - dual.objective, self._scale(primal, dual)

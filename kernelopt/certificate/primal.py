@@ -82,7 +82,8 @@ def predictions(form: Form, product: Product, offsets: Array, shift: Ball | None
     A loss whose exact target is `shift` above its rounded one sees p that much lower.
     """
     fitted, error = form.map.enclose(product.values, product.error)
-    addends, factors = [fitted.high, *form.offsets.columns], [1.0, *offsets]
+    addends, factors, rounding = form.offsets.addends(offsets)
+    addends, factors, error = [fitted.high, *addends], [1.0, *factors], error + rounding
     if np.ndim(fitted.low):
         addends, factors = [*addends, fitted.low], [*factors, 1.0]
     if shift is not None:

@@ -132,6 +132,12 @@ class FastProducts(Products):
         error = SAFE * U * (self.roundings + self.gram.roundings) * self.lengths**2
         return Ball(self._diagonal, error) - self.source.diagonal
 
+    def computed(self, coef: Array, values: Array, depth: int) -> Product:
+        """From K @ coef as the Gram's entries gave it in a sum of this depth."""
+        spread = self._spread(coef, depth)
+        self.check(coef, values, spread)
+        return self._product(Ball(coef), values, spread)
+
     def multiply(self, weights: Ball, earlier: Product | None = None) -> Product:
         coef = weights.value
         spread = self._spread(coef) + np.sum(weights.error * self.lengths)
@@ -141,7 +147,10 @@ class FastProducts(Products):
         elif coef.any():
             values = self.gram.times(coef)
             self.check(coef, values, spread)
-        fitted = Doubled(np.zeros(len(coef)) if values is None else values)
+        return self._product(weights, np.zeros(len(coef)) if values is None else values, spread)
+
+    def _product(self, weights: Ball, values: Array, spread: float) -> Product:
+        fitted = Doubled(values)
         error = SAFE * spread * self.lengths
         return make_product(weights, fitted, error, self._square(weights, fitted, error))
 
@@ -152,10 +161,10 @@ class FastProducts(Products):
             return square
         return square + Ball(0.0, np.sum(weights.error * (SAFE * np.abs(fitted.high) + error)))
 
-    def _spread(self, coef: Array) -> float:
+    def _spread(self, coef: Array, depth: int = 0) -> float:
         sizes, depth = (
             np.abs(coef) * self.lengths,
-            min(self.gram.depth, int(np.count_nonzero(coef))),
+            min(depth or self.gram.depth, int(np.count_nonzero(coef))),
         )
         return U * float(np.sum((self.gram.roundings + (self.roundings + depth + 1)) * sizes))
 
@@ -208,8 +217,10 @@ class FastProducts(Products):
             if spill <= self._along * share * share * known.square.value:
                 mixed = self._square(rest, known.values, known.error)
                 return (known.square * share + mixed * 2.0) * share + Ball(spill / 2, spill / 2)
-        # Likewise for u = m + d about the ball's middle m: 2 d'Km is small where K m cancels.
-        middle = self.multiply(Ball(weights.value))
+        return self.square_about(weights, self.multiply(Ball(weights.value)))
+
+    def square_about(self, weights: Ball, middle: Product) -> Ball:
+        """Likewise for u = m + d about the ball's middle m: 2 d'Km is small where K m cancels."""
         mixed = np.sum(weights.error * (np.abs(middle.values.high) + middle.error))
         spill = np.sum(weights.error * self.lengths) ** 2
         return middle.square + Ball(0.0, SAFE * (2 * mixed + spill))

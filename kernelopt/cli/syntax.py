@@ -68,6 +68,8 @@ def _is_usable(kind: Any) -> bool:
     """Whether a command line can give its parameters, and a file its inputs."""
     if not dataclasses.is_dataclass(kind) or not isinstance(kind, type):
         return False
+    if issubclass(kind, losses.JointLoss):  # it takes several columns of y, or of predictions
+        return False
     if kind is kernels.Subtree:  # it would take a row of numbers for a root and its leaves
         return False
     if required := [p for p in _parameters(kind).values() if p.default is p.empty]:

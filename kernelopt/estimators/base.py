@@ -14,7 +14,7 @@ from kernelopt.base.parts import require_part
 from kernelopt.base.validation import number
 from kernelopt.batch import Pool
 from kernelopt.batch.batches import solve_jobs
-from kernelopt.batch.jobs import Job, as_jobs
+from kernelopt.batch.jobs import Job, Jobs, as_jobs
 from kernelopt.batch.separate import Solutions, solve_separately
 from kernelopt.certificate import Certificate
 from kernelopt.estimators.inputs import checked_inputs, own_errors, scale_gamma, weights_of
@@ -26,6 +26,7 @@ from kernelopt.gram import GramSource
 from kernelopt.kernels import Gaussian, Kernel
 from kernelopt.kernels.base import traits
 from kernelopt.losses import Loss
+from kernelopt.model import Expansion
 from kernelopt.modelling.constrained import Constraints, require_function
 from kernelopt.modelling.problem import uses_lam
 from kernelopt.moved import Renamed
@@ -84,9 +85,11 @@ class KernelEstimator(Renamed, Saveable, BaseEstimator):
 
     @property
     def _is_constrained(self) -> bool:
-        """Whether the fit was, whatever the parameter is now."""
+        """Whether the fit was, whatever the parameter is now; or is of a `Minimize`."""
         found = self._solutions
-        return not isinstance(found, Fits) and found[0].problem.constraints is not None
+        if isinstance(found, Fits):
+            return False
+        return found[0]._model is None or found[0].problem.constraints is not None
 
     @property
     def _fits(self) -> Fits:
@@ -131,10 +134,10 @@ class KernelEstimator(Renamed, Saveable, BaseEstimator):
         kernel = self.kernel or Gaussian(scale_gamma(rows, weights))
         return GramSource(kernel, rows), weights, column_names(X)
 
-    def _arguments(self) -> dict[str, Any]:
-        """Those of `Problem` that the parameters give."""
+    def _arguments(self, loss: Loss | None = None) -> dict[str, Any]:
+        """Those of `Problem` that the parameters give, unless there is another `loss`."""
         own, task = self.get_params(deep=False), self._default_loss.task
-        loss = self._default_loss if self.loss is None else self.loss
+        loss = loss or (self._default_loss if self.loss is None else self.loss)
         require_part("loss", loss, Loss, f"losses.{self._default_loss!r}")
         if loss.task != task:
             custom = ""
@@ -164,8 +167,7 @@ class KernelEstimator(Renamed, Saveable, BaseEstimator):
         with Pool(**self._pool_options()) as pool:
             try:
                 jobs = as_jobs(self._jobs(X, y, sample_weight, reset=True))
-                solve = solve_separately if jobs.are_constrained else solve_jobs
-                self._solutions = solve(jobs, pool, Goal(tol, polish=True))
+                self._solutions = self._solve(jobs, pool, Goal(tol, polish=True))
             except BaseException:
                 self.__dict__ = before
                 raise
@@ -175,6 +177,9 @@ class KernelEstimator(Renamed, Saveable, BaseEstimator):
         warn_unless_certified(jobs, self._solutions, stacklevel=4)
         return self
 
+    def _solve(self, jobs: Jobs, pool: Pool, goal: Goal) -> Sequence[Solution]:
+        return (solve_separately if jobs.are_constrained else solve_jobs)(jobs, pool, goal)
+
     def _new_rows(self, X: Any) -> Rows:
         check_is_fitted(self)
         if self._is_constrained and (lost := without_optimum(self._solutions)):
@@ -182,9 +187,13 @@ class KernelEstimator(Renamed, Saveable, BaseEstimator):
                 f"This {type(self).__name__} has no model to predict with, as its problem is "
                 f"{lost.status}. {lost.message}"
             )
+        kernel, expansion = self._first_function()
+        return expansion.prepare(checked_inputs(self, kernel, X, reset=False))
+
+    def _first_function(self) -> tuple[Kernel, Expansion]:
+        """Its kernel as it was given, and what prepares new rows for it."""
         first = self._solutions[0]
-        checked = checked_inputs(self, first.problem.kernel, X, reset=False)
-        return model_of(first).expansion.prepare(checked)
+        return first.problem.kernel, model_of(first).expansion
 
 
 def has_status(solutions: Sequence[Solution], status: Status) -> Array:

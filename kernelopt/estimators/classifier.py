@@ -1,5 +1,6 @@
 """Classification into any number of classes."""
 
+from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -8,23 +9,33 @@ from sklearn.base import ClassifierMixin
 
 from kernelopt.base.arrays import Array, as_floats
 from kernelopt.base.errors import InputError
-from kernelopt.base.validation import choice
-from kernelopt.batch.expansions import Expansions
+from kernelopt.base.lazy import special
+from kernelopt.base.validation import choice, number
+from kernelopt.batch import Pool
 from kernelopt.batch.jobs import Jobs
-from kernelopt.batch.separate import Functions
+from kernelopt.certificate import Certificate
 from kernelopt.estimators import platt
 from kernelopt.estimators.base import KernelEstimator, has_status, without_optimum
 from kernelopt.estimators.calibration import Calibration, Refits
 from kernelopt.estimators.inputs import encode_labels
 from kernelopt.estimators.multiclass import Scheme
+from kernelopt.estimators.multinomial import (
+    SoftmaxJobs,
+    class_functions,
+    given_kernel,
+    is_softmax,
+    require_softmax,
+)
 from kernelopt.fits import Subsets
 from kernelopt.kernels import Kernel
 from kernelopt.kernels.base import traits
 from kernelopt.losses import Hinge, Logistic, Loss
+from kernelopt.model import Expansion
 from kernelopt.modelling.constrained import Constraints
 from kernelopt.penalties import Penalty
-from kernelopt.runtime.resources import DEFAULT_MEMORY
-from kernelopt.solution import Status
+from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources
+from kernelopt.solution import Solution, Status
+from kernelopt.solving import Goal
 
 
 class KernelClassifier(ClassifierMixin, KernelEstimator):
@@ -37,6 +48,9 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
         lam: The penalty's weight in each binary problem.
         C: LIBSVM's way to give it. With neither, C is 1.
         multiclass: "ovo" has a problem for each pair of classes, and "ovr" one for each class.
+            "multinomial" has one problem, with a function for each class whose softmax gives the
+            probabilities. It takes no `loss`. As in scikit-learn, two classes get one function,
+            under the logistic loss.
         class_weight: A dict of factors for the classes' sample weights, or "balanced".
         calibration: How `predict_proba` reads decision values. "slope" scales them, so that the
             predicted class is the most probable. "platt" is LIBSVM's way, with an offset and
@@ -44,9 +58,9 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
         fit_intercept: Whether b is free or 0.
         constraints: A function `g(f, X, y)` that returns constraints, as in `Problem`. Each
             binary problem calls it with its own rows. For two classes, and for each pair in "ovo",
-            y has their labels, and f is positive for the later of them in `classes_`. In "ovr", y
-            is True for the one class, and f is positive for it. Under `NuHinge` the decision
-            values are f / rho.
+            y has their labels, and f is positive for the later of them in `classes_`. In "ovr" and
+            "multinomial", y is True for the one class, and f is high for it. Under `NuHinge` the
+            decision values are f / rho.
         tol: The relative gap to reach in each problem.
         backend: As in `solve`.
         time_limit: Seconds for all the problems together.
@@ -58,11 +72,21 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
         classes_: The labels in sorted order, those with no weight included.
         solutions_: One `Solution` for two classes. Otherwise one for each pair (0, 1), (0, 2), ...
             on that pair's rows, or one for each class; classes with no weight are skipped.
+            For "multinomial" it is one, of a `Minimize`, where "f0" is the first class's function.
     """
 
-    _stored = (*KernelEstimator._stored, "classes_", "_labels", "_pairs", "_slope", "_sigmoids")
+    _stored = (
+        *KernelEstimator._stored,
+        "classes_",
+        "_labels",
+        "_pairs",
+        "_slope",
+        "_sigmoids",
+        "_fingerprint",
+    )
     _default_loss = Hinge()
     _calibration: Refits | None
+    _fingerprint: tuple[str, str, float] | None = None
     calibration = "slope"  # for the pickles of release 0.1.0
 
     def __init__(
@@ -124,6 +148,8 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
             finish = partial(platt.probabilities, self._scheme, sigmoids)
             return self._expansions(self._new_rows(X), self.n_jobs, finish, self.memory)
         scores, slope = self._scores(X), self._slope
+        if is_softmax(self._solutions):
+            return self._scheme.widen(special.softmax(scores, axis=1), 0.0)
         if slope is None:
             raise InputError(
                 f"This classifier was saved without calibration, so its loss "
@@ -137,13 +163,17 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
         return self._expansions(rows, self.n_jobs, self._scheme.scores, self.memory)
 
     def _jobs(self, X: Any, y: Any, sample_weight: Any, *, reset: bool) -> Jobs:
-        pairs = choice("multiclass", self.multiclass, ("ovo", "ovr")) == "ovo"
+        kind = choice("multiclass", self.multiclass, ("ovo", "ovr", "multinomial"))
+        pairs, softmax = kind == "ovo", kind == "multinomial"
         calibration = choice("calibration", self.calibration, ("slope", "platt"))
-        arguments = self._arguments()
+        if softmax:
+            require_softmax(self.loss, calibration)
+        arguments = self._arguments(Logistic() if softmax else None)
         source, given, columns = self._data(X, sample_weight, reset=reset)
         classes, codes = encode_labels(self, y, len(given))
         weights = given * class_factors(self.class_weight, classes, codes, given)[codes]
         scheme = Scheme.of(classes, codes, weights, pairs, traits(source.kernel).pairwise)
+        is_one = softmax and len(scheme.present) > 2
         if reset:
             self.classes_, self._labels, self._pairs = classes, scheme.labels, pairs
             self._scheme = scheme
@@ -154,14 +184,36 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
                 self._calibration = Calibration(*refits, columns=columns)
         elif not np.array_equal(scheme.labels, self._labels):
             raise InputError("Its labels differ.")
-        elif pairs != self._pairs:
+        elif pairs != self._pairs or is_one != is_softmax(self._solutions):
             raise InputError(f"Its solutions are not those of multiclass={self.multiclass!r}.")
-        return scheme.jobs(source, weights, arguments, columns, named=True)
+        if not is_one:
+            return scheme.jobs(source, weights, arguments, columns, named=True)
+        return SoftmaxJobs(scheme, source, weights, arguments, columns)
 
-    def _finish(self) -> Expansions | Functions:
+    def _solve(self, jobs: Jobs, pool: Pool, goal: Goal) -> Sequence[Solution]:
+        self.__dict__.pop("_fingerprint", None)
+        if not isinstance(jobs, SoftmaxJobs):
+            return super()._solve(jobs, pool, goal)
+        self._fingerprint, self._calibration = jobs.fingerprint(), None
+        return (jobs.solve(pool, goal),)
+
+    def _verify(
+        self, X: Any, y: Any, weights: Any, tol: float, resources: Resources
+    ) -> list[Certificate]:
+        if not is_softmax(self._solutions):
+            return super()._verify(X, y, weights, tol, resources)
+        jobs, tol = self._jobs_again(X, y, weights), number("tol", tol, above=0, below=1)
+        return [jobs.verify(self._solutions[0], self._fingerprint, tol, resources)]
+
+    def _first_function(self) -> tuple[Kernel, Expansion]:
+        if not is_softmax(self._solutions):
+            return super()._first_function()
+        return given_kernel(self._solutions[0]), self._expansions.expansion
+
+    def _finish(self) -> Any:
         cut_short = has_status(self._solutions, Status.INTERRUPTED).any()
         cut_short |= self._is_constrained and without_optimum(self._solutions) is not None
-        native = type(self.loss) is Logistic
+        native = type(self.loss) is Logistic or self.multiclass == "multinomial"
         self.__dict__["_slope"] = 1.0 if native or cut_short else None
         self.__dict__.pop("_sigmoids", None)
         if cut_short:
@@ -170,11 +222,13 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
 
     @cached_property
     def _scheme(self) -> Scheme:
-        whole = traits(self._solutions[0].problem.kernel).pairwise
+        whole = traits(given_kernel(self._solutions[0])).pairwise
         return Scheme(self.classes_, self._labels, self._pairs, whole)
 
     @cached_property
-    def _expansions(self) -> Expansions | Functions:
+    def _expansions(self) -> Any:
+        if is_softmax(self._solutions):
+            return class_functions(self._solutions[0], self._scheme)
         return self._scheme.functions(self._solutions if self._is_constrained else self._fits)
 
     @property
@@ -190,7 +244,15 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
         return calibration.sigmoids if isinstance(calibration, platt.Platt) else sigmoids
 
     def _subsets(self) -> Subsets:
-        return self._scheme.subsets()
+        return (
+            Subsets(len(self._labels), 1) if is_softmax(self._solutions) else self._scheme.subsets()
+        )
+
+    @property
+    def certificate_(self) -> Certificate:
+        """One certificate for all of `solutions_`, with the worst of their relative gaps."""
+        found = self._solutions
+        return found[0].certificate if is_softmax(found) else super().certificate_
 
 
 def class_factors(class_weight: Any, classes: Array, codes: Array, weights: Array | None) -> Array:

@@ -29,6 +29,7 @@ class Saveable:
     """Needs `_solutions`, `_jobs`, and `_stored`, the names of the state to write."""
 
     _stored: ClassVar[tuple[str, ...]]
+    _solutions: Any
 
     def save(self, path: PathLike) -> None:
         """Writes the fitted estimator to one file, which `kernelopt.load` reads."""
@@ -47,29 +48,38 @@ class Saveable:
     ) -> list[Certificate]:
         """A certificate for each of `solutions_`, as `Solution.verify` computes it."""
         self._require_fitted()
-        fitted: Any = self
-        solutions = fitted._solutions
+        with Resources(memory, n_jobs) as resources:
+            return self._verify(X, y, sample_weight, tol, resources)
+
+    def _verify(
+        self, X: Any, y: Any, weights: Any, tol: float, resources: Resources
+    ) -> list[Certificate]:
+        solutions = self._solutions
         require_objective(solutions[0])
+        jobs = self._jobs_again(as_in_training(solutions[0], X), y, weights)
+        certificates = []
+        known: dict[int, Any] = {}
+        for job, solution in zip(jobs, solutions, strict=True):
+            require_objective(solution)
+            with _as_mismatch():
+                problem = job.problem()
+            digests = known if job.rows is None else {}  # it holds on to the rows
+            certificates.append(verify(solution, problem, tol, resources, digests))
+        return certificates
+
+    def _jobs_again(self, X: Any, y: Any, sample_weight: Any) -> Any:
+        fitted: Any = self
         with _as_mismatch():
-            jobs = fitted._jobs(as_in_training(solutions[0], X), y, sample_weight, reset=False)
-        if len(jobs) != len(solutions):
+            jobs = fitted._jobs(X, y, sample_weight, reset=False)
+        if len(jobs) != len(self._solutions):
             raise Mismatch(
                 f"This is not the data that the model was fitted on: it gives {len(jobs)} "
-                f"problems, and the model has solutions to {len(solutions)}."
+                f"problems, and the model has solutions to {len(self._solutions)}."
             )
         classes = getattr(self, "classes_", None)
         if classes is not None and classes.tolist() != np.unique(np.asarray(y)).tolist():
             raise Mismatch("This is not the data that the model was fitted on: its labels differ.")
-        certificates = []
-        known: dict[int, Any] = {}
-        with Resources(memory, n_jobs) as resources:
-            for job, solution in zip(jobs, solutions, strict=True):
-                require_objective(solution)
-                with _as_mismatch():
-                    problem = job.problem()
-                digests = known if job.rows is None else {}  # it holds on to the rows
-                certificates.append(verify(solution, problem, tol, resources, digests))
-        return certificates
+        return jobs
 
     def _require_fitted(self) -> None:
         if not hasattr(self, "_solutions"):

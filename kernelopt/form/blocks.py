@@ -12,6 +12,8 @@ from kernelopt.base.arrays import Array, Index
 from kernelopt.losses.base import Loss, Pieces
 from kernelopt.losses.binding import bind
 from kernelopt.losses.bound import ALL, BoundLoss
+from kernelopt.losses.coupled import BoundJoint
+from kernelopt.losses.joint import JointLoss
 from kernelopt.losses.shifted import Shifted
 from kernelopt.numerics.ball import Ball
 
@@ -37,6 +39,24 @@ class Block:
     def of(cls, loss: Loss, targets: Array, **options: Any) -> "Block":
         targets.flags.writeable = False  # a user's function gets to see it
         return cls(loss, targets, bind(loss, targets), **options)
+
+    @classmethod
+    def of_joint(cls, loss: JointLoss, y: Array, weights: Array, width: int | None) -> "Block":
+        """Its terms have no targets of their own. u = 0 is known to be feasible only by a floor."""
+        bound = loss._bound(y, weights, width)
+        return cls(
+            loss, np.zeros(bound.size), bound, neutral=np.nan if bound.floor is None else 0.0
+        )
+
+    @property
+    def is_joint(self) -> bool:
+        return isinstance(self.loss, JointLoss)
+
+    @property
+    def joint(self) -> BoundJoint:
+        bound = self.unshifted
+        assert isinstance(bound, BoundJoint)
+        return bound
 
     def shifted(self, shift: Array) -> "Block":
         return replace(self, bound=Shifted(self.bound, shift), shift=shift) if shift.any() else self

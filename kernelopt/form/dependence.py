@@ -51,7 +51,7 @@ def independent(offsets: Sequence[Offset], weights: Array) -> Span:
             basis[len(kept)] = rest / length
             kept.append(j)
             continue
-        shares = _combination(columns[kept], column)
+        shares = combination(columns[kept], column)
         if shares is None:
             raise InputError(
                 f"{offsets[j].name} is nearly, but not exactly, a combination of the other free "
@@ -66,7 +66,7 @@ def independent(offsets: Sequence[Offset], weights: Array) -> Span:
     return Span(kept, runaway, is_exact)
 
 
-def _combination(columns: Array, wanted: Array) -> dict[int, Fraction] | None:
+def combination(columns: Array, wanted: Array) -> dict[int, Fraction] | None:
     """The shares that are not 0 in an exact `shares @ columns == wanted`, if there is one."""
     if not wanted.any():
         return {}

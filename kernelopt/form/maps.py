@@ -104,11 +104,11 @@ class SparseMap(TermMap):
         return SparseMap(self.matrix[:, self.used_rows])
 
     def enclose(self, values: Doubled, error: Array) -> tuple[Doubled, Array]:
-        product = _enclose(self.matrix, values.ball(error))
+        product = enclose_product(self.matrix, values.ball(error))
         return Doubled(product.value), product.error
 
     def enclose_adjoint(self, terms: Ball) -> Ball:
-        return _enclose(self.matrix.T.tocsr(), terms)
+        return enclose_product(self.matrix.T.tocsr(), terms)
 
     def magnitude(self, values: Array) -> Array:
         return abs(self.matrix) @ values
@@ -117,7 +117,7 @@ class SparseMap(TermMap):
         return terms / np.maximum(np.diff(self.matrix.indptr), 1) @ (self.matrix != 0)
 
 
-def _enclose(matrix: Any, vector: Ball) -> Ball:
+def enclose_product(matrix: Any, vector: Ball) -> Ball:
     """A sum of n products errs by at most n U times the sum of their sizes, and may underflow."""
     count, sizes = most_entries(matrix), abs(matrix)
     error = sizes @ (vector.error + count * U * np.abs(vector.value))

@@ -1,7 +1,7 @@
 """The unpenalised part of a model: an intercept, a loss's own offset, and covariates."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,6 +34,8 @@ class Offsets:
         groups: Each term's group, or zeros if there are no groups.
         totals: The dual constraint in the basis: `basis @ u == totals`.
     """
+
+    basis: Any
 
     def __init__(self, offsets: Sequence[Offset], weights: Array) -> None:
         self.names, self.count = tuple(each.name for each in offsets), len(offsets)
@@ -71,6 +73,18 @@ class Offsets:
             )
         self.basis[j] /= length
         self.change[j] /= length
+
+    def apply(self, c: Array) -> Array:
+        return c @ self.columns
+
+    def addends(self, c: Array) -> tuple[list[Array], list[float], Any]:
+        """Vectors and factors whose products add up to `apply(c)`, to within an error."""
+        return [*self.columns], [*c], 0.0
+
+    def scaled(self, terms: Array, total: float, weights: Array) -> "Offsets":
+        """With each term multiplied by a factor, and the prices divided by `total`."""
+        free = map(Offset, self.names, self.columns * terms, self.prices / total, self.least)
+        return Offsets(list(free), weights)
 
     def in_basis(self, c: Array) -> Array:
         return np.linalg.solve(self.change.T, c) if self.count > 1 else c / np.diagonal(self.change)

@@ -144,6 +144,11 @@ class Form:
         return isinstance(self.map, Selection)
 
     @cached_property
+    def is_coupled(self) -> bool:
+        """Whether it has a joint loss; see `coupling`."""
+        return any(block.is_joint for block in self.blocks)
+
+    @cached_property
     def has_constraints(self) -> bool:
         return any(block.is_constraint for block in self.blocks)
 
@@ -232,6 +237,8 @@ class Form:
 
     def shortfall(self, v: Array) -> list[Fraction]:
         """g - B'(w v), exactly, times `total`."""
+        if not v.any():
+            return [self.total * Fraction(g) for g in self.offsets.prices]
         pairs = zip(self.offsets.columns, self.offsets.prices, strict=True)
         return [self.total * Fraction(g) - exact_sum(self.counts, v, b) for b, g in pairs]
 
@@ -272,7 +279,7 @@ class Form:
         return u + max(share, 0.0) * move
 
     def predictions(self, fitted: Array, offsets: Array) -> Array:
-        return self.map.apply(fitted) + offsets @ self.offsets.columns
+        return self.map.apply(fitted) + self.offsets.apply(offsets)
 
     def zero(self) -> Candidate:
         return Candidate(

@@ -10,7 +10,10 @@ from kernelopt.losses.classification import (
     SmoothedHinge,
     SquaredHinge,
 )
+from kernelopt.losses.cox import Cox
 from kernelopt.losses.custom import from_cvxpy, from_function
+from kernelopt.losses.joint import JointLoss
+from kernelopt.losses.multinomial import Multinomial
 from kernelopt.losses.offset_models import EnclosingBall, NuHinge, NuInsensitive, OneClass
 from kernelopt.losses.regression import (
     Absolute,
@@ -27,6 +30,7 @@ from kernelopt.losses.regression import (
 __all__ = [
     "DWD",
     "Absolute",
+    "Cox",
     "EnclosingBall",
     "EpsilonInsensitive",
     "Expectile",
@@ -34,9 +38,11 @@ __all__ = [
     "HardMargin",
     "Hinge",
     "Huber",
+    "JointLoss",
     "LogCosh",
     "Logistic",
     "Loss",
+    "Multinomial",
     "NuHinge",
     "NuInsensitive",
     "OneClass",

@@ -12,6 +12,7 @@ from kernelopt.base.parts import WeightedSum, is_plain
 from kernelopt.losses import hints
 from kernelopt.losses.base import Loss, Pieces
 from kernelopt.losses.classification import HardMargin
+from kernelopt.losses.joint import JointLoss
 from kernelopt.losses.offset_models import OffsetModel
 
 
@@ -22,6 +23,8 @@ class Sum(WeightedSum[Loss], Loss):
     def __post_init__(self) -> None:
         super().__post_init__()
         for _, loss in self.terms:
+            if isinstance(loss, JointLoss):
+                loss._refuse(self)
             if isinstance(loss, OffsetModel) or is_plain(loss, HardMargin):
                 raise InputError(
                     f"{loss!r} is a whole model, and cannot be scaled or added to. Use it alone."

@@ -195,6 +195,12 @@ class Affine(Symbolic):
 
         return Losses.of(loss, self, y)
 
+    def _under_joint(self, loss: Any, predictions: Any, y: Any) -> Any:
+        """`loss(predictions, y)`, where it is the predictions or among them."""
+        from kernelopt.modelling.coupled import JointLosses
+
+        return JointLosses.of(loss, predictions, y)
+
 
 class Combination(Affine):
     """Any expression but a `Variable`.

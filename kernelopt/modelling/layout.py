@@ -27,6 +27,7 @@ from kernelopt.gram import GramSource
 from kernelopt.gram.joint import JointSource
 from kernelopt.losses import HardMargin
 from kernelopt.modelling.affine import Affine, Condition, Constraint, are_small_wholes, leaves_of
+from kernelopt.modelling.ignored import Table, thinned
 from kernelopt.modelling.norms import Norms
 from kernelopt.modelling.objectives import NormBound
 from kernelopt.modelling.points import Points, gather, shared
@@ -125,30 +126,38 @@ def lay_out(statement: Statement) -> Layout:
     typical = np.concatenate(counts).mean() if terms else float(statement.total) / len(needed)
     counts.append(np.full(len(needed), 2.0 ** math.floor(math.log2(typical))))
     weights = np.concatenate(counts) / float(statement.total)
-    free = _variable_offsets(statement, variables, matrix, columns)
+    blocks = (*(each.block for each in terms), *([block] if block else []))
+    is_coupled = any(each.is_joint for each in blocks)
+    held = thinned if is_coupled else lambda offset: offset
+    free = {k: held(x) for k, x in _variable_offsets(statement, variables, matrix, columns).items()}
     cleared = dict(free)  # they decide which numbers are held at 0; one that is not stays as it is
     for function in (function for function in points if function.fit_intercept):
         span, name = spans[function], statement.names[function]
         values = matrix[:, span.start : span.start + points[function].values]
         column, whole = _row_sums(values)
-        free[function, 0] = Offset("intercept" if len(points) == 1 else f"{name} intercept", column)
-        left = np.abs(column) > CANCELLED * abs(values).sum(axis=1)
-        cleared[function, 0] = free[function, 0]._replace(column=column * left)
+        label = "intercept" if len(points) == 1 else f"{name} intercept"
+        free[function, 0] = cleared[function, 0] = held(Offset(label, column))
+        if (
+            traces := (column != 0) & (np.abs(column) <= CANCELLED * abs(values).sum(axis=1))
+        ).any():
+            cleared[function, 0] = held(Offset(label, column * ~traces))
         exact &= whole
-    kept, runaway, cancels = independent(list(cleared.values()), weights)
-    if len(kept) < len(free):
-        cancels &= all(np.array_equal(free[key].column, cleared[key].column) for key in free)
-    keys = sorted((list(free)[j] for j in kept), key=lambda key: isinstance(key[0], Variable))
-    place = {key: j for j, key in enumerate(keys)}
+    table = Table.of(list(cleared.values()), blocks) if is_coupled else None
+    kept, runaway, cancels = table.span() if table else independent(list(cleared.values()), weights)
+    if len(kept) < len(free) or is_coupled:
+        cancels &= all(free[key] is cleared[key] for key in free)
+    kept = sorted(kept, key=lambda j: isinstance(list(free)[j][0], Variable))
+    place = {list(free)[j]: index for index, j in enumerate(kept)}
+    chosen = [free[key] for key in place]
 
     groups = tuple(each for each in statement.penalties if isinstance(each, Norms))
     rounded |= not exact or any(each._rounded for each in (*expressions, statement.prices))
     rounded |= any(getattr(each, "rounded", False) for each in statement.constraints.values())
     assumed = [*statement.assumptions, *[ROUNDED] * rounded, *[_HELD] * (not cancels)]
     form = Form(
-        (*(each.block for each in terms), *([block] if block else [])),
+        blocks,
         SparseMap(matrix[:, : ends[-1]]), weights, np.concatenate(counts), statement.total,
-        Offsets([free[key] for key in keys], weights),
+        table.coupled(kept, chosen, blocks) if table else Offsets(chosen, weights),
         _cost(statement, spans, groups),
         assumptions=tuple(dict.fromkeys(assumed)),
         is_general=True, functions=tuple(statement.names[f] for f in points), limits=found,

@@ -15,6 +15,7 @@ from kernelopt.base.validation import plural
 from kernelopt.form import Form
 from kernelopt.form.reduction import reduce
 from kernelopt.gram import GramSource
+from kernelopt.losses import JointLoss
 from kernelopt.modelling import describe
 from kernelopt.modelling.affine import (
     ONE,
@@ -200,6 +201,8 @@ def _plain_layout(problem: Minimize, risks: Sequence[Risk], penalties: _Penaltie
     """The form of a `Problem`, for one risk on one function's values and nothing else."""
     affine, bounds = problem.objective._affine, list(problem.constraints.values())
     if len(risks) != 1 or len(penalties) != 1 or problem.variables:
+        return None
+    if isinstance(risks[0].loss, JointLoss):
         return None
     if not all(isinstance(each, NormBound) and not each.rounded for each in bounds):
         return None

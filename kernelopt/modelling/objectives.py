@@ -12,6 +12,7 @@ from kernelopt.base.arrays import EPS, Array, frozen
 from kernelopt.base.errors import InputError
 from kernelopt.base.parts import summands
 from kernelopt.base.validation import number
+from kernelopt.form.blocks import Block
 from kernelopt.form.reduction import total_weight
 from kernelopt.losses import Loss
 from kernelopt.losses.offset_models import OffsetModel
@@ -34,6 +35,24 @@ class Risk(NamedTuple):
     counts: Array
     factor: Fraction = Fraction(1)
     rounded: bool = False
+    #: The number of expressions that a joint loss has joined, if it was given a list.
+    width: int | None = None
+
+    def parts(self) -> list[Affine]:
+        """The expressions, as they were given."""
+        if self.width is None:
+            return [self.predictions]
+        entries = np.arange(self.predictions.size).reshape(self.width, -1)
+        return list(map(self.predictions._take, entries))
+
+    def terms(self) -> tuple[Block, Affine, Array]:
+        """The block of its entries that have weight, their predictions and their counts."""
+        used = np.flatnonzero(self.counts)
+        return (
+            Block.of(self.loss, self.targets[used]),
+            self.predictions._take(used),
+            self.counts[used],
+        )
 
     def weighted(self, weights: Array) -> "Risk":
         rounded = self.rounded or not ((self.counts == 1).all() or (weights == 1).all())
@@ -133,7 +152,7 @@ class Losses(_Convex):
             )
         targets = checked_targets(y, loss, size)
         if loss.task == "classification":
-            targets = _signs(targets, loss)
+            targets = signs_of(targets, loss)
         risk = Risk(loss, predictions._broadcast((size,)), frozen(targets, y), np.ones(size))
         return cls((risk,), (size,))
 
@@ -190,7 +209,7 @@ class Losses(_Convex):
         return f"Losses({names}, {self.shape[0]:,} entries)"
 
 
-def _signs(labels: Array, loss: Loss) -> Array:
+def signs_of(labels: Array, loss: Loss) -> Array:
     """Labels of -1 and +1 stand as they are, even if only one of them occurs."""
     if labels.dtype.kind in "iuf" and (np.abs(labels) == 1).all():
         return labels.astype(float)

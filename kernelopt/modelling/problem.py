@@ -13,11 +13,12 @@ from kernelopt.form import Form
 from kernelopt.form.reduction import reduce, total_weight
 from kernelopt.gram import GramSource
 from kernelopt.kernels.base import Kernel, known_profile, traits
-from kernelopt.losses import HardMargin, Loss
+from kernelopt.losses import HardMargin, JointLoss, Loss
 from kernelopt.losses.offset_models import OffsetModel
 from kernelopt.modelling import describe
 from kernelopt.modelling.affine import Condition
 from kernelopt.modelling.constrained import Constraints, on_source, stated, with_constraints
+from kernelopt.modelling.ignored import reduce_joint
 from kernelopt.modelling.inputs import Inputs, as_inputs
 from kernelopt.modelling.layout import Layout, Placed
 from kernelopt.modelling.minimize import Minimize
@@ -101,6 +102,8 @@ class Problem:
         require_part("loss", loss, Loss, "losses.Hinge() or losses.from_cvxpy(f)")
         require_part("penalty", penalty, Penalty, "penalties.SquaredNorm()")
         choice("A loss's task", loss.task, ("regression", "classification", "novelty"))
+        if isinstance(loss, JointLoss):
+            loss._check_width(None)
         if not isinstance(fit_intercept, bool | np.bool_):
             raise InputError(f"fit_intercept must be True or False, got {fit_intercept!r}.")
         inputs = as_inputs(X, kernel)
@@ -159,6 +162,11 @@ class Problem:
     def _reduce(self) -> Form:
         source, size = self._source, self.X.shape[0]
         weights = np.ones(size) if self.sample_weight is None else self.sample_weight
+        if isinstance(self.loss, JointLoss):
+            return reduce_joint(
+                self.loss, self.penalty, self.lam, targets_of(self), weights, self._has_intercept,
+                self.covariates,
+            )  # fmt: skip
         return reduce(
             self.loss, self.penalty, self.lam, targets_of(self), weights, self._has_intercept,
             self.covariates, lambda: source.diagonal, centre=self._stated is None,
@@ -236,7 +244,7 @@ def layout_of(problem: Problem | Minimize) -> Layout | None:
 
 def plain_layout(problem: Problem) -> Layout:
     """A layout for one that has no constraints, and so none of its own."""
-    form, source, first = problem._form, problem._source, int(problem._has_intercept)
+    form, source, first = problem._form, problem._source, int(problem._form.offsets.has_intercept)
     f = Function(problem.kernel, fit_intercept=problem._has_intercept)
     placed = Placed(f, source, slice(0, form.size), first - 1, columns_of(problem))
     free = {n: (Variable(), np.array([j])) for j, n in enumerate(problem.offset_names, first)}

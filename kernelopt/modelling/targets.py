@@ -8,6 +8,7 @@ from kernelopt.base.arrays import Array, as_floats, as_vector
 from kernelopt.base.errors import InputError
 from kernelopt.base.parts import summands
 from kernelopt.losses.base import ClosedForm, Loss
+from kernelopt.losses.joint import JointLoss
 from kernelopt.losses.offset_models import OffsetModel
 from kernelopt.modelling.ranges import require_squarable
 
@@ -37,6 +38,8 @@ def checked_targets(y: Any, loss: Loss, size: int) -> Array:
             f"The loss {loss!r} needs targets, but y is None. Pass y, or use a loss for "
             "unlabelled data, such as losses.OneClass(nu)."
         )
+    if isinstance(loss, JointLoss) and loss.task != "classification":
+        y = loss._targets(y)
     terms = summands(loss).terms
     custom = not any(isinstance(part, ClosedForm | OffsetModel) for _, part in terms)
     if loss.task == "classification":
@@ -75,13 +78,17 @@ def as_labels(y: Any) -> Array:
     return labels
 
 
-def two_classes(labels: Array, used: Array, loss: Loss) -> Array:
-    """The two labels, in order, among the rows that are `used`."""
+def sorted_labels(labels: Array) -> Array:
     try:
-        classes = np.unique(labels[used])
+        return np.unique(labels)
     except TypeError:
         kinds = sorted({type(label).__name__ for label in labels})
         raise InputError(f"y mixes labels of the types {kinds}. Use one type.") from None
+
+
+def two_classes(labels: Array, used: Array, loss: Loss) -> Array:
+    """The two labels, in order, among the rows that are `used`."""
+    classes = sorted_labels(labels[used])
     if len(classes) != 2:
         shown = ", ".join(map(repr, classes[:5].tolist()))
         if len(classes) > 5:

@@ -35,10 +35,9 @@ def terms_of_risks(risks: Sequence[Risk], total: Fraction) -> tuple[list[Terms],
     terms, rounded = [], any(risk.rounded for risk in risks)
     for risk in risks:
         as_weight(risk.factor)
-        used, ratio = np.flatnonzero(risk.counts), risk.factor * total
-        predictions, counts = risk.predictions._take(used), risk.counts[used]
+        (block, predictions, counts), ratio = risk.terms(), risk.factor * total
         rounded |= ratio != 1 and not (float(ratio) == ratio and (counts == 1).all())
-        block = Block.of(risk.loss, risk.targets[used]).shifted(predictions._constant)
+        block = block.shifted(predictions._constant)
         terms.append(
             Terms(block, part_of(predictions, Evaluation, Variable), counts * float(ratio))
         )

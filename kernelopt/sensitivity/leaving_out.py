@@ -166,6 +166,11 @@ def _checked(solution: Result, exact: bool) -> Problem:
             f"In {problem.loss!r}, nu is a share of all the rows' weight, so it cannot stay fixed "
             f"with lam when one is left out. Use Hinge or EpsilonInsensitive; or {_BY_TUNE}"
         )
+    if form_of(problem).is_coupled:
+        raise InputError(
+            f"Under {problem.loss!r} each row is in the other rows' losses too, so no one step "
+            f"leaves it out. Solve with its sample_weight at 0, and warm_start; or {_BY_TUNE}"
+        )
     if solution.status != Status.OPTIMAL:
         raise InputError(
             f"Leaving rows out starts from an optimum, but the status is '{solution.status}'. "

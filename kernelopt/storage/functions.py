@@ -58,7 +58,7 @@ class SavedMinimize:
     objective = functions = variables = constraints = describe = property(_refuse)
 
 
-def _outline(problem: Any) -> SavedMinimize:
+def outline(problem: Any) -> SavedMinimize:
     if not isinstance(problem, Minimize):
         return problem
     placed, objective = problem._layout.functions, problem.objective
@@ -75,7 +75,7 @@ def _distinct(parts: list[Any]) -> tuple[Any, ...]:
 
 
 def to_record(solution: Result, encode: Encoder) -> dict[str, Any]:
-    problem, values = _outline(solution.problem), values_in(solution)
+    problem, values = outline(solution.problem), values_in(solution)
     fitted = {name: values.functions[name] for name in problem.sizes}
     pools, places = _pooled([each._expansion.rows for each in fitted.values()])
     coefs = np.split(solution.coef, np.cumsum([*problem.sizes.values()])[:-1])

@@ -88,12 +88,16 @@ class _ModelDecoder(Decoder):
         else:
             solutions = self(records)
             kinds = {(type(solution), solution._model is None) for solution in solutions}
-            if kinds != {(self._solution_class, False)}:
+            is_softmax = "_fingerprint" in state and len(solutions) == 1
+            if kinds != {(self._solution_class, is_softmax)}:
                 raise ValueError("`solutions_` must be a list of solutions")
         estimator = kind(**self.each(node["parameters"]))
         estimator.solutions_ = solutions
         vars(estimator).update(state)
-        _require_rows(estimator._subsets(), solutions)
+        if packed is None and is_softmax:
+            _ = estimator._expansions  # which raises unless each class has its function
+        else:
+            _require_rows(estimator._subsets(), solutions)
         return estimator
 
 

@@ -5,6 +5,7 @@ so that it is checked even when another term's code was not passed to `load`.
 """
 
 from collections.abc import Callable
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 from kernelopt.base.arrays import Array, Index
 from kernelopt.base.parts import function_name, is_builtin, summands
 from kernelopt.losses import Loss
+from kernelopt.losses.joint import JointLoss, total
 from kernelopt.modelling.problem import form_of, targets_of
 from kernelopt.penalties import Penalty
 from kernelopt.result import Result, model_of
@@ -114,11 +116,16 @@ def _penalty_probe(penalty: Penalty) -> Probe:
 def _results(term: Any, points: Probe) -> Probe:
     results = {"parameters": _inherited_parameters(term)}
     if isinstance(term, Loss):
-        results["value"] = np.array([_attempt(term.value, p, points["y"]) for p in points["p"]])
+        value = partial(_joint_value, term) if isinstance(term, JointLoss) else term.value
+        results["value"] = np.array([_attempt(value, p, points["y"]) for p in points["p"]])
         results["predict"] = np.array([_attempt(term.predict, p) for p in points["p"]])
     else:
         results["value"] = _attempt(lambda r: term.value(r), points["r"])
     return results
+
+
+def _joint_value(loss: JointLoss, p: Array, y: Array) -> Array:
+    return np.full(len(p), total(loss, p, y, np.ones(len(p))))
 
 
 def _inherited_parameters(term: Any) -> Array:

@@ -14,6 +14,9 @@ from kernelopt.base.validation import integer
 from kernelopt.losses.base import ClosedForm, Loss
 from kernelopt.losses.binding import by_values, has_formulas, with_hints
 from kernelopt.losses.hinted import HintedLoss
+from kernelopt.losses.joint import JointLoss
+from kernelopt.losses.multinomial import Multinomial
+from kernelopt.testing.joint import check_joint, default_targets
 from kernelopt.testing.scalar import CheckFailed, Function, numbers, search
 
 #: Step of the one-sided slopes at zero, which agree to `_SMOOTH` if the loss is differentiable.
@@ -39,18 +42,21 @@ def check_loss(
     loss: Loss,
     *,
     targets: Sequence[Any] | st.SearchStrategy[Any] | None = None,
+    columns: int | None = None,
     max_examples: int = 100,
     seed: int = 0,
 ) -> LossReport:
     """Searches for a counterexample to what a loss must satisfy.
 
     It tests convexity, the Fenchel-Young inequality and its tightness, and that the NumPy and
-    cvxpy forms agree with each other, and with any hints.
+    cvxpy forms agree with each other, and with any hints. For a `JointLoss` it tests convexity, and
+    that its gradient, Hessian products and cvxpy form follow from its value.
 
     Args:
         loss: Any loss.
         targets: Values of y to draw from, or a Hypothesis strategy for one row's y. The default
             is -1 and +1 for classification, and otherwise numbers between -5 and 5.
+        columns: For a joint loss that is called on a list of expressions, their number.
         max_examples: How many cases to try.
         seed: The same seed tries the same cases.
 
@@ -59,10 +65,18 @@ def check_loss(
     """
     require_part("loss", loss, Loss, "losses.from_cvxpy(f)")
     margins = loss.task == "classification"
+    max_examples = integer("max_examples", max_examples, at_least=1)
+    if not (targets is None or isinstance(targets, st.SearchStrategy)):
+        targets = st.sampled_from(list(targets))
+    if isinstance(loss, JointLoss):
+        columns = 3 if columns is None and isinstance(loss, Multinomial) else columns
+        columns = None if columns is None else integer("columns", columns, at_least=1)
+        targets = default_targets(loss, columns) if targets is None else targets
+        return LossReport(check_joint(loss, targets, columns, max_examples, seed), None)
+    if columns is not None:
+        raise InputError(f"columns is for a joint loss, which {loss!r} is not. Leave it out.")
     if targets is None:
         targets = st.sampled_from([1.0, -1.0]) if margins else numbers(-5, 5)
-    elif not isinstance(targets, st.SearchStrategy):
-        targets = st.sampled_from(list(targets))
     checked = {"convexity": True}
     seen: list[np.ndarray] = []
 
@@ -76,7 +90,7 @@ def check_loss(
         seen.append(y)
 
     inputs = targets, numbers(-6, 6), numbers(-6, 6), numbers(-3, 3)
-    search(check, integer("max_examples", max_examples, at_least=1), seed, *inputs)
+    search(check, max_examples, seed, *inputs)
     checked["fast form"] = _check_hints(loss, np.concatenate(seen)) or has_formulas(loss)
     passed = tuple(name for name, done in checked.items() if done)
     return LossReport(passed, _is_calibrated(loss) if margins else None)

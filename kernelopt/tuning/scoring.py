@@ -20,6 +20,7 @@ from kernelopt.base.lazy import special
 from kernelopt.base.parts import summands
 from kernelopt.base.validation import plural
 from kernelopt.losses.binding import depends_on_residual
+from kernelopt.losses.joint import total
 from kernelopt.modelling.problem import Problem, form_of
 from kernelopt.solution import Solution
 
@@ -222,6 +223,9 @@ class Scorer:
             y = np.where(y == problem.classes[1], 1.0, -1.0)
         if self.name == "accuracy":
             return float(np.average((values > 0) == (y > 0), weights=weights))
+        if isinstance(problem.loss, losses.JointLoss):
+            weights = np.ones(len(y)) if weights is None else weights
+            return -total(problem.loss, values, y, weights) / float(weights.sum())
         return -float(np.average(problem.loss.value(values, y), weights=weights))
 
 

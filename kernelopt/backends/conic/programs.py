@@ -22,6 +22,7 @@ from kernelopt.gram import Gram
 from kernelopt.gram.joint import grams_of
 from kernelopt.losses.base import Loss
 from kernelopt.losses.custom import CvxpyLoss
+from kernelopt.losses.joint import JointLoss, call
 from kernelopt.numerics.expressions import as_written, split_constant
 from kernelopt.numerics.norms import dual_exponent
 from kernelopt.penalties.bound import CoefficientCost, RadialCost
@@ -48,7 +49,7 @@ class Compiled:
 
 def size(form: Form, gram: Gram) -> int:
     """The entries of a program's matrix, with what each term's own variables and cones add."""
-    entries = len(form.rows) * _ENTRIES_PER_TERM
+    entries = sum(b.joint.cones if b.is_joint else len(b) for b in form.blocks) * _ENTRIES_PER_TERM
     for part, own in zip(form.by_function(), grams_of(gram), strict=True):
         width, height = len(part.used_rows), len(form.rows)
         if own.features is not None and has_narrow_features(part, own):
@@ -68,6 +69,8 @@ def objection(form: Form, gram: Gram) -> Exception | None:
             "which never hold the whole Gram matrix, or raise `memory`"
         )
     for _, part in (term for block in form.blocks for term in summands(block.loss).terms):
+        if type(part).expression is JointLoss.expression:
+            return InputError(f"the loss {part!r} has no cvxpy form; give it an `expression`")
         if type(part).expression is Loss.expression:
             return InputError(f"the loss {part!r} has no cvxpy form; losses.from_cvxpy gives one")
     for _, penalty in (each for term in terms_of(form.cost) for each in term.cost.curved):
@@ -80,6 +83,16 @@ def objection(form: Form, gram: Gram) -> Exception | None:
 
 def _loss_expression(block: Block, p: Any) -> Any:
     """The terms' losses without `form.loss.constant`, whose size would only blunt a solver."""
+    if block.is_joint:  # each term has an equal share
+        bound, weights = block.joint, block.joint.sample_weight
+        total = call(block.loss.expression, weights, bound.shaped(p), bound.y)
+        if not (isinstance(total, cp.Expression) and total.size == 1 and total.is_convex()):
+            raise InputError(
+                f"The `expression` of {block.loss!r} must be one number that cvxpy finds convex, "
+                f"got {total!r:.80}. Correct it or remove it."
+            )
+        share = np.full(len(block), len(weights) / len(block) / weights.sum())
+        return cp.sum(total) * share - bound.constant
     terms = []
     for weight, part in summands(block.loss).terms:
         expression = as_written(part.expression(p, block.targets))

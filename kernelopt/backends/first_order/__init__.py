@@ -16,6 +16,8 @@ def _objection(run: Run) -> Exception | None:
     form, loss = run.form, run.form.loss
     if not form.is_selection:
         return InputError("it takes one loss on one function's values, and no constraints")
+    if form.is_coupled:
+        return InputError(f"it takes one row at a time, and {form.name} couples many")
     if run.gram.space is None:
         return InputError(
             "it needs a kernel with finite features, such as kernels.Linear() or "

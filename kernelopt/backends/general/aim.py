@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from kernelopt.backends.sheets import terms_gram
 from kernelopt.backends.terms import TermGram
 from kernelopt.base.arrays import EPS, Array, Index
 from kernelopt.certificate import Judge
@@ -75,7 +76,7 @@ class Aim:
 
     @cached_property
     def terms(self) -> TermGram:
-        return TermGram.of(self.judge.form, self.gram)
+        return terms_gram(self.judge.form, self.gram)
 
     def tolerate(self, terms: Index) -> None:
         """Has the judge treat these limits as equalities, since they leave no room."""

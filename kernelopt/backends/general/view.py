@@ -17,7 +17,6 @@ from kernelopt.base.arrays import Array
 from kernelopt.base.lazy import sparse
 from kernelopt.form import Candidate
 from kernelopt.form.maps import SparseMap
-from kernelopt.form.offsets import Offset, Offsets
 from kernelopt.gram import Gram
 from kernelopt.penalties import SquaredNorm
 from kernelopt.penalties.bound import RadialCost
@@ -44,12 +43,10 @@ class RidgeView(Run):
         typical = math.sqrt(self.terms.diagonal.mean())
         self.terms.has_float32 &= np.median(self.terms.magnitudes()) <= _FLOAT32_GAIN * typical
         matrix = sparse.diags_array(self.of_terms) @ form.matrix @ sparse.diags_array(self.of_rows)
-        weights, own = form.weights / self.total, form.offsets
-        free = map(
-            Offset, own.names, own.columns * self.of_terms, own.prices / self.total, own.least
-        )
+        weights = form.weights / self.total
+        offsets = form.offsets.scaled(self.of_terms, self.total, weights)
         self.form = replace(
-            form, map=SparseMap(matrix), weights=weights, offsets=Offsets(list(free), weights),
+            form, map=SparseMap(matrix), weights=weights, offsets=offsets,
             cost=RadialCost(SquaredNorm(), self.rho),
         )  # fmt: skip
         self.retarget()

@@ -7,6 +7,7 @@ import numpy as np
 
 from kernelopt.backends import work
 from kernelopt.backends.general.rounds import solve_in_rounds
+from kernelopt.backends.newton.coupled.solver import CoupledNewton
 from kernelopt.backends.newton.features import FeatureNewton
 from kernelopt.backends.newton.interior import fits_interior, solve_by_interior, solve_truncated
 from kernelopt.backends.newton.interior.general import Interior, step_work
@@ -53,6 +54,9 @@ def _solve_general(run: Run) -> str:
 def _solve(run: Run) -> str:
     """A custom loss that only seemed smooth is solved again, with its kinks smoothed."""
     form, loss, has_successor = run.form, run.form.loss, run.has_successor
+    if form.is_coupled:
+        with np.errstate(all="ignore"):
+            return (solve_in_rounds if form.is_general else solve_by_ridge)(run, CoupledNewton)
     if form.is_general:
         return _solve_general(run)
     if not (type(loss) is ValueLoss and loss.smooth):

@@ -14,6 +14,7 @@ from kernelopt.form import Form
 from kernelopt.form.blocks import Block
 from kernelopt.losses.bound import BoundLoss
 from kernelopt.losses.by_values import ValueLoss
+from kernelopt.losses.coupled import BoundJoint
 from kernelopt.numerics.roots import find_minima
 
 #: The first softness, in units of the loss's own scale, from a cold start and from a warm one.
@@ -48,6 +49,10 @@ class Envelope(ABC):
     def last(self) -> "Envelope":
         """That of the last block."""
         return self
+
+    def each(self) -> list[tuple["Envelope", slice]]:
+        """That of each block, and its terms."""
+        return [(self, slice(None))]
 
     def smoothed(self, p: Array) -> Array:
         """Its value at p. Only a constraint's differs much from the loss's."""
@@ -86,6 +91,23 @@ class _Smooth(Envelope):
         return self.v
 
     def curvature(self) -> Array:
+        return self._curvature
+
+
+class Joint(Envelope):
+    """Its `curvature` is only the diagonal. `local` has the whole Hessian."""
+
+    loss: BoundJoint
+
+    def respond(self, p: Array) -> Array:
+        self.p = self.q = p
+        self.local, self._curvature = self.loss.at(p), np.zeros(0)
+        self.v = self.local.v
+        return self.v
+
+    def curvature(self) -> Array:
+        if len(self._curvature) == 0:
+            self._curvature = self.local.diagonal()
         return self._curvature
 
 
@@ -164,6 +186,9 @@ class _Stacked(Envelope):
     def last(self) -> Envelope:
         return self.parts[-1][0]
 
+    def each(self) -> list[tuple[Envelope, slice]]:
+        return self.parts
+
     def respond(self, p: Array) -> Array:
         seen = p + self.shift
         self.p, self.v = p, np.hstack([part.respond(seen[span]) for part, span in self.parts])
@@ -204,6 +229,8 @@ def envelope(form: Form, dual: Array | None, reach: float) -> Envelope:
 
 def _of_block(block: Block, centre: Array, share: float, reach: float) -> Envelope:
     loss, unit = block.unshifted, block.bound.unit
+    if block.is_joint:
+        return Joint(loss, centre, 0.0)
     if loss.smooth:
         return _Smooth(loss, centre, 0.0)
     if block.is_constraint:

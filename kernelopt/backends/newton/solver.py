@@ -62,17 +62,20 @@ class Newton(RidgeSolver):
         reach = float(np.mean(self.C * self.diagonal)) or 1.0
         self.envelope = envelope(form, None if start is None else start.dual, reach)
         start = start or form.zero()
-        if form.is_selection:  # a row's terms share its coefficient
-            coef, repeats = start.coef, form.per_row(np.ones(len(form.rows)))
-            self.alpha = form.map.apply(coef / np.maximum(repeats, 1))
-        else:
-            self.alpha = start.dual / (2 * rho)
-            coef = form.per_row(self.alpha)
+        self.alpha = self._first_alpha(start)
+        coef = start.coef if form.is_selection else form.per_row(self.alpha)
         self.fitted = form.map.apply(run.times(coef))
         self.theta = form.offsets.in_basis(start.offsets)
         self.steps_here, self.gap = 0, math.inf
         if not np.isfinite(self._respond()).all():  # a start so far out that the loss overflows
             self.alpha, self.fitted, self.theta = 0 * self.alpha, 0 * self.fitted, 0 * self.theta
+
+    def _first_alpha(self, start: Candidate) -> Array:
+        form = self.form
+        if not form.is_selection:
+            return start.dual / (2 * self.rho)
+        repeats = form.per_row(np.ones(len(form.rows)))  # a row's terms share its coefficient
+        return form.map.apply(start.coef / np.maximum(repeats, 1))
 
     @property
     def C(self) -> Array:
@@ -115,6 +118,13 @@ class Newton(RidgeSolver):
         """What inexact linear solves add to the objective, and to the gap beyond that."""
         return 0.0, 0.0
 
+    def _inner_gap(self, wanted: Array, W: Array, totals: Array) -> float:
+        """About that of the smoothed problem."""
+        unit = self.form.loss.unit
+        with np.errstate(all="ignore"):
+            inner = float(np.fmin(wanted**2 / (2 * W), np.abs(wanted) * unit).sum())
+        return inner + float(np.abs(self.basis @ self.alpha - totals).sum()) * unit
+
     def advance(self, tol: float) -> bool:
         loss, C, smoothed = self.form.loss, self.C, self.envelope
         totals = self.form.offsets.totals / (2 * self.rho)
@@ -122,10 +132,7 @@ class Newton(RidgeSolver):
         self._respond()
         for count in itertools.count():
             wanted, W = C * smoothed.v - self.alpha, C * smoothed.curvature()
-            with np.errstate(all="ignore"):
-                inner = float(np.fmin(wanted**2 / (2 * W), np.abs(wanted) * loss.unit).sum())
-            inner += float(np.abs(self.basis @ self.alpha - totals).sum()) * loss.unit
-            error, beyond = self._inexactness()
+            inner, (error, beyond) = self._inner_gap(wanted, W, totals), self._inexactness()
             inner, mismatch = inner + error, float(C @ smoothed.mismatch())
             gap, values = inner + mismatch + beyond, smoothed.values()
             rest = self._square() / 2 + float(totals @ self.theta)

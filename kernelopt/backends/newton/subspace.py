@@ -238,6 +238,10 @@ class SubspaceNewton(Newton):
                 self.rank, self.passes = 2 * self.rank, 0
             if self.low_rank.rank == 0 or self.passes == 0:
                 self._grow(self.rank)
+        return self._follow(wanted, W, totals, scale)
+
+    def _follow(self, wanted: Array, W: Array, totals: Array, scale: float) -> bool:
+        """Adds Newton's direction to the span, and searches that."""
         direction = self._solve(wanted, W, totals - self.basis @ self.alpha)[0]
         if not np.isfinite(direction).all():
             return False
@@ -256,9 +260,9 @@ class SubspaceNewton(Newton):
         C, basis, smoothed = self.C, self.basis, self.envelope
         directions, shifts = self.directions[: self.count], self.shifts[: self.count]
         count, pull, p = len(shifts), C * smoothed.v, smoothed.p
-        imbalance, moves = totals - basis @ pull, np.vstack([shifts, basis])
+        imbalance = totals - basis @ pull
         gradient = np.concatenate([shifts @ (self.alpha - pull), imbalance])
-        hessian = (moves * self._curvature()) @ moves.T
+        hessian = self._hessian_among(shifts)
         hessian[:count, :count] += directions @ shifts.T
         hessian[count:, count:] += np.diag(self._damping(imbalance))
         weights = _solve_small(hessian, -gradient)
@@ -279,6 +283,11 @@ class SubspaceNewton(Newton):
         if last != t:
             self._respond()
         return descent
+
+    def _hessian_among(self, shifts: Array) -> Array:
+        """That of the losses, along these moves of the predictions and then along the offsets."""
+        moves = np.vstack([shifts, self.basis])
+        return (moves * self._curvature()) @ moves.T
 
     def _reduce_gap(self) -> None:
         """Moves to the least gap in the span, if its quadratic model holds that far.

@@ -9,6 +9,8 @@ from kernelopt.losses.by_values import ValueLoss
 
 def _objection(run: Run) -> Exception | None:
     for block in run.form.blocks:
+        if block.is_joint:
+            return InputError(f"it moves two terms at a time, and {block.loss!r} couples many")
         if block.bound.pieces is None and not isinstance(block.unshifted, ValueLoss):
             return InputError(
                 f"it needs a piecewise linear-quadratic loss or a custom one, and {block.loss!r} "

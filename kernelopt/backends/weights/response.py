@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelopt.backends.newton.system import NewtonSystem
+from kernelopt.backends.weights.coupled import coupled_changes
 from kernelopt.base.arrays import Array
 from kernelopt.form import Form
 from kernelopt.form.blocks import Block
@@ -68,8 +69,12 @@ def response(at: Optimum, check_time: Callable[[], None]) -> Response:
     typical = float(diagonal.mean()) or 1.0
     W = np.minimum(at.scale * form.weights * np.hstack(each), _STIFFEST / typical)
     curved = np.flatnonzero(W * np.maximum(diagonal, typical) > _STRAIGHT)
-    dual, offsets = pushes.T.copy(), np.zeros((len(basis), len(pushes)))
-    if len(curved):
+    dual, offsets = pushes.T.copy(), np.zeros((form.offsets.count, len(pushes)))
+    if form.is_coupled:
+        C, sums = at.scale * form.weights, -at.scale * basis @ pushes.T
+        x, offsets = coupled_changes(form, at.gram, at.predictions, C, W, moves, sums)
+        dual += x / at.scale
+    elif len(curved):
         system = NewtonSystem(at.gram, check_time)
         solve = system.approximation(form.rows[curved], W[curved], basis[:, curved], 1e-9 / typical)
         x, offsets = solve(-moves[:, curved].T, -at.scale * basis @ pushes.T)

@@ -2,11 +2,13 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from kernelopt.base.parts import is_builtin, is_plain
 from kernelopt.losses.base import Formulas
+from kernelopt.losses.joint import JointLoss
 from kernelopt.losses.offset_models import EnclosingBall
 from kernelopt.modelling.describe.typeset import few, signed, text, total
 from kernelopt.numerics.norms import dual_exponent
@@ -16,6 +18,12 @@ from kernelopt.penalties.binding import exponent
 
 def loss_formulas(loss: Any, letter: str = r"\ell") -> tuple[Formulas, list[str]]:
     """The formulas, and the values of the symbols in them."""
+    if isinstance(loss, JointLoss):
+        own = getattr(loss, "_formulas", None) if is_builtin(loss) else None
+        own, letter = own or Formulas(text(repr(loss)), ""), letter.replace(r"\ell", "L")
+        return dataclasses.replace(
+            own, phi=own.phi or rf"\sup_p -v^{{\top}} p - {letter}(p, y)"
+        ), []
     if not (is_builtin(loss) and hasattr(loss, "_formulas")):
         return Formulas(text(repr(loss)), rf"\sup_p -v p - {letter}(p, y)"), []
     values = {field.name: getattr(loss, field.name) for field in dataclasses.fields(loss)}
@@ -36,6 +44,14 @@ def norm_of(entries: Sequence[str], scales: Sequence[float], q: float) -> str:
 
 def dual_norm(entries: Sequence[str], scales: Sequence[float], q: float) -> str:
     return norm_of(entries, [1 / scale for scale in scales], dual_exponent(q))
+
+
+def as_written(formula: str, loss: Any) -> str:
+    """A joint loss L takes whole vectors, so it stands in no sum, and has one weight."""
+    if not isinstance(loss, JointLoss):
+        return formula
+    formula = re.sub(r"\\sum(_i)? (?=w_)", "", formula).replace(r"\ell", "L")
+    return re.sub(r"\b([wpvuy])_i\b(?=[ ,)])", r"\1", formula)
 
 
 class Radial(NamedTuple):

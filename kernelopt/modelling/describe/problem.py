@@ -4,9 +4,10 @@ import math
 from typing import TYPE_CHECKING
 
 from kernelopt.base.parts import summands
+from kernelopt.losses.joint import JointLoss
 from kernelopt.losses.offset_models import EnclosingBall, OffsetModel
 from kernelopt.modelling.describe.notation import Notation, limits_of
-from kernelopt.modelling.describe.parts import Radial, loss_formulas
+from kernelopt.modelling.describe.parts import Radial, as_written, loss_formulas
 from kernelopt.modelling.describe.risks import Risks
 from kernelopt.modelling.describe.typeset import GAP, Lines, few, signed, text, total
 from kernelopt.penalties.bound import CoefficientCost
@@ -39,7 +40,7 @@ def lines_of_problem(problem: "Problem") -> Lines:
     notation = Notation({training.function: "f"} if training else {}, pairs)
     formulas, values = loss_formulas(loss)
     penalty, conjugate, domain = _penalty(problem)
-    balance, intercept = [r"+ \sum_i u_i"], problem._has_intercept
+    balance, intercept = [r"+ \sum_i u_i"], form.offsets.has_intercept
     variables, prediction = (["a", "b"], "K a + b") if intercept else (["a"], "K a")
     r, z = (r"r^2 = a^{\top} K a", r"z^2 = u^{\top} K u") if form.cost.radial else ("", "")
     kernel = "K = " + text(f"{problem.kernel!r} on {size:,} rows")
@@ -69,10 +70,15 @@ def lines_of_problem(problem: "Problem") -> Lines:
     weights = f"1 / {size}" if problem.sample_weight is None else r"s_i / \sum_j s_j"
     if isinstance(loss, EnclosingBall) and loss.nu is None:
         weights = "2" + text(" (an exact penalty)")
-    primal = total([r"+ \sum_i w_i \ell(p_i, y_i)", price, penalty.strip()])
+    weights = f"w_i = {weights}"
+    if isinstance(loss, JointLoss):
+        unweighted = problem.sample_weight is None
+        weights = as_written(weights, loss).replace("s_i /", "1 /") + GAP + "s_i = "
+        weights += "1" if unweighted else text("the sample weights")
+    primal = total([as_written(r"+ \sum_i w_i \ell(p_i, y_i)", loss), price, penalty.strip()])
     dual = total(
         [
-            r"- \sum_i w_i \phi(v_i, y_i)",
+            as_written(r"- \sum_i w_i \phi(v_i, y_i)", loss),
             conjugate.strip(),
             *risks.dual_terms(),
             *notation.constants(limits),
@@ -83,7 +89,7 @@ def lines_of_problem(problem: "Problem") -> Lines:
         *risks.dual_unknowns(),
         *few(limits, lambda limit: limit.paired.dual, "multipliers"),
     ]
-    values = [rf"\lambda = {problem.lam:.6g}", f"w_i = {weights}", *values]
+    values = [rf"\lambda = {problem.lam:.6g}", weights, *values]
     return [
         ("primal", [rf"\min_{{{', '.join(variables)}}} \quad {primal}"]),
         ("subject to", [*ball, *notation.constraints(stated, limits), *risks.bounds()]),
@@ -91,7 +97,7 @@ def lines_of_problem(problem: "Problem") -> Lines:
             "where",
             [
                 _listed(f"p = {prediction}", r),
-                rf"\ell(p, y) = {formulas.loss}",
+                as_written(r"\ell(p, y) = ", loss) + formulas.loss,
                 *risks.losses(notation),
             ],
         ),
@@ -99,7 +105,11 @@ def lines_of_problem(problem: "Problem") -> Lines:
         ("subject to", [_listed(*dual_limits), *risks.domains(), *notation.multipliers(limits)]),
         (
             "where",
-            [_listed("v_i = u_i / w_i", z), rf"\phi(v, y) = {formulas.phi}", *risks.conjugates()],
+            [
+                _listed(as_written("v_i = u_i / w_i ", loss).strip(), z),
+                rf"\phi(v, y) = {formulas.phi}",
+                *risks.conjugates(),
+            ],
         ),
         ("with", [_listed(*values), kernel, risks.weights(), *notation.legend()]),
     ]

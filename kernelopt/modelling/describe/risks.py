@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from kernelopt.losses.base import Formulas
+from kernelopt.losses.joint import JointLoss
 from kernelopt.modelling.affine import Condition
 from kernelopt.modelling.describe.notation import Notation, Paired
-from kernelopt.modelling.describe.parts import loss_formulas
+from kernelopt.modelling.describe.parts import as_written, loss_formulas
 from kernelopt.modelling.describe.typeset import GAP, few, signed, text, total
 from kernelopt.modelling.objectives import Risk, RiskBound
 
@@ -20,11 +21,6 @@ class _Cap(NamedTuple):
     bound: float
 
 
-def _sum(numbers: list[int], term: str) -> list[str]:
-    """Over these risks, whose number takes the place of #."""
-    return few(numbers, lambda k: term.replace("#", f"{{{k}}}"), "risks", term[:2])
-
-
 class Risks:
     """The objective's and then the bounded ones, numbered from 1. Each method writes a part."""
 
@@ -36,25 +32,43 @@ class Risks:
                 self.risks |= (added := dict(enumerate(each.risks, len(self.risks) + 1)))
                 self.caps.append(_Cap(name, rf"\mu_{{{place}}}", list(added), float(each.bound)))
         self.numbers = list(self.risks)
-        self.pairs = [Paired(risk.predictions, f"u_{{{k}}}") for k, risk in self.risks.items()]
+        self.pairs = [
+            Paired(part, f"u_{{{k}}}" if risk.width is None else f"u_{{{k},{column}}}")
+            for k, risk in self.risks.items()
+            for column, part in enumerate(risk.parts(), 1)
+        ]
+
+    def _sum(self, numbers: list[int], term: str) -> list[str]:
+        """Over these risks, whose number takes the place of #."""
+
+        def write(k: int) -> str:
+            return as_written(term, self.risks[k].loss).replace("#", f"{{{k}}}")
+
+        return few(numbers, write, "risks", term[:2])
 
     def _formulas(self, k: int) -> tuple[Formulas, list[str]]:
         return loss_formulas(self.risks[k].loss, rf"\ell_{{{k}}}")
 
     def primal_terms(self) -> list[str]:
-        return _sum(self.own, _PRIMAL)
+        return self._sum(self.own, _PRIMAL)
 
     def bounds(self) -> list[str]:
         def write(cap: _Cap) -> str:
-            return rf"{text(cap.name)}: \quad {total(_sum(cap.numbers, _PRIMAL))} \le {cap.bound:g}"
+            risk = total(self._sum(cap.numbers, _PRIMAL))
+            return rf"{text(cap.name)}: \quad {risk} \le {cap.bound:g}"
 
         return few(self.caps, write, "bounds")
 
     def losses(self, notation: Notation) -> list[str]:
         def write(k: int) -> str:
             formulas, values = self._formulas(k)
-            entries = f"p_{{{k}}} = {total(notation.terms(self.risks[k].predictions))}"
-            return GAP.join([entries, rf"\ell_{{{k}}}(p, y) = {formulas.loss}", *values])
+            risk = self.risks[k]
+            parts = ", ".join(
+                few(risk.parts(), lambda p: total(notation.terms(p)).strip(), "columns")
+            )
+            entries = f"p_{{{k}}} = " + (parts if risk.width is None else f"[{parts}]")
+            head = as_written(rf"\ell_{{{k}}}(p, y) = ", risk.loss)
+            return GAP.join([entries, head + formulas.loss, *values])
 
         return few(self.numbers, write, "risks")
 
@@ -65,10 +79,10 @@ class Risks:
     def dual_terms(self) -> list[str]:
         def write(cap: _Cap) -> str:
             mu = cap.multiplier
-            terms = _sum(cap.numbers, rf"- {mu} \sum w_# \phi_#(u_# / ({mu} w_#), y_#)")
+            terms = self._sum(cap.numbers, rf"- {mu} \sum w_# \phi_#(u_# / ({mu} w_#), y_#)")
             return " ".join([*terms, signed(-cap.bound, mu)]).strip()
 
-        own = _sum(self.own, r"- \sum w_# \phi_#(u_# / w_#, y_#)")
+        own = self._sum(self.own, r"- \sum w_# \phi_#(u_# / w_#, y_#)")
         return own + few(self.caps, write, "bounds", "- ")
 
     def domains(self) -> list[str]:
@@ -103,6 +117,10 @@ class Risks:
             if (used == used[0]).all():
                 is_mean = len(used) > 1 and abs(each * len(used) - 1) < 1e-12
                 value = f"1 / {len(used)}" if is_mean else f"{each:.6g}"
+            if isinstance(risk.loss, JointLoss):
+                own = "1" if (used == 1).all() else text("the given weights")
+                value = value if (used == 1).all() else f"{float(risk.factor):.6g}"
+                value += f"{GAP}s_i = {own}"
             share = f"{len(used):,} of " if len(used) < len(risk.counts) else ""
             return f"w_{{{k}}} = {value}" + text(f" on {share}{len(risk.counts):,} entries")
 

@@ -1,0 +1,139 @@
+"""`SubspaceNewton` for a form with a joint loss.
+
+Two things differ. Each direction takes conjugate gradients on the low-rank kernel, as the Hessian
+is not diagonal. And the dual point is the loss's own slope, u = w v, since no other is known to be
+in its conjugate's domain. With r = C v - alpha, the gap is then r'Kr / 2.
+"""
+
+import math
+
+import numpy as np
+
+from kernelopt.backends.newton.coupled import system
+from kernelopt.backends.newton.coupled.low_rank import LowRankSheets
+from kernelopt.backends.newton.envelopes import Joint
+from kernelopt.backends.newton.subspace import SubspaceNewton
+from kernelopt.backends.run import Run
+from kernelopt.backends.sheets import SheetGram
+from kernelopt.base.arrays import Array
+from kernelopt.form import Candidate
+
+#: On few terms the rank may be as high as this, or as their number.
+_CHEAP_RANK, _HIGHEST_RANK = 600, 4500
+#: Up to this many terms a sheet, the factor is exact; and up to this many, a fit may be polished.
+_FEW, _TINY = 200, 100
+#: The share of its energy that a linear solve leaves: in the low-rank problem, and after it.
+_ROUGH, _FINE = 1e-2, 1e-3
+#: The factor is as good as the kernel if it leaves less than this of the trace of W K.
+_COMPLETE = 0.1
+#: The preconditioner is made afresh when the curvature has changed by this share.
+_DRIFT = 0.5
+#: The rank is doubled after so many passes, if the gap is still so many times too large.
+_MANY_PASSES, _FAR = 8, 100
+
+
+class CoupledNewton(SubspaceNewton):
+    low_rank: LowRankSheets
+
+    def __init__(self, run: Run, rho: float, start: Candidate | None) -> None:
+        super().__init__(run, rho, start)
+        size = len(self.low_rank.factor.left)
+        self.rank = min(int(math.sqrt(size * min(self.gram.cost, 400))), size // 3)
+        self.rank = max(self.rank, _CHEAP_RANK)
+
+    def _first_alpha(self, start: Candidate) -> Array:
+        """Where the coefficients determine alpha they are the nearer start, unless they are 0."""
+        if not isinstance(gram := self.gram, SheetGram):
+            return super()._first_alpha(start)
+        lines = start.coef.reshape(len(gram.factors), -1)[:, gram.rows]
+        lines /= np.bincount(gram.rows)[gram.rows]
+        return (lines / np.where(gram.factors, gram.factors, np.inf)[:, None]).ravel()
+
+    def _new_kernel(self, float32: bool) -> None:
+        sheets = len(self.gram.factors) if isinstance(self.gram, SheetGram) else 1
+        spare, size = max(self.gram.spare_memory, 0), len(self.form.rows) // sheets
+        affordable = spare // 2 // ((4 if float32 else 8) * size)
+        most = min(affordable, int(math.sqrt(spare / (160 + 40 * sheets))), _HIGHEST_RANK)
+        self.float32 &= size > _FEW
+        float32 &= self.float32
+        self.approximate: system.Preconditioner | None = None
+        self.low_rank = LowRankSheets(self.gram, self.form.rows, most, float32)
+
+    def _grow(self, rank: int) -> bool:
+        W, is_small = self._curvature(), len(self.low_rank.factor.left) <= _FEW
+        if grown := self.low_rank.grow(rank, W + 1e30 * is_small):
+            self.approximate, self.passes = None, 0
+        return grown
+
+    def advance(self, tol: float) -> bool:
+        """A tiny problem that is to be polished goes on, as each step squares the error."""
+        moving = super().advance(tol)
+        if self.run.goal.polish and len(self.low_rank.factor.left) <= _TINY:
+            for _ in range(3):
+                super().advance(tol)
+        return moving
+
+    def candidate(self) -> Candidate:
+        form = self.form
+        return Candidate(form.per_row(self.alpha), self.theta, form.weights * self.envelope.v)
+
+    iterate = candidate
+
+    def interim(self) -> Candidate:
+        own, rough = self.candidate(), math.inf if self.rough is None else self.rough[0]
+        if self.exact and self._objective() <= min(rough, self.first[0]):
+            return own
+        if self.rough is None or self.first[0] <= rough:
+            return self.first[1]
+        coef = self.form.per_row(self.low_rank.on_pivots(self.rough[1]))
+        return Candidate(coef, self.rough[2], own.dual)
+
+    def correct(self, candidate: Candidate, fitted: Array) -> None:
+        self.fitted, self.count = self.form.map.apply(fitted), 0
+
+    def _inner_gap(self, wanted: Array, W: Array, totals: Array) -> float:
+        imbalance = self.basis @ (self.alpha + wanted) - totals
+        lengths = np.sqrt(self.basis.power(2) @ self.C / self.C.sum())
+        gap = self.low_rank.square(wanted) / 2
+        return gap + float(np.abs(imbalance) @ (1 / lengths)) * self.form.loss.unit
+
+    def _hessian(self) -> system.Hessian:
+        parts = self.envelope.each()
+        joint = [(part.local, span) for part, span in parts if isinstance(part, Joint)]
+        return system.Hessian(self.C, joint, None if len(parts) == 1 else self._curvature())
+
+    def _hessian_among(self, shifts: Array) -> Array:
+        hessian = self._hessian()
+        bent = np.array(list(map(hessian.times, shifts)))
+        mixed = self.basis @ bent.T
+        return np.block([[shifts @ bent.T, mixed.T], [mixed, hessian.among(self.basis)]])
+
+    def _restart(self) -> None:
+        right = self.C * self.envelope.v + self._hessian().times(self.fitted)
+        totals = self.form.offsets.totals / (2 * self.rho)
+        alpha, step = self._solve(right, self._curvature(), totals)
+        self.theta = self.theta + step
+        self._start_at(alpha, self.low_rank.times(alpha))
+
+    def _solve(self, right: Array, W: Array, sums: Array) -> tuple[Array, Array]:
+        damping, kept = self._damping(self.basis @ right - sums), self.approximate
+        if kept is None or np.abs(W - kept.curvature).sum() > _DRIFT * W.sum():
+            kept = self.approximate = None  # frees its memory
+            kept = self.approximate = system.Preconditioner(
+                self.low_rank, W, self.diagonal, self.basis, damping
+            )
+        accuracy = _FINE if self.exact else _ROUGH
+        return system.solve(kept, self._hessian().times, damping, right, sums, accuracy)
+
+    def _step(self, wanted: Array, W: Array, totals: Array, scale: float, tol: float) -> bool:
+        if self.exact:
+            self.passes += 1
+            if self.passes > _MANY_PASSES and self.gap > _FAR * tol * scale:
+                self.rank, self.passes = 2 * self.rank, 0
+            self._grow(self.rank)
+        if not self.exact or W @ self.low_rank.left < _COMPLETE:
+            self.count = 0  # the system is the true one, so earlier directions add only rounding
+        return self._follow(wanted, W, totals, scale)
+
+    def _reduce_gap(self) -> None:
+        """Its gap, unlike a separable loss's, falls with the objective."""

@@ -1,0 +1,95 @@
+"""What a joint loss adds to a form.
+
+A joint loss may ignore some directions: Cox's a constant, and the multinomial one a constant in
+each row. Every u in its conjugate's domain is orthogonal to those. So an offset, or a combination
+of offsets, that moves its terms only along them is *hidden* from it: that part of B'u = g is met by
+the other terms alone. The rest of it is met by moving the joint terms along the *seen* offsets.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from kernelopt.base.arrays import Array, Index
+from kernelopt.base.lazy import sparse
+from kernelopt.form.maps import enclose_product
+from kernelopt.form.offsets import Offset, Offsets
+from kernelopt.form.standard import Form
+from kernelopt.numerics.ball import Ball
+
+
+class CoupledOffsets(Offsets):
+    """Their columns are sparse, as each of many classes has an intercept, and are their own basis.
+
+    Attributes:
+        seen: Those that move the joint losses independently.
+        hidden: For each of the others, the combination that does not, on the separable terms.
+    """
+
+    def __init__(
+        self, offsets: Sequence[Offset], matrix: Any, seen: Index, hidden: Sequence[Offset]
+    ) -> None:
+        self.names, self.count = tuple(each.name for each in offsets), len(offsets)
+        self.prices = self.totals = np.array([each.price for each in offsets], float)
+        self.least = np.array([each.least for each in offsets], float)
+        self.has_intercept = "intercept" in self.names
+        self.basis, self.change, self.group_count = matrix, np.eye(self.count), 0
+        self.seen, self.hidden = seen, list(hidden)
+
+    @cached_property
+    def columns(self) -> Array:  # type: ignore[override]
+        return self.basis.toarray()
+
+    def apply(self, c: Array) -> Array:
+        return c @ self.basis
+
+    def addends(self, c: Array) -> tuple[list[Array], list[float], Any]:
+        total = enclose_product(self.basis.T.tocsr(), Ball(c))
+        return [total.value], [1.0], total.error
+
+    def scaled(self, terms: Array, total: float, weights: Array) -> Offsets:
+        """Only solvers get it, and they ask for nothing `hidden`."""
+        free = list(map(Offset, self.names, self.prices, self.prices / total, self.least))
+        return CoupledOffsets(free, self.basis @ sparse.diags_array(terms), self.seen, ())
+
+    def in_basis(self, c: Array) -> Array:
+        return c
+
+    def residual(self, u: Array) -> Array:
+        return self.basis @ u - self.prices
+
+
+def separable_part(form: Form) -> tuple[Form | None, Array]:
+    """The form of the other terms under the hidden offsets, if there are any; and a mask of them.
+
+    It has no map.
+    """
+    assert isinstance(form.offsets, CoupledOffsets)
+    own = ~form.each_term("is_joint")
+    if not own.any():
+        return None, own
+    blocks, weights = tuple(b for b in form.blocks if not b.is_joint), form.weights[own]
+    offsets = Offsets(form.offsets.hidden, weights)
+    return replace(
+        form, blocks=blocks, weights=weights, counts=form.counts[own], offsets=offsets
+    ), own
+
+
+def seen_columns(form: Form) -> tuple[Any, Array]:
+    """Those of the seen offsets, as the rows of a CSR matrix, and their prices."""
+    offsets = form.offsets
+    assert isinstance(offsets, CoupledOffsets)
+    whole = len(offsets.seen) == offsets.count
+    return offsets.basis if whole else offsets.basis[offsets.seen], offsets.prices[offsets.seen]
+
+
+def pooled(form: Form, gaps: Array) -> Array:
+    """Each term's share of the gap. Those of a joint loss have theirs only together."""
+    for block, span in form.spans:
+        if block.is_joint:
+            weights = form.weights[span]
+            gaps[span] = weights * block.joint.pooled(gaps[span]) / block.joint.pooled(weights)
+    return gaps
