@@ -69,7 +69,11 @@ def test_estimator_checks(full_grid):
     """Most of them test what all classifiers share, and take seconds."""
     chosen = ("weight_equivalence_on_dense", "classifiers_classes", "pickle", "subset_invariance")
     checks = estimator_checks_generator(classifier(kernel=None, n_jobs=1))
-    checks = [(model, check) for model, check in checks if full_grid or any(x in repr(check) for x in chosen)]
+    checks = [
+        (model, check)
+        for model, check in checks
+        if full_grid or any(x in repr(check) for x in chosen)
+    ]
     assert len(checks) >= len(chosen)
     for model, check in checks:
         with suppress(SkipTest):

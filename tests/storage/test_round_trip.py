@@ -159,7 +159,10 @@ def test_compositions_and_kinds_of_input(kernel, rows, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "loss",
-    [*(example(k) for k in exported(losses) if not issubclass(k, losses.JointLoss)), losses.Absolute() + 0.5 * losses.Squared() + 1],
+    [
+        *(example(k) for k in exported(losses) if not issubclass(k, losses.JointLoss)),
+        losses.Absolute() + 0.5 * losses.Squared() + 1,
+    ],
     ids=repr,
 )
 def test_every_loss(loss, tmp_path):
