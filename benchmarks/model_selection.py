@@ -1,4 +1,4 @@
-"""A grid search, two multiclass fits and svmguide1, beside scikit-learn and scikit-learn-intelex.
+"""Grid searches, pickles, multiclass fits and svmguide1, beside scikit-learn and intelex.
 
     python benchmarks/model_selection.py [DATA_FOLDER] [--only grid letter ...] [--quick]
 
@@ -7,6 +7,7 @@ is installed.
 """
 
 import argparse
+import pickle
 import warnings
 from functools import partial
 from pathlib import Path
@@ -17,10 +18,11 @@ from joblib import Parallel, delayed
 from measure import HAS_INTELEX, in_turns, timed
 from sklearn import svm as peer
 from sklearn.datasets import load_svmlight_files
-from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold
 from sklearn.preprocessing import MinMaxScaler
 
 from kernelopt import Problem, kernels, losses, svm, tuning
+from kernelopt.estimators import KernelClassifier, compact
 from kernelopt.runtime.resources import thread_count
 
 CACHE_MB = 2000
@@ -122,6 +124,39 @@ def multiclass(folder, name, quick):
         print(line)
 
 
+def estimator_search(folder, quick):
+    print(
+        "\ntune and GridSearchCV on a KernelClassifier with balanced class weights: 11 C x 5 folds"
+    )
+    for name, size in (("magic", 4000), ("letter", 4000), ("shuttle", 10000)):
+        X, y = datasets.load(folder, name)
+        rows = np.random.default_rng(0).permutation(len(y))[: 400 if quick else size]
+        X, y, folds = X[rows], y[rows], list(KFold(5).split(rows))
+        model = KernelClassifier(kernel=kernels.Gaussian(1 / X.shape[1]), class_weight="balanced")
+        works = {
+            "tune": partial(tuning.tune, model, {"C": CS}, X, y, cv=folds, progress=False),
+            "GridSearchCV": partial(GridSearchCV(model, {"C": CS}, cv=folds).fit, X, y),
+        }
+        times, results = race(works, 1 if quick else 3)
+        apart = results["tune"].scores - results["GridSearchCV"].cv_results_["mean_test_score"]
+        print(
+            f"{name}, {len(y):,} rows: {times['tune']:.2f} s and {times['GridSearchCV']:.2f} s; "
+            f"scores differ by {np.abs(apart).max() * len(y):.0f} rows at most"
+        )
+
+
+def pickles(folder, quick):
+    X, y = datasets.load(folder, "shuttle")
+    rows = np.random.default_rng(0).permutation(len(y))[: 1500 if quick else 20000]
+    print(f"\npickles, for {len(rows):,} rows of shuttle")
+    for model in (peer.SVC(), svm.SVC(), KernelClassifier()):
+        model.fit(X[rows], y[rows])
+        line = f"{type(model).__module__:<32} {len(pickle.dumps(model)) / 1e3:8,.0f} kB"
+        if type(model) is not peer.SVC:
+            line += f"; compact {len(pickle.dumps(compact(model))) / 1e3:,.0f} kB"
+        print(line)
+
+
 def svmguide1(folder):
     files = [str(Path(folder) / name) for name in ("svmguide1", "svmguide1.t")]
     X, y, X_test, y_test = load_svmlight_files(files)
@@ -135,7 +170,7 @@ def svmguide1(folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    names = ["grid", "letter", "shuttle", "svmguide1"]
+    names = ["grid", "estimator", "pickles", "letter", "shuttle", "svmguide1"]
     parser.add_argument("folder", nargs="?", help="with magic, letter and shuttle.npz, svmguide1")
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--quick", action="store_true", help="few rows, to see that it runs")
@@ -146,8 +181,8 @@ def main():
     seconds, _ = timed(lambda: svm.SVC().fit(X[:6000], y[:6000] % 3).predict(X[:100]), 1)
     print(f"{thread_count(None)} cores; a first fit, to load or compile code, took {seconds:.1f} s")
     for name in arguments.only:
-        if name == "grid":
-            grid(arguments.folder, arguments.quick)
+        if name in (own := {"grid": grid, "estimator": estimator_search, "pickles": pickles}):
+            own[name](arguments.folder, arguments.quick)
         elif name != "svmguide1":
             multiclass(arguments.folder, name, arguments.quick)
         elif arguments.folder is not None:

@@ -9,17 +9,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
+from kernelopt.base import markup
 from kernelopt.base.arrays import Array, Index
 from kernelopt.base.errors import InputError
 from kernelopt.base.lazy import special
 from kernelopt.base.parts import is_plain, summands
 from kernelopt.certificate import Certificate, Verdict
 from kernelopt.certificate.report import format_table
-from kernelopt.fitted import values_of
+from kernelopt.fitted import Values, values_of
 from kernelopt.losses import Logistic
 from kernelopt.model import fitted_model
 from kernelopt.modelling.minimize import Minimize
-from kernelopt.modelling.problem import Problem, form_of, layout_of, targets_of
+from kernelopt.modelling.problem import Problem, form_of, layout_of, targets_of, uses_lam
 from kernelopt.result import Result, Status, Step, margin_edge, model_of, values_in
 from kernelopt.runtime.progress import Progress
 from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
@@ -253,6 +254,31 @@ class Solution(Result):
         if self.message:
             rows.append(("note", self.message))
         return format_table("Solution", rows)
+
+    def _repr_html_(self) -> str:
+        proof, problem = dict(self.certificate._table()), self.problem
+        rows = [("status", self.status.value)]
+        rows += [(name, proof[name]) for name in ("primal objective", "relative gap")]
+        if self._model is not None:
+            rows += [("kernel", repr(problem.kernel)), ("loss", repr(problem.loss))]
+            rows.append(("penalty", repr(problem.penalty)))
+            if uses_lam(problem.loss, problem.penalty):
+                rows.append(("lam", f"{problem.lam:.4g}, or C = {problem.C:.4g}"))
+        else:
+            rows += _named_rows(values_in(self))
+        rows.append(("support", f"{len(self.support):,} of {len(self.coef):,} rows"))
+        rows.append(("time", f"{self.time:.3g} s, by {self.backend}"))
+        rows += [("assumes", assumption) for assumption in self.certificate.assumptions]
+        return markup.facts("Solution", rows + [("note", self.message)] * bool(self.message))
+
+
+def _named_rows(values: Values) -> list[tuple[str, str]]:
+    """The first few functions and variables, in short."""
+    rows = [(name, repr(function)) for name, function in values.functions.items()]
+    for name, value in values.variables.items():
+        rows.append((name, np.array2string(np.asarray(value), precision=4, threshold=6)))
+    more = len(rows) - markup.SHOWN_ROWS
+    return rows[: markup.SHOWN_ROWS] + [("…", f"and {more:,} more")] * (more > 0)
 
 
 def assemble(problem: Problem | Minimize, verdict: Verdict, **account: Any) -> Solution:

@@ -1,6 +1,7 @@
 """What the three estimators have in common."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,9 +15,17 @@ from kernelopt.base.parts import require_part
 from kernelopt.base.validation import number
 from kernelopt.batch import Pool
 from kernelopt.batch.batches import solve_jobs
+from kernelopt.batch.expansions import Expansions
 from kernelopt.batch.jobs import Job, Jobs, as_jobs
-from kernelopt.batch.separate import Solutions, solve_separately
+from kernelopt.batch.separate import Functions, Solutions, solve_separately
 from kernelopt.certificate import Certificate
+from kernelopt.estimators.compacting import (
+    Remains,
+    all_figures,
+    bare_expansions,
+    bare_solution,
+    figures,
+)
 from kernelopt.estimators.inputs import checked_inputs, own_errors, scale_gamma, weights_of
 from kernelopt.estimators.saveable import Saveable
 from kernelopt.fits import Fits, Subsets
@@ -70,13 +79,19 @@ class KernelEstimator(Renamed, Saveable, BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
+    def __dir__(self) -> list[str]:
+        """A notebook's display reads every attribute, and these would fit or fail."""
+        names = set(object.__dir__(self)) - {"_fits", "_slope", "_sigmoids"}
+        return [name for name in names if hasattr(self, name)]
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_solutions")
 
     @property
     def solutions_(self) -> Sequence[Solution]:
         """A tuple. Beyond 1,000 problems it is a sequence that makes each when it is asked for."""
-        found = self._solutions
+        if isinstance(found := self._solutions, Remains):
+            raise found.refusal("`solutions_`")
         return found.published() if isinstance(found, Lazy) else found
 
     @solutions_.setter
@@ -101,6 +116,8 @@ class KernelEstimator(Renamed, Saveable, BaseEstimator):
     @property
     def certificates_(self) -> Sequence[Certificate]:
         """The certificate of each of `solutions_`, in a sequence of the same kind."""
+        if isinstance(self._solutions, Remains):
+            return self._solutions.certificates
         if self._is_constrained:
             return tuple(solution.certificate for solution in self._solutions)
         return self._fits.certificates.published()
@@ -108,9 +125,25 @@ class KernelEstimator(Renamed, Saveable, BaseEstimator):
     @property
     def certificate_(self) -> Certificate:
         """One certificate for all of `solutions_`, with the worst of their relative gaps."""
+        if isinstance(self._solutions, Remains):
+            return self._solutions.certificate
         if self._is_constrained:
             return joint_certificate(self.certificates_, self._subsets())
         return self._fits.certificates.joint()
+
+    def _compact(self) -> None:
+        """For `compact`, on its copy. If the functions share their rows, one solution will do."""
+        functions = getattr(self, "_expansions", None)
+        if isinstance(functions, Expansions):
+            functions = bare_expansions(functions)
+            remains = Remains([bare_solution(self._solutions[0], functions.expansion)])
+        else:
+            remains = Remains(map(bare_solution, self._solutions))
+        if isinstance(functions, Functions):
+            functions = replace(functions, solutions=remains)
+        remains.certificates = all_figures(self.certificates_)
+        remains.certificate = figures(self.certificate_)
+        self.__dict__.update(_solutions=remains, _expansions=functions)
 
     def _subsets(self) -> Subsets:
         """The training rows of each solution."""

@@ -17,7 +17,9 @@ from kernelopt.certificate import Certificate
 from kernelopt.estimators import platt
 from kernelopt.estimators.base import KernelEstimator, has_status, without_optimum
 from kernelopt.estimators.calibration import Calibration, Refits
+from kernelopt.estimators.compacting import bare_scheme
 from kernelopt.estimators.inputs import encode_labels
+from kernelopt.estimators.linear import linear_terms
 from kernelopt.estimators.multiclass import Scheme
 from kernelopt.estimators.multinomial import (
     SoftmaxJobs,
@@ -157,6 +159,29 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
                 "Python, where `save` calibrates, or fit with the logistic loss."
             )
         return self._scheme.probabilities(scores, slope)
+
+    @property
+    def coef_(self) -> Array:
+        """For `Linear()` only: the columns' weights, with a row for each pair or each class.
+
+        A pair's are positive for the later class, as its solution is.
+        """
+        return self._by_class(linear_terms(self)[0], 0.0)
+
+    @property
+    def intercept_(self) -> Array:
+        """The constant beside each row of `coef_`."""
+        return self._by_class(linear_terms(self)[1][:, None], -np.inf)[:, 0]
+
+    def _by_class(self, rows: Array, fill: float) -> Array:
+        """With a row for each class that has no weight too, unless the rows are those of pairs."""
+        return rows if self._pairs or len(rows) == 1 else self._scheme.widen(rows.T, fill).T
+
+    def _compact(self) -> None:
+        calibrated = {"_slope": self._slope, "_sigmoids": self._sigmoids, "_calibration": None}
+        scheme = bare_scheme(self._scheme)
+        super()._compact()
+        self.__dict__.update(calibrated, _scheme=scheme, _labels=scheme.labels)
 
     def _scores(self, X: Any) -> Array:
         rows = self._new_rows(X)

@@ -71,13 +71,13 @@ class NoveltyDetector(OutlierMixin, KernelEstimator):
 
     def score_samples(self, X: Any) -> Array:
         """f(x), less k(x, x) / 2 for an enclosing ball. Higher is more typical."""
-        rows, solution = self._new_rows(X), self.solutions_[0]
+        rows, solution = self._new_rows(X), self._solutions[0]
         return solution.decision_function(rows, n_jobs=self.n_jobs) - model_of(solution).shift
 
     @property
     def offset_(self) -> float:
         """The lowest score of an inlier: rho, less what the solver left of the boundary's width."""
-        model = model_of(self.solutions_[0])
+        model = model_of(self._solutions[0])
         return float(model.threshold - model.shift)
 
     def _jobs(self, X: Any, y: Any, sample_weight: Any, *, reset: bool) -> list[Job]:

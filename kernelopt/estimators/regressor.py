@@ -13,6 +13,7 @@ from kernelopt.batch.jobs import Job
 from kernelopt.batch.separate import Functions
 from kernelopt.estimators.base import KernelEstimator
 from kernelopt.estimators.inputs import require_length, require_targets
+from kernelopt.estimators.linear import linear_terms
 from kernelopt.gram import GramSource
 from kernelopt.kernels import Kernel
 from kernelopt.losses import Loss, Poisson, Squared
@@ -80,6 +81,18 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, KernelEstimator):
         values = self._expansions(rows, self.n_jobs, memory=self.memory)
         columns = list(map(model_of(self._solutions[0]).predict, values.T))
         return columns[0] if self._flat else np.column_stack(columns)
+
+    @property
+    def coef_(self) -> Array:
+        """For `Linear()` only: each column's weight; a row for each output if y had columns."""
+        weights = linear_terms(self)[0]
+        return weights[0] if self._flat else weights
+
+    @property
+    def intercept_(self) -> Array | float:
+        """The constant beside `coef_`; an array if y had columns."""
+        intercepts = linear_terms(self)[1]
+        return float(intercepts[0]) if self._flat else intercepts
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

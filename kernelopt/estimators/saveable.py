@@ -9,6 +9,7 @@ import numpy as np
 from kernelopt.base.errors import InputError
 from kernelopt.carrying import Mismatch
 from kernelopt.certificate import Certificate
+from kernelopt.estimators.compacting import Remains
 from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources
 from kernelopt.storage.files import PathLike
 from kernelopt.storage.models import save
@@ -33,7 +34,7 @@ class Saveable:
 
     def save(self, path: PathLike) -> None:
         """Writes the fitted estimator to one file, which `kernelopt.load` reads."""
-        self._require_fitted()
+        self._require_whole("`save`")
         save(self, path)
 
     def verify(
@@ -47,7 +48,7 @@ class Saveable:
         n_jobs: int | None = None,
     ) -> list[Certificate]:
         """A certificate for each of `solutions_`, as `Solution.verify` computes it."""
-        self._require_fitted()
+        self._require_whole("`verify`")
         with Resources(memory, n_jobs) as resources:
             return self._verify(X, y, sample_weight, tol, resources)
 
@@ -81,6 +82,8 @@ class Saveable:
             raise Mismatch("This is not the data that the model was fitted on: its labels differ.")
         return jobs
 
-    def _require_fitted(self) -> None:
+    def _require_whole(self, user: str) -> None:
         if not hasattr(self, "_solutions"):
             raise InputError(f"This {type(self).__name__} is not fitted. Call fit first.")
+        if isinstance(self._solutions, Remains):
+            raise self._solutions.refusal(user)

@@ -187,6 +187,12 @@ class Certificates(Lazy[Certificate]):
         row_gaps = table.subsets.at_rows(index, table.row_gaps[table.span(index)])
         return _certificate(record, self._notes[record["note"] - 1], row_gaps)
 
+    def without_rows(self) -> "Certificates":
+        """The same figures, with nothing for any row."""
+        table, nothing = self._table, np.zeros(0)
+        bare = Table(Subsets(0, len(self)), table.records, nothing, nothing, notes=table.notes)
+        return Certificates(bare, {})
+
     def joint(self) -> Certificate:
         """One for them all; see `joint_certificate`."""
         table, subsets = self._table, self._table.subsets

@@ -10,6 +10,7 @@ import numpy as np
 import sklearn
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 
 from kernelopt import kernels
@@ -21,6 +22,7 @@ from kernelopt.batch.batches import solve_jobs
 from kernelopt.batch.expansions import Expansions
 from kernelopt.batch.jobs import Job
 from kernelopt.certificate import Certificate
+from kernelopt.estimators import compacting
 from kernelopt.estimators.inputs import checked_inputs, own_errors, scale_gamma, weights_of
 from kernelopt.fits import Fits
 from kernelopt.gram import GramSource
@@ -71,6 +73,15 @@ class Certified(Renamed):
     def certificates_(self) -> Sequence[Certificate]:
         """One for each problem."""
         return self._certificates.published()
+
+    def _compact(self) -> None:
+        """For `compact`, on its copy."""
+        joint, state = self.certificate_, vars(self)
+        state["certificate_"] = joint and compacting.figures(joint)
+        state["certificates_"] = compacting.all_figures(self.certificates_)
+        state.pop("_certificates", None)
+        if state["_expansions"] is not None:
+            state["_expansions"] = compacting.bare_expansions(state["_expansions"])
 
 
 class Preset(Certified):
@@ -202,6 +213,17 @@ class Preset(Certified):
         self.intercept_ = self._intercept_ = intercept
         self._probA = self._probB = np.empty(0)
 
+    def _compact(self) -> None:
+        super()._compact()
+        state = vars(self)
+        if "_scheme" in state:
+            state["_scheme"] = compacting.bare_scheme(state["_scheme"])
+        inputs = state.pop("_training_inputs", None)  # perhaps of an earlier fit
+        if callable(self.kernel):
+            inputs = inputs.tocsr() if is_sparse(inputs) else inputs
+            self._training_inputs = _safe_indexing(inputs, self._expansions.support)
+            self._expansions = compacting.on_support_alone(self._expansions)
+
     def _get_coef(self) -> Rows:
         """For `coef_`. The plain `dual_coef_ @ support_vectors_` cancels far from zero."""
         weights = self._laid_out(self._expansions.weight_vectors())
@@ -214,5 +236,7 @@ class Preset(Certified):
     def _new_rows(self, X: Any) -> Rows:
         check_is_fitted(self, "_expansions")
         if callable(self.kernel):
+            if self._expansions.expansion.rows.shape[1] == 0:  # it is compact, and a constant
+                return np.zeros((X.shape[0] if hasattr(X, "shape") else len(X), 0))
             return self._expansions.expansion.prepare(self.kernel(X, self._training_inputs))
         return self._expansions.expansion.prepare(checked_inputs(self, None, X, reset=False))

@@ -17,6 +17,7 @@ from kernelopt.batch.batches import solve_jobs
 from kernelopt.batch.expansions import Expansions
 from kernelopt.batch.jobs import Job
 from kernelopt.estimators.base import warn_unless_certified
+from kernelopt.estimators.compacting import on_support_alone
 from kernelopt.estimators.inputs import checked_inputs, own_errors, weights_of
 from kernelopt.estimators.regressor import output_jobs, real_targets
 from kernelopt.runtime.progress import Show
@@ -122,6 +123,21 @@ class KernelRidge(Certified, kernel_ridge.KernelRidge):
         )
         self._expansions, self.certificate_, self.certificates_ = None, None, ()
         return super().fit(X, y, sample_weight)
+
+    def _compact(self) -> None:
+        """Every row that has weight is a support row, unless all the targets are zero."""
+        super()._compact()
+        if self._expansions is None:
+            return
+        support = self._expansions.support
+        if self.kernel == "precomputed":
+            self.X_fit_ = self.X_fit_[:0].copy()
+        elif 0 < len(support) < len(self.dual_coef_):
+            self.X_fit_, self.dual_coef_ = self.X_fit_[support], self.dual_coef_[support]
+            if self._own_kernel() is None:
+                self._expansions = on_support_alone(self._expansions)
+        if self.kernel != "precomputed" and self._own_kernel() is not None:
+            self.X_fit_ = self._expansions.expansion.rows  # so that a pickle has them once
 
     def predict(self, X: Any) -> Array:
         """Predictions in the shape of y."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from kernelopt.base import markup
 from kernelopt.base.arrays import Array
 from kernelopt.base.errors import InputError, KerneloptError, NotCertifiedWarning
 from kernelopt.base.parts import is_plain
@@ -62,7 +63,7 @@ class Descent:
 
         return pd.DataFrame(self._rows, columns=[*self.best_params, *summary([failure(Unready())])])
 
-    def __repr__(self) -> str:
+    def _facts(self) -> list[tuple[str, str]]:
         rows = [
             (name, ", ".join(f"{each:.4g}" for each in np.ravel(value)))
             for name, value in self.best_params.items()
@@ -72,7 +73,13 @@ class Descent:
             score += f", from {self._rows[0]['score']:.6g}"
         rows += [("neg_loss", score), ("points", str(len(self._rows)))]
         rows += [("refit", self.solution.status.value), ("note", self.message)]
-        return format_table("Best point", rows)
+        return rows
+
+    def __repr__(self) -> str:
+        return format_table("Best point", self._facts())
+
+    def _repr_html_(self) -> str:
+        return markup.facts("Best point", self._facts())
 
 
 def descend(

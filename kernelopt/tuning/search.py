@@ -44,7 +44,7 @@ def tune(
     sample_weight: Any = None,
     cv: Any = 5,
     scoring: Any = None,
-    tol: float | None = None,
+    tol: float = _RANKING_TOL,
     n_jobs: int | None = None,
     groups: Any = None,
     backend: str = "auto",
@@ -70,7 +70,7 @@ def tune(
         scoring: A scikit-learn scorer or its name, or "neg_loss" for minus the mean of the
             problem's own loss. None is "accuracy" for classes, "r2" for a built-in loss that is
             symmetric in the residual, and otherwise "neg_loss"; for any regressor it is "r2".
-        tol: The relative gap for each validation fit; None is 1e-4. A problem's refit is solved to
+        tol: The relative gap for each validation fit. A problem's refit is solved to
             1e-6, or to `tol` if that is smaller or the backend is "sgd". An estimator's has its
             own `tol`, or this if it is smaller. A preset takes none.
         n_jobs: The cores to use in all; None is every core that the process may use.
@@ -83,8 +83,7 @@ def tune(
         The best point, its refit and the table. A `TuningWarning` says if that point is on the
         grid's edge or if some points failed, and a `NotCertifiedWarning` if a fit is not certified.
     """
-    if tol is not None:
-        tol = number("tol", tol, above=0, below=1)
+    tol = number("tol", tol, above=0, below=1)
     limits: dict[str, Any] = {"memory": memory, "n_jobs": n_jobs, "progress": progress}
     if hasattr(problem, "get_params") and not isinstance(problem, type):
         data = X, y, sample_weight, groups
@@ -97,7 +96,7 @@ def tune(
                 "Leave them out, or use problem.replace(X=..., y=...)."
             )
         pool = Pool(backend=backend, **limits)
-        result = _tune_problem(problem, grid, groups, cv, scoring, tol or _RANKING_TOL, pool)
+        result = _tune_problem(problem, grid, groups, cv, scoring, tol, pool)
     _warn_of_faults(result._rows)
     if found := edges(result.grid, result.best_params):
         text = f"The best point is on the grid's edge: {', and '.join(found)}. Extend the grid."
@@ -135,7 +134,7 @@ def _tune_estimator(
     data: tuple[Any, ...],
     cv: Any,
     scoring: Any,
-    tol: float | None,
+    tol: float,
     backend: str,
     limits: dict[str, Any],
 ) -> Tuning:
@@ -168,11 +167,11 @@ def _tune_estimator(
 
 
 def _settings(
-    model: Any, tol: float | None, backend: str, limits: dict[str, Any]
+    model: Any, tol: float, backend: str, limits: dict[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The parameters that `tune`'s arguments set: for the validation fits, and for the refit."""
     if is_preset(model):
-        if tol is not None or backend != "auto":
+        if tol != _RANKING_TOL or backend != "auto":
             raise InputError(
                 f"{type(model).__name__} stops by its own rule, so tune takes no tol or backend "
                 "for it. Leave them out, and set the estimator's parameters."
@@ -182,7 +181,9 @@ def _settings(
     options = limits | {"backend": choice("backend", backend, BACKEND_NAMES)}
     given = {name: value for name, value in options.items() if value != defaults[name]}
     own = number("tol", model.tol, above=0, below=1)
-    return given | {"tol": tol or max(own, _RANKING_TOL)}, given | {"tol": min(own, tol or own)}
+    if tol == _RANKING_TOL:
+        return given | {"tol": max(own, tol)}, given
+    return given | {"tol": tol}, given | {"tol": min(own, tol)}
 
 
 def _ranked(axes: Grid, outcomes: list[list[Outcome]], scoring: str) -> Tuning:

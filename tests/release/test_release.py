@@ -14,6 +14,7 @@ from release import samples, surface
 
 from kernelopt import KerneloptError, Problem, Solution, load, solve
 from kernelopt.cli import main
+from kernelopt.estimators import compact
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 
@@ -136,6 +137,11 @@ def test_a_pickled_preset_predicts_and_keeps_its_certificate(name, files):
     assert model.certificate_.certified
     assert "certified" in repr(model.certificate_)
     assert_answers(pickle.loads(pickle.dumps(model)), CASES[name])
+
+
+@pytest.mark.parametrize("name", named("estimator-", "svm-", end=".pickle"))
+def test_a_pickled_estimator_can_be_made_compact(name, files):
+    assert_answers(compact(unpickled(files / name)), CASES[name])
 
 
 def test_a_pickled_problem_is_solved_again(files):

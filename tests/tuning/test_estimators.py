@@ -59,6 +59,7 @@ CASES = {
         THREE,
         "neg_log_loss",
     ),
+    "multinomial": (KernelClassifier(multiclass="multinomial"), {"C": [1, 5]}, THREE, margin),
     "slope": (KernelClassifier(), {"C": [0.3, 2]}, TWO, "neg_log_loss"),
     "default": (KernelClassifier(), {"C": CS, "class_weight": [None, "balanced"]}, THREE, None),
     "learning": (
@@ -91,7 +92,7 @@ CASES = {
 
 
 def agree(estimator, grid, X, y, scoring, *, weights=None, cv=CV, groups=None):
-    tol = None if isinstance(estimator, theirs._base.BaseLibSVM | svm.KernelRidge) else 1e-9
+    tol = 1e-4 if isinstance(estimator, theirs._base.BaseLibSVM | svm.KernelRidge) else 1e-9
     ours = tuning.tune(
         estimator, grid, X, y, cv=cv, scoring=scoring, tol=tol, sample_weight=weights, groups=groups
     )

@@ -5,7 +5,18 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from kernelopt import Problem, kernels, losses, svm, tuning
+from kernelopt import (
+    Function,
+    Minimize,
+    Problem,
+    Variable,
+    kernels,
+    load,
+    losses,
+    solve,
+    svm,
+    tuning,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::kernelopt.tuning.TuningWarning")
 
@@ -26,7 +37,7 @@ def test_a_search_shows_its_best_points_and_users_text_as_text():
         return -abs(model.C - 7)
 
     score.__name__ = MARKUP
-    grid = {"C": [*list(range(1, 7)), 7], "class_weight": [{MARKUP: 2}, None], "max_iter": [-5, -1]}
+    grid = {"C": range(1, 8), "class_weight": [{MARKUP: 2}, None], "max_iter": [-5, -1]}
     result = tuning.tune(
         svm.SVC(), grid, X, np.where(X[:, 0] > 0, MARKUP, "b"), cv=0.5, scoring=score
     )
@@ -42,3 +53,23 @@ def test_a_long_path_shows_its_ends_and_some_between():
     path = tuning.path(PROBLEM, np.logspace(0, -2, 21))
     ((names, *rows),) = tables(path)
     assert (names[0], len(rows), rows[0][0], rows[-1][0]) == ("lam", 10, "1", "0.01")
+
+
+def test_a_solution_shows_its_proof_and_its_parts_also_once_loaded(tmp_path):
+    f, level = Function(kernels.Gaussian(1.0), name=MARKUP), Variable(name="level")
+    objective = losses.Squared()(f(X) + level * X[:, 1], X[:, 0]).mean() + f.norm() ** 2
+    for problem, name in ((PROBLEM, "kernel"), (Minimize(objective), MARKUP)):
+        (solution := solve(problem)).save(tmp_path / "model")
+        (rows,), (loaded,) = tables(solution), tables(load(tmp_path / "model"))
+        assert rows == loaded
+        assert dict(rows)["status"] == "optimal"
+        assert float(dict(rows)["primal objective"]) == pytest.approx(
+            solution.certificate.primal_objective
+        )
+        assert "Gaussian" in dict(rows)[name]
+    assert float(dict(rows)["level"]) == pytest.approx(solution[level], abs=1e-4)
+
+
+def test_a_descent_shows_its_best_point():
+    descent = tuning.descend(PROBLEM, ["C"], cv=2, max_points=2)
+    assert dict(tables(descent)[0])["C"] == f"{descent.best_params['C']:.4g}"
