@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from kernelopt import KerneloptError
-from kernelopt.estimators import KernelClassifier
+from kernelopt.estimators import KernelClassifier, compact
 from kernelopt.svm import SVC, SVR, KernelRidge, NuSVC, NuSVR, OneClassSVM, to_onnx
 
 pytestmark = pytest.mark.filterwarnings("error:On rows of X", "error::FutureWarning")
@@ -102,6 +102,16 @@ def test_inside_other_estimators(model):
     labels, scores = run(model.fit(frame, NAMES[Y]), frame)
     assert labels.tolist() == model.predict(new).tolist()
     assert scores.shape == (len(NEW), 4)
+
+
+@pytest.mark.parametrize(
+    "model", [SVC(probability=True), NuSVR(), OneClassSVM(), KernelRidge(kernel="rbf")], ids=repr
+)
+def test_a_compact_model_exports_the_same(model):
+    name, weights = type(model).__name__.lower(), np.arange(len(X)) % 3
+    whole = make_pipeline(StandardScaler(), model).fit(X, Y, **{f"{name}__sample_weight": weights})
+    for found, expected in zip(run(compact(whole)), run(whole), strict=True):
+        assert found == pytest.approx(expected, abs=1e-5)
 
 
 def test_a_mixed_table_has_an_input_for_each_column():
