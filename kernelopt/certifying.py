@@ -16,6 +16,7 @@ from kernelopt.base.validation import number
 from kernelopt.certificate import Certificate, Judge, Verdict
 from kernelopt.certificate.primal import PrimalPoint
 from kernelopt.form import Form
+from kernelopt.gram.source import is_learned
 from kernelopt.modelling.minimize import Minimize
 from kernelopt.modelling.problem import (
     Problem,
@@ -74,10 +75,10 @@ def certify(
             raise InputError("A solution has its own intercept, dual and offsets. Leave those out.")
         with Resources(memory, n_jobs, client) as resources:
             return judge_again(problem, coef, tol, resources)
-    if not isinstance(problem, Problem) or layout_of(problem):
+    if not isinstance(problem, Problem) or layout_of(problem) or is_learned(problem.kernel):
         raise InputError(
-            "With constraints or several functions, a model is more than a coefficient for each "
-            "row. Pass a solution: certify(problem, solution)."
+            "With constraints, several functions or a Learned kernel, a model is more than a "
+            "coefficient for each row. Pass a solution: certify(problem, solution)."
         )
     form, names = form_of(problem), problem.offset_names
     coef, b = as_vector(coef, "coef", form.size), as_floats(intercept, "intercept")

@@ -11,7 +11,7 @@ from kernelopt.base.arrays import Array, Rows, column_names, frozen
 from kernelopt.base.errors import InputError
 from kernelopt.base.validation import listed
 from kernelopt.certificate import Verdict
-from kernelopt.model import Expansion, expansion_of
+from kernelopt.model import Expansion, expansion_of, judged_source
 from kernelopt.modelling.affine import Affine, Condition, Constraint
 from kernelopt.modelling.layout import Layout
 from kernelopt.modelling.objectives import Losses, NormBound, Objective
@@ -127,7 +127,9 @@ def values_of(layout: Layout, verdict: Verdict) -> Values:
     norms = np.atleast_1d(primal.norms)
     values = Values({})
     for (name, placed), norm in zip(layout.functions.items(), norms, strict=True):
-        expansion = expansion_of(placed.source, primal.coef[placed.span], placed.columns)
+        expansion = expansion_of(
+            judged_source(placed.source, verdict), primal.coef[placed.span], placed.columns
+        )
         intercept = float(offsets[placed.intercept])
         values.functions[name] = FittedFunction(expansion, intercept, float(norm))
         values.names[placed.function] = name

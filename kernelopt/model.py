@@ -1,7 +1,7 @@
 """The fitted function alone: all that prediction needs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ from kernelopt.certificate import Verdict
 from kernelopt.gram import Gram, GramSource, make_gram
 from kernelopt.gram.cancelling import cancelling, cancels, precise_values
 from kernelopt.gram.features import FeatureGram, FeatureSpace
+from kernelopt.gram.learned import weighted_source
 from kernelopt.gram.source import working_diagonal
 from kernelopt.gram.tables import similarity_table
 from kernelopt.kernels.base import (
@@ -24,6 +25,7 @@ from kernelopt.kernels.base import (
     traits,
 )
 from kernelopt.kernels.derivatives import Differentiated, plain_kernel, require_smooth, tagged
+from kernelopt.kernels.learned import Learned
 from kernelopt.losses import EnclosingBall, Loss
 from kernelopt.modelling.problem import Problem, as_covariates, columns_of, form_of, source_of
 from kernelopt.runtime.memory import require_memory
@@ -195,6 +197,7 @@ class Model:
         link: For regression, the map from decision values to the scale of y.
         self_similarity: For an enclosing ball, whose decision value subtracts k(x, x) / 2: that
             k(x, x) if it must be taken as constant, or NaN to compute it. Otherwise None.
+        kernel_weights: Those of a `Learned` kernel, which the expansion's kernel has already.
     """
 
     expansion: Expansion
@@ -204,6 +207,7 @@ class Model:
     threshold: float = 0.0
     link: Callable[[Array], Array] | None = None
     self_similarity: float | None = None
+    kernel_weights: Array | None = None
 
     def decision_function(self, X: Any, covariates: Any, resources: Resources) -> Array:
         rows = self.expansion.prepare(X)
@@ -247,13 +251,25 @@ class Model:
 def fitted_model(problem: Problem, verdict: Verdict) -> Model:
     """The model that a verdict is about."""
     intercept, offsets = form_of(problem).published(verdict.primal.offsets)
-    expansion = expansion_of(source_of(problem), verdict.primal.coef, columns_of(problem))
+    expansion = expansion_of(
+        judged_source(source_of(problem), verdict), verdict.primal.coef, columns_of(problem)
+    )
     covariates = 0 if problem.covariates is None else problem.covariates.shape[1]
     threshold = _inlier_threshold(problem, verdict) if problem.loss.task == "novelty" else 0.0
-    return make_model(
+    model = make_model(
         expansion, problem.loss, problem.classes, intercept, frozen(offsets), covariates,
         threshold, _self_similarity(problem),
     )  # fmt: skip
+    if not isinstance(problem.kernel, Learned):
+        return model
+    weights = verdict.primal.product.kernel_weights  # none, if the kernel was not ready in time
+    weights = problem.kernel._equal_weights if weights is None else weights.copy()
+    return replace(model, kernel_weights=frozen(weights))
+
+
+def judged_source(source: GramSource, verdict: Verdict) -> GramSource:
+    """That of the kernel which the verdict's model has."""
+    return weighted_source(source, verdict.primal.product.kernel_weights)
 
 
 def expansion_of(source: GramSource, coef: Array, columns: tuple[str, ...] | None) -> Expansion:
@@ -302,7 +318,7 @@ def _inlier_threshold(problem: Problem, verdict: Verdict) -> float:
 
 def prediction_noise(problem: Problem, verdict: Verdict) -> float:
     """Well above what rounding does to a decision value on the training rows."""
-    primal, source = verdict.primal, source_of(problem)
+    primal, source = verdict.primal, judged_source(source_of(problem), verdict)
     if not primal.coef.any():
         return 64 * EPS * float(np.abs(primal.offsets).max(initial=0))
     if traits(source.fitted).explicit or traits(source.fitted).feature_map:

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.backends import BACKENDS
 from kernelopt.backends.conic import programs
 from kernelopt.backends.conic.tidy import variants
+from kernelopt.backends.conic.written_out import tied, written_out
 from kernelopt.backends.general.conflicts import check_values
 from kernelopt.backends.general.kernel_conflicts import KernelConflict
-from kernelopt.backends.handover import solved_dual
+from kernelopt.backends.handover import reach_goal, solved_dual
 from kernelopt.backends.improve import judge_as_given
 from kernelopt.backends.run import Goal, Run, Stop
 from kernelopt.base.arrays import frozen, is_sparse
@@ -23,7 +23,9 @@ from kernelopt.base.lazy import cp
 from kernelopt.base.parts import require_part
 from kernelopt.base.validation import choice, listed, number
 from kernelopt.certificate import Judge, judge_of
+from kernelopt.certificate.learned import LearnedJudge
 from kernelopt.form import Candidate
+from kernelopt.gram.learned import LearnedGram
 from kernelopt.modelling.minimize import Minimize
 from kernelopt.modelling.problem import Problem, form_of, require_problem, source_of
 from kernelopt.runtime.clock import Clock
@@ -52,7 +54,8 @@ class Program:
             and `beta`, with f = L beta for a factor K = L L' (or `a` itself under L1 and the
             elastic net). The dual has `v` = u / w, and `g` = L'u. Rows of zero weight are absent.
             For targets far from zero, `p` and the intercept are each a variable plus a constant.
-            With several functions each has its own, such as `beta_low` and `g_low`. `p` then has
+            With several functions each has its own, such as `beta_low` and `g_low`, and so has each
+            part of a `Learned` kernel, as `beta_0`. In a `Minimize`, `p` has
             the entries under each loss, and last those of each constraint, without its constant.
             A `Variable` c has a scalar for each entry: `c_0`, `c_1` and so on. Intercepts and
             entries that are redundant are absent. `n_1` bounds the first norm of several functions,
@@ -67,12 +70,16 @@ class Program:
                 "without end, and change no loss or constraint. Add a bound, or drop the term."
             )
         self._gram = source_of(original).gram(resources)
-        if (objection := programs.objection(form_of(original), self._gram)) is not None:
+        written = form_of(original), self._gram
+        if isinstance(self._gram, LearnedGram):
+            written = written_out(form_of(original), self._gram)
+        if (objection := programs.objection(*written)) is not None:
             raise type(objection)(f"The problem cannot be compiled: {objection}.")
         self._evidence = judge_of(
             form_of(original), source_of(original), self._gram, 0
         ).check_kernel()
-        self._compiled = compiled = programs.FORMS[form](form_of(original), self._gram)
+        self._compiled = compiled = programs.FORMS[form](*written)
+        self._functions = written[0].functions
         objective, constant = compiled.objective, form_of(original).constant
         if constant:
             objective = type(objective)(objective.expr + constant)
@@ -115,9 +122,16 @@ class Program:
         warn_unless_optimal(solution)
         return solution
 
+    def _suited(self, judge: Judge, answer: Candidate) -> tuple[Judge, Candidate]:
+        """Under a `Learned` kernel, the program's functions become one, with its weights."""
+        if not isinstance(judge, LearnedJudge):
+            return judge, answer
+        weights, answer = tied(answer, judge.form, judge.whole)
+        return judge.at(weights), answer
+
     def _polished(self, judge: Judge) -> Solution:
+        judge, answer = self._suited(judge, self._compiled.read(1.0))
         run = Run(judge, Goal(judge.tol), Clock())
-        answer = self._compiled.read(1.0)
         if run.form.limits:
             with contextlib.suppress(Stop):  # a conflict shows as a model that is not certified
                 check_values(run)
@@ -133,7 +147,7 @@ class Program:
                     run.offer(answer)
         if run.form.caps and not run.certified:  # a solver meets them only to its tolerance
             with contextlib.suppress(Stop):
-                BACKENDS[self._name].solve(run)
+                reach_goal(self._original, run, self._name)
         on_edge = run.form.neutral is None and np.any(run.form.cost.limit < np.inf)
         if run.form.is_general and on_edge and run.best and not run.certified:
             # A solver leaves u just outside h*'s domain, and no mixture can bring it back.
@@ -142,6 +156,7 @@ class Program:
 
     def _as_given(self, judge: Judge, answered: bool) -> Solution:
         started, answer = time.perf_counter(), self._changed_answer(answered)
+        judge, answer = self._suited(judge, answer)
         verdict = judge_as_given(
             judge, answer.coef, answer.offsets, answer.dual, answer.multipliers
         )
@@ -191,7 +206,7 @@ class Program:
         if self._name == "primal":
             vectors = (each for each in self._variables.values() if each.ndim)
             return {f"the variable {x.name()!r}": x for x in vectors if _MODEL.fullmatch(x.name())}
-        names, links = form_of(self._original).functions, self._compiled.constraints
+        names, links = self._functions, self._compiled.constraints
         if len(names) == 1:
             return {"the multiplier of the dual's first constraint": links[0]}
         return {

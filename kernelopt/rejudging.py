@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from kernelopt.base.arrays import EPS, Array
 from kernelopt.base.errors import InputError
 from kernelopt.carrying import Mismatch, carried_over, foreign, functions_for
 from kernelopt.certificate import Certificate, Judge, Verdict, judge_of
+from kernelopt.certificate.learned import LearnedJudge
 from kernelopt.fitted import FittedFunction
 from kernelopt.form import Candidate
 from kernelopt.gram import GramSource
@@ -25,7 +27,7 @@ from kernelopt.model import Expansion, Model, expansion_of, fitted_model, predic
 from kernelopt.modelling.layout import Placed
 from kernelopt.modelling.minimize import Minimize
 from kernelopt.modelling.problem import Problem, layout_of, plain_layout
-from kernelopt.result import Result
+from kernelopt.result import Result, kernel_weights_of
 from kernelopt.runtime.clock import Clock
 from kernelopt.runtime.resources import Resources, single_threaded_blas
 from kernelopt.storage import refitting
@@ -57,9 +59,13 @@ def judge_again(
             placed.source.fit_within(Resources())
     gram = layout.source.gram(resources)
     with single_threaded_blas():
+        judge = judge_of(layout.form, layout.source, gram, tol)
+        if isinstance(judge, LearnedJudge):
+            judge = judge.at(_kernel_weights(solution, len(judge.weights)))
+            weighted = {n: p._replace(source=judge.source) for n, p in layout.functions.items()}
+            layout = replace(layout, functions=weighted)
         for name, placed in layout.functions.items():
             _require_same_space(name, functions[name]._expansion, placed, recomputed)
-        judge = judge_of(layout.form, layout.source, gram, tol)
         verdict = _verdict(judge, point)
         if not verdict.certificate.certified:
             return verdict.certificate
@@ -73,6 +79,13 @@ def judge_again(
     if flaw := next(filter(None, flaws), ""):
         raise foreign(f"its {flaw} not follow from this data")
     return verdict.certificate
+
+
+def _kernel_weights(solution: Result, count: int) -> Array:
+    weights = kernel_weights_of(solution)
+    if weights is None or len(weights) != count:
+        raise foreign(f"it has no weights for a Learned kernel of {count} parts")
+    return weights
 
 
 def _verdict(judge: Judge, point: Candidate) -> Verdict:

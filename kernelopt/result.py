@@ -83,6 +83,11 @@ def model_of(result: Result) -> Model:
     return result._model
 
 
+def kernel_weights_of(result: Result) -> Array | None:
+    """Those of its `Learned` kernel, if it has one."""
+    return None if result._model is None else result._model.kernel_weights
+
+
 def values_in(result: Result) -> Values:
     """Its functions, variables and multipliers. A `Problem`'s one function is named f."""
     if result._values is not None:

@@ -21,7 +21,15 @@ from kernelopt.losses import Logistic
 from kernelopt.model import fitted_model
 from kernelopt.modelling.minimize import Minimize
 from kernelopt.modelling.problem import Problem, form_of, layout_of, targets_of, uses_lam
-from kernelopt.result import Result, Status, Step, margin_edge, model_of, values_in
+from kernelopt.result import (
+    Result,
+    Status,
+    Step,
+    kernel_weights_of,
+    margin_edge,
+    model_of,
+    values_in,
+)
 from kernelopt.runtime.progress import Progress
 from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
 
@@ -186,6 +194,16 @@ class Solution(Result):
             single_threaded_blas(),
         ):
             yield LeavingOut(self, exact, tol, resources, line)
+
+    @property
+    def kernel_weights(self) -> Array:
+        """For a `Learned` kernel, the weight of each of its parts. They have unit p-norm."""
+        if (weights := kernel_weights_of(self)) is None:
+            raise AttributeError(
+                "Only the solution of a Problem with kernels.Learned has kernel_weights. For the "
+                "size of a function, use solution[f].norm()."
+            )
+        return weights
 
     def weight_vector(self) -> Array:
         """The w of f(x) = w'x, for the linear kernel, or in another's finite features."""

@@ -12,6 +12,7 @@ import numpy as np
 from kernelopt.backends import BACKENDS, conic, direct
 from kernelopt.backends.diagnosis import rounding_note
 from kernelopt.backends.handover import preparation_check, reach_goal
+from kernelopt.backends.learned import WeightedStart
 from kernelopt.backends.run import INTERRUPTED, Goal, Run, Stop
 from kernelopt.backends.unstarted import zero_verdict
 from kernelopt.base.arrays import Array, Index
@@ -26,6 +27,7 @@ from kernelopt.form.stack import Stack
 from kernelopt.gram import Gram
 from kernelopt.gram.joint import sources_of
 from kernelopt.gram.psd import Evidence
+from kernelopt.gram.source import is_learned
 from kernelopt.gram.storing import passes_of_a_solve, stored_if_cheaper
 from kernelopt.kernels.pacing import pacing
 from kernelopt.losses import Hinge, Loss, NuHinge
@@ -39,7 +41,7 @@ from kernelopt.modelling.problem import (
     require_problem,
     source_of,
 )
-from kernelopt.result import margin_edge, term_dual
+from kernelopt.result import kernel_weights_of, margin_edge, term_dual
 from kernelopt.runtime.clock import Clock, Unready, checking
 from kernelopt.runtime.progress import Progress
 from kernelopt.runtime.resources import DEFAULT_MEMORY, Resources, single_threaded_blas
@@ -332,7 +334,7 @@ def leave_one_out(
 
 
 def is_least_squares(problem: Problem) -> bool:
-    return direct.is_least_squares(form_of(problem))
+    return direct.is_least_squares(form_of(problem)) and not is_learned(problem.kernel)
 
 
 def libsvm_scale(problem: Problem) -> float:
@@ -357,6 +359,11 @@ def warn_unless_optimal(solution: Solution, which: str = "", stacklevel: int = 3
 
 def starting_point(problem: Problem | Minimize, solution: Solution) -> Candidate:
     require_part("warm_start", solution, Solution, "the result of an earlier solve")
+    point, weights = _point(problem, solution), kernel_weights_of(solution)
+    return point if weights is None else WeightedStart(**vars(point), kernel_weights=weights)
+
+
+def _point(problem: Problem | Minimize, solution: Solution) -> Candidate:
     if (layout := layout_of(problem)) is not None:
         return carried_over(solution, layout, exactly=False)
     assert isinstance(problem, Problem)
@@ -386,7 +393,7 @@ def path_start(problem: Problem, solution: Solution) -> Candidate:
         return start
     v, ratio = start.dual / form.weights, problem.lam / solution.problem.lam
     bounded = (v <= form.loss.low * (1 - 1e-12)) | (v >= form.loss.high * (1 - 1e-12))
-    return Candidate(start.coef, start.offsets, np.where(bounded, 1.0, ratio) * start.dual)
+    return dataclasses.replace(start, dual=np.where(bounded, 1.0, ratio) * start.dual)
 
 
 def conclude(problem: Problem | Minimize, run: Run, status: Status, message: str) -> Solution:

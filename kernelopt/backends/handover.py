@@ -10,6 +10,7 @@ from kernelopt.backends import BACKENDS, preference
 from kernelopt.backends.centring import Centred
 from kernelopt.backends.diagnosis import diagnosis
 from kernelopt.backends.general.turns import take_turns
+from kernelopt.backends.learned import learn_weights
 from kernelopt.backends.newton.interior import fits_interior, solve_by_interior
 from kernelopt.backends.polish import offer_closest, polish
 from kernelopt.backends.repair import feasible_dual
@@ -17,6 +18,7 @@ from kernelopt.backends.run import Goal, Run, Stop
 from kernelopt.base.arrays import Array
 from kernelopt.base.errors import InputError, TooLargeError
 from kernelopt.certificate import Judge
+from kernelopt.certificate.learned import LearnedJudge
 from kernelopt.form import Candidate
 from kernelopt.gram.joint import grams_of, sources_of
 from kernelopt.modelling.minimize import Minimize
@@ -36,9 +38,9 @@ _FEW_TERMS = 500
 
 def reach_goal(problem: Problem | Minimize, run: Run, backend: str) -> str:
     """Returns why the best point is not certified, if it is not."""
+    if isinstance(run.judge, LearnedJudge) or run.form.is_general:
+        return _as_it_stands(run, backend)
     _check_ranges(run)
-    if run.form.is_general:
-        return _take_general_turns(run, backend)
     centred = None if run.certified else Centred.of(problem, run)
     if centred is None:
         cause = _take_turns(run, backend)
@@ -53,6 +55,14 @@ def reach_goal(problem: Problem | Minimize, run: Run, backend: str) -> str:
         centred.carry_over()
         run.wind_up()
     return cause
+
+
+def _as_it_stands(run: Run, backend: str) -> str:
+    """With no centring and no polish."""
+    if isinstance(run.judge, LearnedJudge) and not run.judge.is_fixed:
+        return learn_weights(run, lambda inner: _as_it_stands(inner, backend))
+    _check_ranges(run)
+    return (_take_general_turns if run.form.is_general else _take_turns)(run, backend)
 
 
 def preparation_check(clock: Clock, start: Candidate | None) -> Callable[[], None]:

@@ -47,7 +47,7 @@ def solve_jobs(
 ) -> Fits:
     """A solution for each job, even if the pool is interrupted or runs out of time."""
     jobs = as_jobs(jobs)
-    assert not jobs.are_constrained  # those are for `solve_separately`
+    assert not jobs.are_separate  # those are for `solve_separately`
     batch = _Batch(jobs, pool, goal, evidence)
     pool.expected += len(jobs)
     if len(jobs) > 1 and pool.cluster is not None:

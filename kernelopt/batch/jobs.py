@@ -8,6 +8,7 @@ from kernelopt.base.arrays import Array, Index
 from kernelopt.base.errors import InputError
 from kernelopt.fits.subsets import Lazy, Subsets
 from kernelopt.gram import GramSource
+from kernelopt.gram.source import is_learned
 from kernelopt.modelling.inputs import Inputs
 from kernelopt.modelling.problem import Problem, drop_derived
 
@@ -43,6 +44,11 @@ def released_problem(job: Job, _summary: dict[str, Any]) -> Problem:
     return drop_derived(job.problem())
 
 
+def are_separate(source: GramSource, arguments: dict[str, Any]) -> bool:
+    """Whether such problems' models have no rows and kernel in common; see `batch.separate`."""
+    return arguments.get("constraints") is not None or is_learned(source.kernel)
+
+
 class Jobs(Lazy[Job]):
     """Jobs that share a source, a loss, and the weights of the rows that they use.
 
@@ -64,8 +70,8 @@ class Jobs(Lazy[Job]):
         return drop_derived(self[index].problem())
 
     @property
-    def are_constrained(self) -> bool:
-        return self.arguments.get("constraints") is not None
+    def are_separate(self) -> bool:
+        return are_separate(self.source, self.arguments)
 
     @property
     def lams(self) -> int:

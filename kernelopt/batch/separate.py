@@ -1,7 +1,7 @@
-"""Problems with constraints, which are solved, kept and evaluated each on its own.
+"""Problems with constraints or a `Learned` kernel, which are solved, kept and evaluated one by one.
 
-Constraints may name further inputs and derivatives, at which a model then has coefficients too. So
-such problems fit neither one Gram matrix, nor a `Table`, nor `Expansions`.
+Constraints may name further inputs and derivatives, at which a model then has coefficients too, and
+each problem learns a kernel of its own. So they fit neither a `Table` nor `Expansions`.
 """
 
 import itertools

@@ -33,12 +33,16 @@ _ALONG_OF_TOL = 0.01
 
 
 class Product(NamedTuple):
-    """`values` is K @ `coef` to within `error`, and `square` holds coef' K coef."""
+    """`values` is K @ `coef` to within `error`, and `square` holds coef' K coef.
+
+    For a `Learned` kernel, K is that of the `kernel_weights`.
+    """
 
     coef: Array
     values: Doubled
     error: Array
     square: Ball
+    kernel_weights: Array | None = None
 
 
 def make_product(weights: Ball, values: Doubled, error: Array, square: Ball) -> Product:

@@ -47,7 +47,7 @@ def solutions_of(model: Any) -> list[Solution]:
     """They stand for all: the first, each kind of ending, the worst gap, and the extreme sizes."""
     if isinstance(model, Solution):
         return [model]
-    if model._is_constrained:  # those have no table
+    if model._is_separate:  # those have no table
         return list(model.solutions_)
     fits = model._fits
     records, sizes = fits.table.records, fits.table.subsets.sizes

@@ -40,6 +40,7 @@ from kernelopt.modelling.constrained import Constraints, require_function
 from kernelopt.modelling.problem import uses_lam
 from kernelopt.moved import Renamed
 from kernelopt.penalties import SquaredNorm
+from kernelopt.result import kernel_weights_of
 from kernelopt.solution import Solution, Status, model_of
 from kernelopt.solving import Goal, warn_unless_optimal
 from kernelopt.storage.solutions import row_count
@@ -99,18 +100,29 @@ class KernelEstimator(Renamed, Saveable, BaseEstimator):
         self._solutions = solutions
 
     @property
-    def _is_constrained(self) -> bool:
-        """Whether the fit was, whatever the parameter is now; or is of a `Minimize`."""
+    def _is_separate(self) -> bool:
+        """Whether the fit is of a `Minimize`, or had constraints or a `Learned` kernel."""
         found = self._solutions
         if isinstance(found, Fits):
             return False
-        return found[0]._model is None or found[0].problem.constraints is not None
+        if found[0]._model is None or kernel_weights_of(found[0]) is not None:
+            return True
+        return found[0].problem.constraints is not None
+
+    @property
+    def kernel_weights_(self) -> Array:
+        """Those of a `Learned` kernel. With several problems, there is a row for each."""
+        found = self._solutions if hasattr(self, "_solutions") else ()
+        if not len(found) or isinstance(found, Fits) or kernel_weights_of(found[0]) is None:
+            raise AttributeError("Only an estimator that was fitted with kernels.Learned has them.")
+        weights = np.array([kernel_weights_of(solution) for solution in found])
+        return weights[0] if len(weights) == 1 else weights
 
     @property
     def _fits(self) -> Fits:
         """The solutions as a table, which has no place for constraints."""
         found = self._solutions
-        assert not self._is_constrained
+        assert not self._is_separate
         return found if isinstance(found, Fits) else Fits.of(found, self._subsets())
 
     @property
@@ -118,7 +130,7 @@ class KernelEstimator(Renamed, Saveable, BaseEstimator):
         """The certificate of each of `solutions_`, in a sequence of the same kind."""
         if isinstance(self._solutions, Remains):
             return self._solutions.certificates
-        if self._is_constrained:
+        if self._is_separate:
             return tuple(solution.certificate for solution in self._solutions)
         return self._fits.certificates.published()
 
@@ -127,7 +139,7 @@ class KernelEstimator(Renamed, Saveable, BaseEstimator):
         """One certificate for all of `solutions_`, with the worst of their relative gaps."""
         if isinstance(self._solutions, Remains):
             return self._solutions.certificate
-        if self._is_constrained:
+        if self._is_separate:
             return joint_certificate(self.certificates_, self._subsets())
         return self._fits.certificates.joint()
 
@@ -211,11 +223,11 @@ class KernelEstimator(Renamed, Saveable, BaseEstimator):
         return self
 
     def _solve(self, jobs: Jobs, pool: Pool, goal: Goal) -> Sequence[Solution]:
-        return (solve_separately if jobs.are_constrained else solve_jobs)(jobs, pool, goal)
+        return (solve_separately if jobs.are_separate else solve_jobs)(jobs, pool, goal)
 
     def _new_rows(self, X: Any) -> Rows:
         check_is_fitted(self)
-        if self._is_constrained and (lost := without_optimum(self._solutions)):
+        if self._is_separate and (lost := without_optimum(self._solutions)):
             raise InputError(
                 f"This {type(self).__name__} has no model to predict with, as its problem is "
                 f"{lost.status}. {lost.message}"

@@ -16,6 +16,7 @@ from kernelopt.base.errors import InputError
 from kernelopt.batch import Pool
 from kernelopt.batch.batches import solve_jobs
 from kernelopt.batch.expansions import Expansions
+from kernelopt.batch.jobs import are_separate
 from kernelopt.batch.separate import Functions, solve_separately
 from kernelopt.estimators.base import without_optimum
 from kernelopt.estimators.multiclass import Scheme
@@ -50,14 +51,14 @@ class Refits(Renamed):
     columns: tuple[str, ...] | None = None
 
     @property
-    def _are_constrained(self) -> bool:
-        return self.arguments.get("constraints") is not None
+    def _are_separate(self) -> bool:
+        return are_separate(self.source, self.arguments)
 
     def _refit(self, pool: Pool, weights: Array) -> Expansions | Functions:
         """Raises `InputError` if these weights give no model."""
-        goal, named = replace(self.goal, tol=_TOL), self._are_constrained
+        goal, named = replace(self.goal, tol=_TOL), self._are_separate
         jobs = self.scheme.jobs(self.source, weights, self.arguments, self.columns, named=named)
-        if not self._are_constrained:
+        if not self._are_separate:
             fits = solve_jobs(jobs, pool, goal, self.evidence)
             pool.raise_if_interrupted()
             return self.scheme.expansions(fits)
@@ -69,7 +70,7 @@ class Refits(Renamed):
 
     def _warn_of_no_folds(self, errors: list[str]) -> None:
         """Constraints that suit all the rows and no fold are likely to be a mistake."""
-        if errors and self._are_constrained:
+        if errors and self.arguments.get("constraints") is not None:
             warnings.warn(
                 "No fold could be fitted under the constraints, so the probabilities are "
                 f"calibrated on the training rows, and may be too confident. {errors[0]}",

@@ -237,7 +237,7 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
 
     def _finish(self) -> Any:
         cut_short = has_status(self._solutions, Status.INTERRUPTED).any()
-        cut_short |= self._is_constrained and without_optimum(self._solutions) is not None
+        cut_short |= self._is_separate and without_optimum(self._solutions) is not None
         native = type(self.loss) is Logistic or self.multiclass == "multinomial"
         self.__dict__["_slope"] = 1.0 if native or cut_short else None
         self.__dict__.pop("_sigmoids", None)
@@ -254,7 +254,7 @@ class KernelClassifier(ClassifierMixin, KernelEstimator):
     def _expansions(self) -> Any:
         if is_softmax(self._solutions):
             return class_functions(self._solutions[0], self._scheme)
-        return self._scheme.functions(self._solutions if self._is_constrained else self._fits)
+        return self._scheme.functions(self._solutions if self._is_separate else self._fits)
 
     @property
     def _slope(self) -> float | None:

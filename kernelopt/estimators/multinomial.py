@@ -21,7 +21,7 @@ from kernelopt.estimators.multiclass import Scheme
 from kernelopt.fitted import FittedFunction
 from kernelopt.form.reduction import total_weight
 from kernelopt.gram import GramSource
-from kernelopt.kernels import Kernel
+from kernelopt.kernels import Kernel, Learned
 from kernelopt.kernels.pacing import pacing
 from kernelopt.kernels.rows import joined
 from kernelopt.losses import Logistic, Multinomial
@@ -72,6 +72,11 @@ class SoftmaxJobs(ListedJobs):
             raise InputError(
                 f"multiclass='multinomial' needs a penalty on the norm, but {penalty!r} is on the "
                 "coefficients. Use penalties.SquaredNorm(), or multiclass='ovr'."
+            )
+        if isinstance(source.kernel, Learned):
+            raise InputError(
+                "multiclass='multinomial' takes no Learned kernel. Use multiclass='ovr' or 'ovo', "
+                "in which each problem learns weights of its own."
             )
         if not isinstance(arguments["fit_intercept"], bool | np.bool_):
             raise InputError(

@@ -109,7 +109,7 @@ class KernelRegressor(MultiOutputMixin, RegressorMixin, KernelEstimator):
 
     @cached_property
     def _expansions(self) -> Expansions | Functions:
-        return Functions(self._solutions) if self._is_constrained else Expansions(self._fits)
+        return Functions(self._solutions) if self._is_separate else Expansions(self._fits)
 
 
 def real_targets(estimator: Any, y: Any, size: int) -> Array:

@@ -16,7 +16,8 @@ from kernelopt.gram.tables import StoredTable, similarity_table
 from kernelopt.kernels.accuracy import Accuracy, accuracy
 from kernelopt.kernels.algebra import Sum
 from kernelopt.kernels.base import Kernel, checked_diagonal, hints, known_terms, tiled_block, traits
-from kernelopt.kernels.derivatives import Differentiated, points_of
+from kernelopt.kernels.derivatives import Differentiated, plain_kernel, points_of
+from kernelopt.kernels.learned import Learned
 from kernelopt.runtime.budget import budgeted
 from kernelopt.runtime.resources import Resources
 
@@ -95,6 +96,10 @@ def working_diagonal(kernel: Kernel, encoded: Rows) -> Array:
     return mapping.diagonal_bound(encoded)
 
 
+def is_learned(kernel: Kernel) -> bool:
+    return isinstance(plain_kernel(kernel), Learned)
+
+
 class GramSource:
     """Does each piece of work on a kernel and its prepared rows once, when it is first needed.
 
@@ -146,7 +151,10 @@ class GramSource:
 
     def gram(self, resources: Resources) -> Gram:
         self.fit_within(resources)
-        gram = self._gram(resources)
+        if is_learned(self.kernel):
+            from kernelopt.gram.learned import LearnedGram
+
+        gram = LearnedGram(self, resources) if is_learned(self.kernel) else self._gram(resources)
         gram.held += min(self._held, resources.memory // 2)
         return gram
 
@@ -176,9 +184,30 @@ class GramSource:
     def summands(self) -> list["GramSource"]:
         """For a sum of kernels that has no explicit features: each part, as it was encoded here."""
         assert isinstance(self.fitted, Sum)
-        sources = [GramSource(part, part.prepare(self.rows)) for part in self.fitted.parts]
+        return self._parts(self.fitted.parts)
+
+    @cached_property
+    def learned_parts(self) -> list["GramSource"]:
+        """The same for a `Learned` kernel."""
+        learned = plain_kernel(self.fitted)
+        assert isinstance(learned, Learned)
+        if learned is self.fitted:
+            return self._parts(learned.kernels)
+        return [self.with_fitted(part) for part in learned.kernels]
+
+    def with_fitted(self, kernel: Kernel) -> "GramSource":
+        """Another kernel, which has been fitted, on the same inputs and derivatives."""
+        if isinstance(self.kernel, Differentiated):
+            source = GramSource(Differentiated(kernel), self.rows)
+        else:
+            source = GramSource(kernel, kernel.prepare(self.rows))
+        source.fitted = source.kernel
+        return source
+
+    def _parts(self, kernels: tuple[Kernel, ...]) -> list["GramSource"]:
+        sources = [self.with_fitted(part) for part in kernels]
         for source, encoded in zip(sources, self.encoded.parts, strict=True):
-            source.fitted, source.encoded = source.kernel, encoded
+            source.encoded = encoded
             if isinstance(encoded, np.ndarray) and np.array_equal(encoded, source.rows):
                 source.rows = encoded  # so that they are known to be the inputs themselves
         return sources
@@ -194,6 +223,8 @@ class GramSource:
 
     def evidence(self, gram: Gram, *, needs_psd: bool, used: Index | None = None) -> Evidence:
         """How the kernel is known to be valid on the `used` rows, or all; raises if it is not."""
+        if is_learned(self.kernel):  # the judge asks each part
+            return Evidence("unchecked")
         used = np.arange(gram.size) if used is None else used
         key = needs_psd, np.packbits(np.bincount(used, minlength=gram.size)).tobytes()
         if key not in self._evidence:

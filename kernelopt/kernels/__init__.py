@@ -13,6 +13,7 @@ from kernelopt.kernels.fourier import RandomFourier
 from kernelopt.kernels.graphs import ShortestPath, WeisfeilerLehman
 from kernelopt.kernels.hints import Hints, Profile
 from kernelopt.kernels.histograms import ChiSquared, Intersection
+from kernelopt.kernels.learned import Learned
 from kernelopt.kernels.maps import Columns, LengthScales, Mapped
 from kernelopt.kernels.nodes import Diffusion, RegularizedLaplacian
 from kernelopt.kernels.nystroem import Nystroem
@@ -44,6 +45,7 @@ __all__ = [
     "Intersection",
     "Kernel",
     "Laplace",
+    "Learned",
     "LengthScales",
     "Linear",
     "Mapped",

@@ -25,6 +25,7 @@ from kernelopt.kernels.base import (
 )
 from kernelopt.kernels.fourier import Waves
 from kernelopt.kernels.hints import Hints
+from kernelopt.kernels.learned import Learned
 from kernelopt.kernels.maps import Columns, LengthScales
 from kernelopt.kernels.nystroem import Landmarks
 from kernelopt.kernels.series import Arithmetic, Pairs
@@ -71,7 +72,7 @@ def require_smooth(kernel: Kernel, order: int, column: int | None = None) -> Non
     """Raises unless the kernel's functions have such derivatives, in this column or in all."""
     if order == 0:
         return
-    core = _core(kernel)
+    core = _core(Sum(kernel.kernels) if isinstance(kernel, Learned) else kernel)
     _require_smooth(
         core.kernel if isinstance(core, Approximation | Approximated) else core, order, column
     )
@@ -148,6 +149,10 @@ class Differentiated(Wrapper):
 
     It has features where `kernel` does. Otherwise its encoded rows are the tagged rows themselves.
     """
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.kernel, Learned):  # whose parts are differentiated one by one
+            super().__post_init__()
 
     def prepare(self, X: Any) -> Rows:
         return dense(as_matrix(X))

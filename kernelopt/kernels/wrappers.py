@@ -24,6 +24,11 @@ from kernelopt.kernels.hints import ENCODED_FEATURES, Hints
 
 def require_composable(part: Any) -> None:
     require_part("kernel", part, Kernel, "kernels.Gaussian(0.1) or kernels.from_function(f)")
+    if getattr(part, "_has_no_values", False):
+        raise InputError(
+            f"{part!r} has no values until it is solved, so it cannot be part of another kernel. "
+            "Put Learned outermost, as in Learned([Columns(k, [0]), 2 * k2])."
+        )
     if traits(part).pairwise:
         raise InputError(
             f"{part!r} takes a matrix of its values, so it cannot be part of another kernel. "

@@ -13,8 +13,9 @@ from kernelopt.form import Form
 from kernelopt.form.reduction import reduce, total_weight
 from kernelopt.gram import GramSource
 from kernelopt.kernels.base import Kernel, known_profile, traits
+from kernelopt.kernels.learned import Learned
 from kernelopt.losses import HardMargin, JointLoss, Loss
-from kernelopt.losses.offset_models import OffsetModel
+from kernelopt.losses.offset_models import EnclosingBall, OffsetModel
 from kernelopt.modelling import describe
 from kernelopt.modelling.affine import Condition
 from kernelopt.modelling.constrained import Constraints, on_source, stated, with_constraints
@@ -25,8 +26,8 @@ from kernelopt.modelling.minimize import Minimize
 from kernelopt.modelling.ranges import require_squarable
 from kernelopt.modelling.symbolic import Symbolic, refuse_cvxpy
 from kernelopt.modelling.targets import checked_targets, checked_weights, two_classes
-from kernelopt.modelling.unknowns import Evaluation, Function, Variable
-from kernelopt.penalties import NormBall, Penalty, SquaredNorm
+from kernelopt.modelling.unknowns import Evaluation, ProblemsFunction, Variable
+from kernelopt.penalties import NormBall, Penalty, RadialPenalty, SquaredNorm
 
 _SQUARED_NORM = SquaredNorm()
 _ARGUMENTS = (
@@ -106,6 +107,8 @@ class Problem:
             loss._check_width(None)
         if not isinstance(fit_intercept, bool | np.bool_):
             raise InputError(f"fit_intercept must be True or False, got {fit_intercept!r}.")
+        if isinstance(kernel, Learned):
+            _require_learnable(loss, penalty)
         inputs = as_inputs(X, kernel)
         set_fields(self, _inputs=inputs, _source=inputs.source())
         size = self.X.shape[0]
@@ -175,7 +178,7 @@ class Problem:
     def _state(
         self, constraints: Constraints, weights: Array
     ) -> tuple[Evaluation, dict[str, Condition]] | None:
-        f = Function(self.kernel, fit_intercept=self._has_intercept, name="f")
+        f = ProblemsFunction(self.kernel, fit_intercept=self._has_intercept, name="f")
         f._columns = self._inputs.columns
         rows = slice(None) if weights.all() else np.flatnonzero(weights)
         named = stated(constraints, f, self.X[rows], None if self.y is None else self.y[rows])
@@ -227,6 +230,19 @@ class Problem:
                 value.flags.writeable = False
 
 
+def _require_learnable(loss: Loss, penalty: Penalty) -> None:
+    if not isinstance(penalty, RadialPenalty):
+        raise InputError(
+            f"A Learned kernel needs a penalty on the norm, but {penalty!r} is on the "
+            "coefficients. Use penalties.SquaredNorm(); with p=1 it leaves out whole kernels."
+        )
+    if isinstance(loss, EnclosingBall):
+        raise InputError(
+            "An enclosing ball's targets would change with a Learned kernel's weights. Use "
+            "losses.OneClass(nu), which is the same model where k(x, x) is constant."
+        )
+
+
 def form_of(problem: Problem | Minimize) -> Form:
     """The standard form to which it reduces. With `source_of`, it is all that a solver reads."""
     return problem._form
@@ -245,7 +261,7 @@ def layout_of(problem: Problem | Minimize) -> Layout | None:
 def plain_layout(problem: Problem) -> Layout:
     """A layout for one that has no constraints, and so none of its own."""
     form, source, first = problem._form, problem._source, int(problem._form.offsets.has_intercept)
-    f = Function(problem.kernel, fit_intercept=problem._has_intercept)
+    f = ProblemsFunction(problem.kernel, fit_intercept=problem._has_intercept)
     placed = Placed(f, source, slice(0, form.size), first - 1, columns_of(problem))
     free = {n: (Variable(), np.array([j])) for j, n in enumerate(problem.offset_names, first)}
     return Layout(form, source, {"f": placed}, free, {})

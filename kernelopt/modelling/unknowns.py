@@ -11,6 +11,7 @@ from kernelopt.base.parts import require_part
 from kernelopt.base.validation import integer
 from kernelopt.kernels.base import Kernel
 from kernelopt.kernels.derivatives import require_smooth
+from kernelopt.kernels.learned import Learned
 from kernelopt.modelling.affine import Affine, Combination, identity
 from kernelopt.modelling.symbolic import Symbolic, Unsolved, refuse_cvxpy
 from kernelopt.penalties import Norm, RadialPenalty
@@ -67,11 +68,18 @@ class Function(Unsolved):
 
     #: The names of its inputs' columns, where those are known beforehand.
     _columns: tuple[str, ...] | None = None
+    _is_a_problems = False
 
     def __init__(self, kernel: Kernel, *, fit_intercept: bool = True, name: str | None = None):
         require_part("kernel", kernel, Kernel, "kernels.Gaussian(0.1) or kernels.from_function(f)")
         if not isinstance(fit_intercept, bool | np.bool_):
             raise InputError(f"fit_intercept must be True or False, got {fit_intercept!r}.")
+        if isinstance(kernel, Learned) and not self._is_a_problems:
+            raise InputError(
+                "Learned is the kernel of a Problem or an estimator. Here, write it out: a "
+                "Function for each kernel, the sum of their values, and for p = 1 the penalty "
+                "lam * sum(f.norm() for f in functions) ** 2."
+            )
         self.kernel, self.fit_intercept = kernel, bool(fit_intercept)
         self.name = _checked_name(name)
 
@@ -128,6 +136,12 @@ class Function(Unsolved):
 
     def __repr__(self) -> str:
         return f"Function({self.kernel!r}{'' if self.name is None else f', name={self.name!r}'})"
+
+
+class ProblemsFunction(Function):
+    """The one function of a `Problem`, whose kernel may be `Learned`."""
+
+    _is_a_problems = True
 
 
 @dataclass(frozen=True, eq=False)

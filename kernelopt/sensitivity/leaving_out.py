@@ -10,6 +10,7 @@ from kernelopt.base.errors import InputError
 from kernelopt.base.validation import number
 from kernelopt.certificate.report import format_table
 from kernelopt.gram.storing import stored_if_cheaper
+from kernelopt.kernels import Learned
 from kernelopt.kernels.base import require_finite
 from kernelopt.losses.offset_models import OffsetModel
 from kernelopt.modelling.problem import Problem, form_of, source_of
@@ -161,6 +162,8 @@ def _checked(solution: Result, exact: bool) -> Problem:
             "The constraints are stated on the training rows, and so may change when one is left "
             f"out. {_BY_TUNE}"
         )
+    if isinstance(problem.kernel, Learned):
+        raise InputError(f"A Learned kernel's weights change when a row is left out. {_BY_TUNE}")
     if isinstance(problem.loss, OffsetModel):
         raise InputError(
             f"In {problem.loss!r}, nu is a share of all the rows' weight, so it cannot stay fixed "

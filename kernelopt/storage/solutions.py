@@ -4,7 +4,7 @@ Nothing that prediction uses is stored twice, so what `verify` certifies is what
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn, cast
 
 from kernelopt.base.arrays import Array, frozen
@@ -12,9 +12,11 @@ from kernelopt.base.parts import require_part
 from kernelopt.base.validation import integer, number
 from kernelopt.fitted import FittedFunction, Values
 from kernelopt.kernels.base import Kernel
+from kernelopt.kernels.learned import Learned
 from kernelopt.losses import Loss
 from kernelopt.model import make_model
 from kernelopt.modelling.problem import Problem
+from kernelopt.numerics.norms import norm
 from kernelopt.penalties import Penalty
 from kernelopt.result import Result, model_of
 from kernelopt.storage import functions, probes, registry
@@ -115,6 +117,8 @@ def to_record(solution: Result, encode: Encoder, known: dict[int, Any]) -> dict[
     )
     if any(terms):
         record["term_probes"] = [None if each is None else encode.each(each) for each in terms]
+    if model.kernel_weights is not None:
+        record["kernel_weights"] = encode(model.kernel_weights)
     if problem.constraints is not None:
         record |= encode.each(pick(problem, ("constraints", "constraint_mark", "row_count")))
     if (values := solution._values) is not None:
@@ -142,6 +146,8 @@ def _of_a_problem(record: dict[str, Any], decode: Decoder, kind: type[Result]) -
         expansion, problem.loss, problem.classes, intercept, offsets, problem.covariate_count,
         number("threshold", record["threshold"]), None if own is None else float(own),
     )  # fmt: skip
+    if isinstance(problem.kernel, Learned):
+        model = replace(model, kernel_weights=_kernel_weights(record, decode, problem.kernel))
     variables, values = dict(zip(problem.offset_names, offsets.tolist(), strict=True)), None
     if "multipliers" in record:
         function = FittedFunction(expansion, intercept, float(decode(record["norm"])))
@@ -150,6 +156,17 @@ def _of_a_problem(record: dict[str, Any], decode: Decoder, kind: type[Result]) -
         frozen(on_all_rows(expansion, size)), intercept, offsets, support=expansion.support,
         problem=cast(Problem, problem), _model=model, _values=values, **account,
     )  # fmt: skip
+
+
+def _kernel_weights(record: dict[str, Any], decode: Decoder, kernel: Learned) -> Array:
+    weights = checked_vector(decode(record["kernel_weights"]), "kernel_weights")
+    if (
+        len(weights) != len(kernel.kernels)
+        or (weights < 0).any()
+        or abs(norm(weights, kernel.p) - 1) > 1e-9
+    ):
+        raise ValueError("`kernel_weights` must be one for each kernel, with unit p-norm")
+    return weights
 
 
 def _problem(record: dict[str, Any], decode: Decoder) -> SavedProblem:

@@ -14,6 +14,7 @@ from kernelopt.base.parts import is_plain
 from kernelopt.base.validation import integer, number
 from kernelopt.batch import Pool
 from kernelopt.certificate.report import format_table
+from kernelopt.kernels import Learned
 from kernelopt.kernels.pacing import pacing
 from kernelopt.losses import HardMargin, JointLoss, Loss, NuHinge
 from kernelopt.modelling.problem import Problem, form_of, require_one_function
@@ -269,6 +270,11 @@ def _require_derivatives(problem: Problem) -> None:
     if form_of(problem).is_coupled:
         raise InputError(
             f"descend has no gradient through {problem.loss!r}, which couples the rows. Use tune."
+        )
+    if isinstance(problem.kernel, Learned):
+        raise InputError(
+            "descend has no gradient through a Learned kernel's weights. Use tune; or descend on a "
+            "weighted sum, whose weights have names such as 'kernel__parts__0__weight'."
         )
     if problem.y is None:
         raise InputError(

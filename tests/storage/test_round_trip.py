@@ -53,6 +53,7 @@ STRINGS = ["".join(RNG.choice(list("abé "), 8)) for _ in X]
 GRAPHS = [labelled_graph(seed) for seed in range(len(X))]
 #: Values for the parameters that have no default, and the inputs that are not vectors.
 REQUIRED = {
+    "kernels": [kernels.Gaussian(0.5), kernels.Linear()],
     "gamma": 0.1, "degree": 2, "k": 2, "kernel": GAUSSIAN, "columns": (0, 2), "p": 1.5,
     "scales": (1, 2, 3), "function": double, "weight": weight, "d": apart, "radius": 2.0,
     "points": RNG.random((12, 3)), "graph": nx.cycle_graph(len(X)), "rank": 6,

@@ -1,6 +1,7 @@
 """Models that meet the bounds on their risks, and the evidence that none does."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,8 +14,10 @@ from kernelopt.form import Candidate, Form
 from kernelopt.penalties.separate import terms_of
 from kernelopt.result import Status
 
-#: The models that a mixture may draw on.
-_KEPT = 8
+#: The recent models that a mixture may draw on, beside those that it has.
+_KEPT = 12
+#: Multipliers are ruled out if they can gain less than this share of what the best ones may.
+_LEAST_GAIN = 1e-3
 
 
 def levels_of(form: Form) -> Array:
@@ -22,49 +25,69 @@ def levels_of(form: Form) -> Array:
 
 
 class Mixture:
-    """A risk is convex, so a mixture of models on both sides of a bound can meet it.
+    """The best mixture of the models so far that meets the caps, by a linear program.
 
-    If each nearly minimises the Lagrangian, so does the mixture, though its risk may be far from
-    the bound: an inexact solve errs there by the root of its gap, and a kink makes the risk jump.
+    A risk is convex, so a mixture of models on both sides of a bound can meet it. If each nearly
+    minimises the Lagrangian, so does the mixture, though their risks may be far from the bound: an
+    inexact solve errs there by the root of its gap, and a kink makes the risk jump.
     """
 
     def __init__(self, run: Run) -> None:
-        self.run, self.models = run, list[tuple[float, PrimalPoint]]()
+        self.run, self.models = run, list[PrimalPoint]()
+        self.heights, self.shares = np.zeros(0), np.zeros(0)
+        #: The program's multipliers, which are the best for the Lagrangians of these models.
+        self.prices: Array | None = None
 
     def add(self, model: PrimalPoint) -> None:
-        form = self.run.judge.form
-        losses = np.where(form.each_term("is_constraint"), 0, form.weights * model.losses)
-        height = float(losses[form.in_objective].sum() + form.offsets.prices @ model.offsets)
-        if math.isfinite(height + model.penalty + model.risks.sum()):
-            self.models.append((height + model.penalty, model))
-
-    def best(self, dual: Candidate) -> Candidate | None:
-        """The best mixture, with this dual point; None unless it is of several models."""
         from scipy.optimize import linprog
 
         assert self.run.aim is not None
-        if len(self.models) < 2:
-            return None
-        real, aimed = levels_of(self.run.judge.form), levels_of(self.run.aim.form)
-        heights = np.array([height for height, _ in self.models])
-        excess = np.array([model.risks for _, model in self.models]) - (0.9 * real + 0.1 * aimed)
+        form = self.run.judge.form
+        losses = np.where(form.each_term("is_constraint"), 0, form.weights * model.losses)
+        height = float(losses[form.in_objective].sum() + form.offsets.prices @ model.offsets)
+        if not math.isfinite(height + model.penalty + model.risks.sum()):
+            return
+        kept = np.flatnonzero((self.shares > 0) | (np.arange(len(self.shares), 0, -1) < _KEPT))
+        self.models = [*(self.models[i] for i in kept), model]
+        self.heights = heights = np.append(self.heights[kept], height + model.penalty)
+        excess, margins = self._excess(), levels_of(form) - levels_of(self.run.aim.form)
         # The solver's tolerances are absolute, so the units are those of what `tol` allows.
         unit = max(self.run.tol * abs(heights[-1]), 1e-9 * np.ptp(heights)) or 1.0
-        margins = np.maximum(real - aimed, 1e-9 * np.abs(excess).max(axis=0) + 1e-300)
+        margins = np.maximum(margins, 1e-9 * np.abs(excess).max(axis=0) + 1e-300)
         found = linprog(
-            (heights - heights[-1]) / unit, (excess / margins).T, np.zeros(len(real)),
+            (heights - heights[-1]) / unit, (excess / margins).T, np.zeros(len(margins)),
             np.ones((1, len(heights))), [1.0],
         )  # fmt: skip
-        shares = found.x if found.success else np.zeros(len(heights))
-        used = [(s, model) for s, (_, model) in zip(shares, self.models, strict=True) if s > 0]
-        recent = len(heights) - _KEPT
-        self.models = [each for i, each in enumerate(self.models) if i >= recent or shares[i] > 0]
-        if len(used) < 2:
+        self.shares = np.maximum(found.x, 0) if found.success else np.zeros(len(heights))
+        self.prices = -found.ineqlin.marginals * unit / margins if found.success else None
+
+    def _excess(self) -> Array:
+        assert self.run.aim is not None
+        levels = 0.9 * levels_of(self.run.judge.form) + 0.1 * levels_of(self.run.aim.form)
+        return np.array([model.risks for model in self.models]) - levels
+
+    def candidate(self, dual: Candidate) -> Candidate | None:
+        """The mixture with this dual point; None unless it is of several models."""
+        if np.count_nonzero(self.shares) < 2:
             return None
-        total = sum(share for share, _ in used)
-        coef = np.sum([share / total * model.coef for share, model in used], axis=0)
-        offsets = np.sum([share / total * model.offsets for share, model in used], axis=0)
-        return Candidate(coef, offsets, dual.dual, dual.multipliers)
+        shares = self.shares / self.shares.sum()
+        coef, offsets = (shares @ [getattr(m, n) for m in self.models] for n in ("coef", "offsets"))
+        return replace(dual, coef=coef, offsets=offsets)
+
+    def guard(self, wanted: Array) -> Array:
+        """These multipliers, unless some model shows that their bound cannot beat the best one.
+
+        The dual is at most the Lagrangian of any model. Multipliers that are so ruled out move
+        towards the program's, as in a level method, until half of what may be gained is left.
+        """
+        if self.prices is None or self.run.best is None:
+            return wanted
+        trials = wanted + np.outer(np.linspace(0, 1, 65), self.prices - wanted)
+        ceilings = (self.heights + trials @ self._excess().T).min(axis=1)
+        gains = ceilings - max(self.run.best.dual.objective, np.finfo(float).min)
+        if gains[0] > _LEAST_GAIN * gains[-1] or not gains[-1] > 0:
+            return wanted
+        return trials[np.argmax(gains >= gains[-1] / 2)]
 
 
 def check_floors(run: Run) -> None:

@@ -10,7 +10,13 @@ from kernelopt.backends.general.view import RidgeView
 from kernelopt.backends.ridge import ROUGH, RidgeSolver, first_weight
 from kernelopt.backends.run import Run
 from kernelopt.backends.weights.response import Optimum
-from kernelopt.backends.weights.search import Forecast, WeightSearch, free_members, next_accuracy
+from kernelopt.backends.weights.search import (
+    NEAR,
+    Forecast,
+    WeightSearch,
+    free_members,
+    next_accuracy,
+)
 from kernelopt.backends.work import StallCounter
 from kernelopt.base.arrays import Array
 from kernelopt.certificate import Verdict
@@ -23,14 +29,13 @@ _ROUNDS = 100
 _AIM, _AIM_WITH_LIMITS = 0.8, 0.5
 #: Rounds in a row that may fail to improve the gap by a tenth; and while weights are sought.
 _PATIENCE, _SEARCH_PATIENCE = 4, 15
-#: A forecast or a mixture is judged once a step moves the objective by this multiple of `tol`.
-_NEAR = 1e3
 
 
 def solve_in_rounds(run: Run, make: type[RidgeSolver]) -> str:
     assert run.aim is not None
     start, form = run.current_start(), run.judge.form
     search, mixture = _first_weights(run, start), Mixture(run)
+    search.multipliers.guard = mixture.guard
     fixed = len(search.free) == 0 and not form.caps
     final = (_AIM_WITH_LIMITS if form.limits else _AIM) * run.tol
     target = final if fixed else max(ROUGH, final)
@@ -71,17 +76,19 @@ def solve_in_rounds(run: Run, make: type[RidgeSolver]) -> str:
             solver.retarget(view.form)
             target = min(final, target / (4 if idle else 2))
             continue
+        if form.caps:
+            mixture.add(verdict.primal)
         forecast = _step(run, search, candidate, fitted, p, target)
         coef = search.thetas[form.owners] * form.per_row(forecast.dual)
         start = Candidate(
-            coef, candidate.offsets + forecast.offsets, forecast.dual, search.multipliers
+            coef, candidate.offsets + forecast.offsets, forecast.dual, search.multipliers.values
         )
-        is_near = forecast.size <= _NEAR * run.tol * abs(run.aim.height)
+        is_near = forecast.size <= NEAR * run.tol * abs(run.aim.height)
         if is_near and forecast.is_short:
             run.offer_dual(verdict.primal, start.dual, start.multipliers)
-        if form.caps and not run.certified:
-            mixture.add(verdict.primal)
-            if (is_near or not run.is_feasible) and (mixed := mixture.best(candidate)):
+        if not run.certified and (mixed := mixture.candidate(candidate)):
+            promised = mixture.shares @ mixture.heights - run.best.dual.objective  # type: ignore[union-attr]
+            if promised <= run.tol * abs(run.aim.height) or not run.is_feasible:
                 run.offer(mixed)
         if run.certified:
             return ""
@@ -110,7 +117,7 @@ def _first_weights(run: Run, start: Candidate | None) -> WeightSearch:
 def _begin(
     run: Run, make: type[RidgeSolver], search: WeightSearch, start: Candidate | None
 ) -> tuple[RidgeView, RidgeSolver]:
-    view = RidgeView(run, search.thetas, search.multipliers)
+    view = RidgeView(run, search.thetas, search.multipliers.values)
     solver = make(view, view.rho, start and view.inward(start))
     run.latest = lambda: view.outward(solver.interim())
     return view, solver

@@ -18,21 +18,22 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelopt.backends.ridge import LARGEST_STEP, ROUGH
+from kernelopt.backends.weights.multipliers import FALL, Multipliers
 from kernelopt.backends.weights.response import Optimum, Response, response
 from kernelopt.backends.weights.subproblem import Subproblem
 from kernelopt.base.arrays import Array, Index
 from kernelopt.penalties.separate import Group
 
-#: The damping at first and at least. At 1, a step is as short as plain alternation's.
-_FIRST_DAMPING, _LEAST_DAMPING = 0.1, 1e-7
-#: That of the multipliers, whose steps have limits of their own.
-_PRICE_DAMPING = 1e-3
-#: A step is at most these multiples of the last one, if it turns back and if it does not.
-_BACK, _ON = 0.6, 2.0
+#: The damping of the norms. At 1, a step is about as short as plain alternation's.
+_FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 0.1, 1e-7, 300.0
+#: The most that V is taken to curve.
+_STIFFEST = 1e5
+#: A step that turns back is cut to this share of the last one, but by no more than this factor.
+_BACK, _SHRINKING = 0.6, 5.0
 #: A function of no weight is measured as if it had this share of a typical one's.
 _SEED = 0.1
-#: The most by which a weight falls in one step, unless it vanishes.
-_FALL = 100.0
+#: A forecast is worth judging once a step moves the objective by this multiple of `tol`.
+NEAR = 1e3
 #: A step is short if nothing that matters changes by more than this share.
 _SHORT = 0.3
 
@@ -63,6 +64,46 @@ def next_accuracy(forecast: Forecast, scale: float, gap: float, tol: float) -> f
     return max(min(ROUGH, 0.01 * forecast.size / (scale or math.inf), 0.03 * gap), 0.05 * tol)
 
 
+class _Point(NamedTuple):
+    """Amounts and prices in their `units`, and their derivatives in the weights and multipliers."""
+
+    units: Array
+    amounts: Array
+    prices: Array
+    of_amounts: Array
+    of_prices: Array
+
+    def first(self, count: int, shift: Array) -> "_Point":
+        """The functions' part, after the multipliers have moved by `shift`."""
+        amounts, prices = (
+            np.clip(own[:count] + slopes[:count, count:] @ shift, own[:count] / 2, 2 * own[:count])
+            for own, slopes in ((self.amounts, self.of_amounts), (self.prices, self.of_prices))
+        )
+        slopes = self.of_amounts[:count, :count], self.of_prices[:count, :count]
+        return _Point(self.units[:count], amounts, prices, *slopes)
+
+    def model(self) -> tuple[Array, Array]:
+        """V's Hessian G; and what takes a change in the amounts less the prices to its cause.
+
+        G may be zero or infinite in places. But 1 / (1 + G) takes that change to the amounts' own,
+        and has its eigenvalues between 0 and 1. So it is found first, and put right.
+        """
+        difference = self.of_amounts - self.of_prices
+        sizes = np.abs(difference).max(axis=0)
+        causes = np.nan_to_num(np.linalg.pinv(np.nan_to_num(difference / sizes)) / sizes[:, None])
+        share = np.nan_to_num(self.of_amounts @ causes)
+        values, vectors = np.linalg.eigh((share + share.T) / 2)
+        return (vectors * (1 / np.clip(values, 1 / _STIFFEST, 1) - 1)) @ vectors.T, causes
+
+    def optimum(self, G: Array, damping: float, terms: Sequence[Group], levels: Array) -> Array:
+        """The amounts at which the model and the real penalty add up to the least."""
+        hessian = G + damping * np.diag(np.arange(len(G)) < len(G) - len(levels))
+        problem = Subproblem(
+            hessian, -hessian @ self.amounts - self.prices, self.units, terms, levels
+        )
+        return problem.solve(self.amounts, float(np.sum(self.amounts**2 + self.prices**2)) or 1.0)
+
+
 class WeightSearch:
     """
     Args:
@@ -71,14 +112,12 @@ class WeightSearch:
     """
 
     def __init__(self, thetas: Array, multipliers: Array, free: Index, *, cautious: bool) -> None:
-        self.thetas, self.multipliers, self.free = thetas, multipliers, free
-        self.cautious, self.damping = cautious, _FIRST_DAMPING
-        self._fading = np.zeros(len(free), bool)
-        #: The free functions' r and z before the last step.
-        self._last: tuple[Array, Array] | None = None
-        #: For each multiplier: its last step in the logarithm, and its risk's excess before that.
-        self._taken, self._excess = np.zeros((2, len(multipliers)))
-        self._limits = np.full(len(multipliers), LARGEST_STEP)
+        self.thetas, self.multipliers, self.free = thetas, Multipliers(multipliers), free
+        self.cautious, self._fading = cautious, np.zeros(len(free), bool)
+        #: The damping, and the longest step in the norms that is trusted.
+        self.damping, self.radius = _FIRST_DAMPING, math.inf
+        #: The last step in the free functions' norms, and in their weights.
+        self._stepped, self._moved = np.zeros((2, len(free)))
 
     def step(
         self,
@@ -89,119 +128,97 @@ class WeightSearch:
         levels: Array,
         check_time: Callable[[], None],
     ) -> Forecast:
-        """Moves the weights, from the optimum at the present ones.
+        """Moves the multipliers and then the weights, from the optimum at the present ones.
 
         Args:
             terms: Those of h.
             norms: r, for all the functions.
             risks: The caps' heights, which are to be at most their `levels`.
         """
-        count, thetas, mu = len(self.free), self.thetas[self.free], self.multipliers
-        r, z = norms[self.free], np.sqrt(np.maximum(at.pulls @ at.dual, 0))
-        used, spans = self.thetas > 0, np.abs(risks) + np.abs(levels)
-        typical = float(np.mean(norms[used] ** 2 / self.thetas[used]))
-        seeds = np.where(z > 0, _SEED * typical / z**2, self.thetas.max())
-        reach = thetas + np.minimum(seeds, 1e6 * self.thetas.max())
-        units = np.sqrt(np.r_[reach, np.where(spans > 0, spans, 1) / mu])
-        amounts, prices = np.r_[r, risks] / units, np.r_[z, mu] * units
-
-        moves = response(at, check_time)
-        share, controls = _linearised(at, moves, thetas, z, units)
+        count, before = len(self.free), np.r_[self.thetas[self.free], self.multipliers.values]
         own = [term for term in terms if term.members[0] in self.free]
         own = [replace(term, members=np.searchsorted(self.free, term.members)) for term in own]
-        wanted, expected = self._trusted(share, amounts, prices, units, own, levels)
-        self._last, new_prices = (r, z), expected / units
-        bias = np.where(r * z > 0, thetas * z / r, 1.0)
-        self._move_weights((wanted * units)[:count], new_prices[:count], bias, reach)
-        self._move_multipliers(new_prices[count:], risks - levels)
-
-        size = float(np.sum((wanted - amounts) ** 2 + (expected - prices) ** 2))
-        size += float(np.abs(self.multipliers - mu) @ np.abs(risks - levels))
-        taken = np.r_[self.thetas[self.free] - thetas, self.multipliers - mu]
-        matters = amounts * prices > 1e-6 * float(np.abs(amounts) @ prices)
-        if ((np.abs(taken) > _SHORT * np.r_[reach, mu]) & matters).any():
-            dual = at.form.factors(self.multipliers / mu) * at.dual
+        moves, mu = response(at, check_time), before[count:]
+        point = self._point(at, moves, norms, risks, np.abs(risks) + np.abs(levels))
+        if len(mu):
+            G = point.model()[0]
+            change = point.optimum(G, self.damping, own, levels) - point.amounts
+            self.multipliers.move(
+                ((point.prices - G @ change) / point.units)[count:], risks - levels
+            )
+        linear = np.r_[np.zeros(count), self.multipliers.values - mu]
+        size = float(np.abs(linear[count:]) @ np.abs(risks - levels))
+        if count:
+            shifted = point.first(count, mu * np.log(self.multipliers.values / mu))
+            linear[:count], length = self._move_weights(shifted, own)
+            size += length
+        taken = np.r_[self.thetas[self.free], self.multipliers.values] - before
+        shares = np.abs(point.amounts * point.prices)
+        is_long = np.abs(taken) > _SHORT * np.r_[point.units[:count] ** 2, mu]
+        if (is_long & (shares > 1e-6 * shares.sum())).any():
+            dual = at.form.factors(self.multipliers.values / mu) * at.dual
             return Forecast(dual, np.zeros(len(moves.offsets)), size, False)
-        taken[:count] = (controls @ (wanted - amounts - (expected - prices)))[:count]
-        return Forecast(at.dual + moves.dual @ taken, moves.offsets @ taken, size, True)
+        return Forecast(at.dual + moves.dual @ linear, moves.offsets @ linear, size, True)
 
-    def _trusted(
-        self,
-        share: Array,
-        amounts: Array,
-        prices: Array,
-        units: Array,
-        terms: Sequence[Group],
-        levels: Array,
-    ) -> tuple[Array, Array]:
-        """The amounts and prices at the model's optimum, damped until the step is short enough."""
-        count, rest = len(self.free), np.eye(len(units)) - share
-        is_function, last = np.arange(len(units)) < count, np.zeros(count)
-        if self._last is not None:
-            before = self._last[0] / units[:count] - self._last[1] * units[:count]
-            last = (amounts - prices)[:count] - before
-            self.damping = max(self.damping / 10, _LEAST_DAMPING)
-        size = float(amounts @ amounts + prices @ prices) or 1.0
-        for _ in range(6):
-            # Both the amounts and the prices are held back: G becomes 1 / (1 / G + damping).
-            softness = np.where(is_function, self.damping, _PRICE_DAMPING)
-            G = np.linalg.solve((share + softness[:, None] * rest).T, rest)
-            hessian = (G + G.T) / 2 + self.damping * np.diag(is_function)
-            problem = Subproblem(hessian, -hessian @ amounts - prices, units, terms, levels)
-            wanted = problem.solve(amounts, size)
-            expected = prices - G @ (wanted - amounts)
-            step = (wanted - amounts - (expected - prices))[:count]
-            allowed = (_BACK if step @ last < 0 else _ON) * float(np.linalg.norm(last))
-            if not (excess := float(np.linalg.norm(step)) / (allowed or math.inf)) > 1:
-                break
-            self.damping = min(max(5 * excess * self.damping, 1e-3), 1e4)
-        return wanted, expected
+    def _point(
+        self, at: Optimum, moves: Response, norms: Array, risks: Array, sizes: Array
+    ) -> _Point:
+        thetas, mu, used = self.thetas[self.free], self.multipliers.values, self.thetas > 0
+        z, eye = np.sqrt(np.maximum(at.pulls @ at.dual, 0)), np.eye(len(thetas) + len(mu))
+        typical = float(np.mean(norms[used] ** 2 / self.thetas[used]))
+        seeds = np.where(z * typical > 0, _SEED * typical / z**2, self.thetas.max())
+        reach = thetas + np.minimum(seeds, 1e6 * self.thetas.max())
+        units = np.sqrt(np.r_[reach, np.where(sizes > 0, sizes, 1) / mu])
+        dz = at.pulls @ moves.dual / np.where(z > 0, z, np.inf)[:, None]
+        dr = np.maximum(z, 1e-100)[:, None] * eye[: len(z)] + thetas[:, None] * dz
+        return _Point(
+            units, np.r_[norms[self.free], risks] / units, np.r_[z, mu] * units,
+            np.vstack([dr, moves.risks]) / units[:, None],
+            np.vstack([dz, eye[len(z) :]]) * units[:, None],
+        )  # fmt: skip
 
-    def _move_weights(self, r: Array, z: Array, bias: Array, reach: Array) -> None:
-        """`bias` is theta z / r as it was found, which is 1 if the solver was exact."""
-        thetas = self.thetas[self.free]
+    def _move_weights(self, point: _Point, terms: Sequence[Group]) -> tuple[Array, float]:
+        """Returns their change to first order, and about how far that moves the objective."""
+        (G, causes), thetas, reach = point.model(), self.thetas[self.free], point.units**2
+        r = self._trusted(point, G, terms)
+        z = point.prices - G @ (r - point.amounts)
+        # theta is r / z, and this is 1, unless the solver was inexact.
+        bias = np.nan_to_num(thetas * point.prices / (reach * point.amounts), nan=1.0).clip(0.5, 2)
         ceiling = np.maximum(math.exp(LARGEST_STEP) * np.where(thetas > 0, thetas, reach), reach)
-        wanted = np.where(z > 0, np.clip(bias, 0.5, 2) * r / z, ceiling)
-        wanted = np.clip(np.nan_to_num(wanted), thetas / _FALL, ceiling)
-        gone = (r == 0) & (self._fading | (thetas == 0) | (not self.cautious))
+        wanted = np.nan_to_num(np.where(z > 0, bias * reach * r / z, ceiling))
+        wanted = np.where(r == 0, thetas / FALL, np.clip(wanted, thetas / FALL, ceiling))
+        gone = (r == 0) & (self._fading | (not self.cautious))
         if gone.sum() == len(self.thetas):  # a ridge problem needs one
             gone[np.argmax(thetas)] = False
-        self._fading, self.thetas = r == 0, self.thetas.copy()
-        self.thetas[self.free] = np.where(gone, 0.0, np.where(r == 0, thetas / _FALL, wanted))
+        wanted[gone] = 0
+        # Where the norms stand still the weights can swing, and no damping of the norms helps.
+        step, last = (point.prices / reach * each for each in (wanted - thetas, self._moved))
+        if step @ last < 0 and (excess := math.sqrt((step @ step) / (last @ last))) > 1:
+            wanted = thetas + (wanted - thetas) * max(_BACK / excess, 1 / _SHRINKING)
+        self._fading, self._moved, self.thetas = r == 0, wanted - thetas, self.thetas.copy()
+        self.thetas[self.free] = wanted
+        change = r - point.amounts, z - point.prices
+        return causes @ (change[0] - change[1]), float(np.sum(np.square(change)))
 
-    def _move_multipliers(self, wanted: Array, excess: Array) -> None:
-        """A risk may jump with its multiplier, or stand still, which no local model shows.
+    def _trusted(self, point: _Point, G: Array, terms: Sequence[Group]) -> Array:
+        """The model's optimum within the radius. That shrinks when a step would undo the last."""
 
-        So a step is at most half of one that overshot, and at least twice one that did little.
-        """
-        factors = np.maximum(np.nan_to_num(wanted / self.multipliers, nan=1.0), 1 / _FALL)
-        steps = np.where(factors > 1, factors - 1, np.log(factors))  # risks fall as log mu does
-        ratio, last = excess / np.where(self._excess, self._excess, np.inf), np.abs(self._taken)
-        overshot, fell_short = ratio < -0.5, (ratio > 0.7) & (self._taken * excess > 0)
-        self._limits = np.where(overshot, last / 2, 1.5 * self._limits).clip(1e-12, LARGEST_STEP)
-        least = np.where(fell_short, 2 * last, np.minimum(last / 10, 0.1) * overshot)
-        least = np.where(self._excess == 0, 0.01, least)
-        is_slow = (steps * np.sign(excess) < least) & (least > 0)
-        steps = np.where(is_slow, least * np.sign(excess), steps)
-        self._taken, self._excess = np.clip(steps, -self._limits, self._limits), excess
-        self.multipliers = self.multipliers * np.exp(self._taken)
+        def step_at(damping: float) -> Array:
+            self.damping = min(max(damping, _LEAST_DAMPING), _MOST_DAMPING)
+            return point.optimum(G, self.damping, terms, np.zeros(0)) - point.amounts
 
-
-def _linearised(
-    at: Optimum, moves: Response, thetas: Array, z: Array, units: Array
-) -> tuple[Array, Array]:
-    """What takes a change in the amounts less the prices to the amounts', and to (theta, mu)'s.
-
-    V's Hessian G may be zero or infinite in places. The first matrix is 1 / (1 + G), whose
-    eigenvalues lie between 0 and 1, so that it can be put right whatever the errors.
-    """
-    count, eye = len(z), np.eye(len(units))
-    dz = at.pulls @ moves.dual / np.where(z > 0, z, np.inf)[:, None]
-    dr = np.maximum(z, 1e-100)[:, None] * eye[:count] + thetas[:, None] * dz
-    amounts = np.vstack([dr, moves.risks]) / units[:, None]
-    difference = amounts - np.vstack([dz, eye[count:]]) * units[:, None]
-    sizes = np.abs(difference).max(axis=0)
-    controls = np.nan_to_num(np.linalg.pinv(np.nan_to_num(difference / sizes)) / sizes[:, None])
-    share = np.nan_to_num(amounts @ controls)
-    values, vectors = np.linalg.eigh((share + share.T) / 2)
-    return (vectors * np.clip(values, 0, 1)) @ vectors.T, controls
+        last = self._stepped / point.units
+        step = longer = step_at(self.damping / (10 if last.any() else 1))
+        length, before = float(np.linalg.norm(step)), float(np.linalg.norm(last))
+        if step @ last < 0 and length > _BACK * before:
+            self.radius = max(_BACK * before, min(self.radius, length) / _SHRINKING)
+        else:
+            self.radius = min(2 * self.radius, 30 * length or math.inf)
+        while (
+            length := float(np.linalg.norm(step))
+        ) > self.radius and self.damping < _MOST_DAMPING:
+            longer, step = step, step_at(max(4, 1.5 * length / self.radius) * self.damping)
+        if length < self.radius < (most := float(np.linalg.norm(longer))):
+            step = step + (longer - step) * (self.radius - length) / (most - length)
+        self._stepped = step * point.units
+        return np.maximum(point.amounts + step, 0)

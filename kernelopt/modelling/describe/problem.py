@@ -4,6 +4,7 @@ import math
 from typing import TYPE_CHECKING
 
 from kernelopt.base.parts import summands
+from kernelopt.kernels.learned import Learned
 from kernelopt.losses.joint import JointLoss
 from kernelopt.losses.offset_models import EnclosingBall, OffsetModel
 from kernelopt.modelling.describe.notation import Notation, limits_of
@@ -44,6 +45,7 @@ def lines_of_problem(problem: "Problem") -> Lines:
     variables, prediction = (["a", "b"], "K a + b") if intercept else (["a"], "K a")
     r, z = (r"r^2 = a^{\top} K a", r"z^2 = u^{\top} K u") if form.cost.radial else ("", "")
     kernel = "K = " + text(f"{problem.kernel!r} on {size:,} rows")
+    learned = []
     if training:
         f, inputs = training.function, notation.inputs(training)
         variables, prediction = ["f"], f"f({inputs})"
@@ -52,6 +54,14 @@ def lines_of_problem(problem: "Problem") -> Lines:
         balance += notation.balance(f)
         kernel = f"f: {text('kernel ')}k = {text(problem.kernel)}{GAP}"
         kernel += text("with an intercept" if intercept else "no intercept")
+    if isinstance(problem.kernel, Learned):
+        letter, power = "k" if training else "K", f"{problem.kernel.p:g}"
+        variables.append(r"\eta")
+        learned = [
+            rf"{letter} = \sum_m \eta_m {letter}_m{GAP}\eta \ge 0{GAP}\|\eta\|_{{{power}}} \le 1"
+        ]
+        z = z.replace(" = ", r" = \sup_{\eta} ", 1)
+        kernel = kernel.replace(f"{letter} = ", f"{letter}_m: {text('the parts of ')}", 1)
     shown = {math.inf, *(getattr(each, "radius", None) for each in stated.values())}
     ball = [rf"r \le {cost.radius:g}" for cost, _ in form.costs if cost.radius not in shown]
     dual_limits, price = [domain, f"{total(balance)} = 0" if intercept else ""], ""
@@ -92,7 +102,7 @@ def lines_of_problem(problem: "Problem") -> Lines:
     values = [rf"\lambda = {problem.lam:.6g}", weights, *values]
     return [
         ("primal", [rf"\min_{{{', '.join(variables)}}} \quad {primal}"]),
-        ("subject to", [*ball, *notation.constraints(stated, limits), *risks.bounds()]),
+        ("subject to", [*learned, *ball, *notation.constraints(stated, limits), *risks.bounds()]),
         (
             "where",
             [

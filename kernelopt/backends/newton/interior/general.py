@@ -40,8 +40,10 @@ def step_work(run: Run) -> float:
     if (designs := _DESIGNS[run.judge]) is None:
         return math.inf
     width = form.offsets.count + sum(matrix.shape[1] for matrix, _ in designs)
+    whole, width = width, min(width, form.offsets.count + len(form.weights))
     entries = (len(form.weights) + width) * width
-    return entries * width if 8 * _COPIES * entries <= run.gram.spare_memory else math.inf
+    fits = 8 * (_COPIES * entries + 3 * whole * len(form.weights)) <= run.gram.spare_memory
+    return entries * width if fits else math.inf
 
 
 def _designs(run: Run) -> list[Design] | None:
@@ -67,6 +69,10 @@ class Interior(RidgeSolver):
         self.run, designs = run, _DESIGNS[run.judge] or []
         scales = [run.of_rows[span.start] for _, span in run.judge.form.costs]
         matrix = np.hstack([scale * each[0] for scale, each in zip(scales, designs, strict=True)])
+        self.turn = None
+        if matrix.shape[1] > len(matrix):  # the optimum lies in the span of the terms' rows
+            self.turn, triangle = np.linalg.qr(matrix.T)
+            matrix = triangle.T
         self.path = Path(run.form, OnNorm(run.form.cost), run.of_terms[:, None] * matrix)
         self.to_coef = [each[1] for each in designs]
         self.ends = np.cumsum([each[0].shape[1] for each in designs])[:-1]
@@ -90,7 +96,8 @@ class Interior(RidgeSolver):
 
     def candidate(self) -> Candidate:
         (x, dual), free = self.point, self.path.free
-        betas = zip(self.to_coef, np.split(x[free:], self.ends), strict=True)
+        beta = x[free:] if self.turn is None else self.turn @ x[free:]
+        betas = zip(self.to_coef, np.split(beta, self.ends), strict=True)
         coef = np.concatenate([to_coef(beta) for to_coef, beta in betas])
         return Candidate(coef, x[:free] @ self.path.form.offsets.change, dual)
 
