@@ -13,7 +13,6 @@ from kernelopt.base.arrays import Array, Index
 from kernelopt.form import Form
 from kernelopt.gram import Gram
 from kernelopt.gram.joint import grams_of
-from kernelopt.gram.many import times_many
 
 
 class SheetGram(TermGram):
@@ -26,6 +25,14 @@ class SheetGram(TermGram):
             self, np.outer(factors**2, self.kernel.diagonal[rows]).ravel(), joint.resources
         )
         self.cost, self.has_float32, self.stored = self.kernel.cost, self.kernel.has_float32, True
+
+    @property
+    def is_centred(self) -> bool:
+        """Whether its one loss has a column for each sheet, and ignores a constant in each row."""
+        first, *others = self.form.blocks
+        if others or first.joint.width != len(self.factors):
+            return False
+        return len(first.joint.differences()[0]) == self.size - len(self.rows)
 
     @cached_property
     def parts(self) -> list:  # type: ignore[override]
@@ -42,7 +49,7 @@ class SheetGram(TermGram):
     def times(self, weights: Array, *, float32: bool = False) -> Array:
         lines = self.factors[:, None] * weights.reshape(len(self.factors), -1)
         spread = np.array([np.bincount(self.rows, line, self.kernel.size) for line in lines])
-        values = times_many(self.kernel, spread, float32=float32)
+        values = self.kernel.times_many(spread, float32=float32)
         return (self.factors[:, None] * values.take(self.rows, axis=1)).ravel()
 
 

@@ -11,7 +11,6 @@ from kernelopt.certificate.products import FastProducts, Product, Products
 from kernelopt.form import Form
 from kernelopt.gram import Gram, GramSource
 from kernelopt.gram.joint import JointSource, grams_of
-from kernelopt.gram.many import depth_of_many, shares_entries, times_many
 from kernelopt.gram.psd import Evidence
 from kernelopt.numerics.ball import Ball
 from kernelopt.numerics.doubled import Doubled
@@ -124,10 +123,10 @@ class _SharedProducts(_JointProducts):
                 groups.setdefault((part.source, part.gram), []).append((m, part, coef[span]))
         found = {}
         for (_, gram), members in groups.items():
-            if len(members) > 1 and shares_entries(gram):
-                values = times_many(gram, np.array([own for *_, own in members]))
+            if len(members) > 1 and gram.shares_entries:
+                values = gram.times_many(np.array([own for *_, own in members]))
                 for (m, part, own), line in zip(members, values, strict=True):
-                    found[m] = part.computed(own, line, depth_of_many(gram))
+                    found[m] = part.computed(own, line, gram.depth_of_many)
         return found
 
 

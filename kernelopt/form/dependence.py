@@ -74,9 +74,28 @@ def combination(columns: Array, wanted: Array) -> dict[int, Fraction] | None:
     rough = np.linalg.lstsq(columns.T / sizes, wanted / np.abs(wanted).max())[0]
     used = np.flatnonzero(np.abs(rough) > 1e3 * INDEPENDENT)
     table = np.unique(np.c_[columns[used].T, wanted], axis=0)
-    pivots = linalg.qr((table[:, :-1] / sizes[used]).T, mode="r", pivoting=True)[1][: len(used)]
+    guess = np.rint(rough[used] / sizes[used] * np.abs(wanted).max())  # shares are mostly whole
+    shares = list(map(Fraction, guess.tolist())) if np.isfinite(guess).all() else None
+    if not (shares and _solves(table, shares)):
+        shares = _eliminated(table, sizes[used])
+        if shares is None or not _solves(table, shares):
+            return None
+    return {int(i): share for i, share in zip(used, shares, strict=True) if share}
+
+
+def _solves(table: Array, shares: list[Fraction]) -> bool:
+    """Whether these shares of its other columns give its last."""
+    return all(
+        sum(s * Fraction(x) for s, x in zip(shares, entries, strict=True) if x) == total
+        for *entries, total in table.tolist()
+    )
+
+
+def _eliminated(table: Array, sizes: Array) -> list[Fraction] | None:
+    """The shares that do so in some independent rows."""
+    pivots = linalg.qr((table[:, :-1] / sizes).T, mode="r", pivoting=True)[1][: len(sizes)]
     rows = [list(map(Fraction, row)) for row in table[pivots].tolist()]
-    for place in range(len(used)):  # Gauss-Jordan elimination
+    for place in range(len(sizes)):  # Gauss-Jordan elimination
         best = max(range(place, len(rows)), key=lambda i: abs(rows[i][place]), default=None)
         if best is None or not rows[best][place]:
             return None
@@ -85,8 +104,4 @@ def combination(columns: Array, wanted: Array) -> dict[int, Fraction] | None:
         for row in rows:
             if row is not pivot and (factor := row[place]):
                 row[:] = [x - factor * y for x, y in zip(row, pivot, strict=True)]
-    shares = [row[-1] for row in rows]
-    for *entries, total in table.tolist():
-        if sum(s * Fraction(x) for s, x in zip(shares, entries, strict=True) if x) != total:
-            return None
-    return {int(i): share for i, share in zip(used, shares, strict=True) if share}
+    return [row[-1] for row in rows]

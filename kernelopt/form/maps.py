@@ -92,7 +92,11 @@ class SparseMap(TermMap):
 
     def __init__(self, matrix: Any) -> None:
         self.matrix, self.size = matrix.tocsr(), matrix.shape[1]
-        self.indices, self.used_rows = np.arange(matrix.shape[0]), np.unique(self.matrix.indices)
+        self.indices = np.arange(matrix.shape[0])
+
+    @cached_property
+    def used_rows(self) -> Index:  # type: ignore[override]
+        return np.flatnonzero(np.bincount(self.matrix.indices, minlength=self.size))
 
     def apply(self, values: Any) -> Any:
         return self.matrix @ values
@@ -115,6 +119,19 @@ class SparseMap(TermMap):
 
     def share_out(self, terms: Array) -> Array:
         return terms / np.maximum(np.diff(self.matrix.indptr), 1) @ (self.matrix != 0)
+
+
+class Columns(SparseMap):
+    """The part of a map that is for some of the rows. Its matrix is made only if it is needed."""
+
+    def __init__(self, whole: SparseMap, span: slice) -> None:
+        self.whole, self.span, self.indices = whole, span, whole.indices
+        first, last = np.searchsorted(whole.used_rows, [span.start, span.stop])
+        self.size, self.used_rows = span.stop - span.start, whole.used_rows[first:last] - span.start
+
+    @cached_property
+    def matrix(self) -> Any:  # type: ignore[override]
+        return self.whole.matrix[:, self.span]
 
 
 def enclose_product(matrix: Any, vector: Ball) -> Ball:

@@ -21,7 +21,7 @@ from kernelopt.base.arrays import Array, Index
 from kernelopt.form.blocks import Block, Stacked, spans
 from kernelopt.form.caps import LEAST_MULTIPLIER, Cap
 from kernelopt.form.limits import Limits
-from kernelopt.form.maps import Selection, SparseMap, TermMap
+from kernelopt.form.maps import Columns, Selection, SparseMap, TermMap
 from kernelopt.form.offsets import Offsets
 from kernelopt.losses.bound import BoundLoss
 from kernelopt.numerics.ball import SAFE, TINY, Ball, U
@@ -131,7 +131,8 @@ class Form:
         """For each function, the form with its rows and its penalty alone."""
         if not isinstance(self.cost, SeparateCosts):
             return [self]
-        return [replace(self, map=SparseMap(self.matrix[:, s]), cost=c) for c, s in self.costs]
+        assert isinstance(self.map, SparseMap)
+        return [replace(self, map=Columns(self.map, s), cost=c) for c, s in self.costs]
 
     @property
     def is_hard_margin(self) -> bool:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from kernelopt.base.arrays import Array, Index, Rows
+from kernelopt.gram import many
 from kernelopt.numerics.cholesky import LowRankFactor
 from kernelopt.runtime.resources import Resources
 
@@ -127,6 +128,22 @@ class Gram(ABC):
         if len(others):
             out[others] = self.strip(others, float32=float32).product(support, used)
         return out
+
+    def times_many(self, weights: Array, *, float32: bool = False) -> Array:
+        """K @ each line of the weights. The lines share each evaluation of the kernel, if any."""
+        if not self.shares_entries:
+            return np.array([self.times(line, float32=float32) for line in weights])
+        return many.by_blocks(self, weights, float32)
+
+    @property
+    def shares_entries(self) -> bool:
+        """Whether its products go by the kernel's entries, here, and not by features."""
+        return self.space is None and not self.remote
+
+    @property
+    def depth_of_many(self) -> int:
+        """The `depth` of `times_many`, if it `shares_entries`."""
+        return many.depth(self)
 
     def quadratic_form(self, weights: Array) -> float:
         """weights' K weights in float64."""

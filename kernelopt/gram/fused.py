@@ -16,6 +16,7 @@ from kernelopt.base.arrays import (
     is_sparse,
     read_only_view,
 )
+from kernelopt.compiled.lines import LINES
 from kernelopt.compiled.simd import VECTOR_BYTES
 from kernelopt.gram import tiles
 from kernelopt.gram.base import Gram, Strip
@@ -91,6 +92,15 @@ class FusedGram(Gram):
             return make(rows)
         return RepeatsStrip(make(rows), self._equals[rows], make)
 
+    def times_many(self, weights: Array, *, float32: bool = False) -> Array:
+        support, float32 = np.flatnonzero(weights.any(axis=0)), float32 and self.has_float32
+        strip = FusedStrip(self, float32, self.matrices, np.arange(self.size))
+        return strip.products(support, weights[:, support])
+
+    @property
+    def depth_of_many(self) -> int:
+        return self.depth + tiles.RUN_OF_TILES
+
     def strip_of(
         self, encoded: Rows, *, float32: bool = False, rows: Index | None = None
     ) -> "FusedStrip":
@@ -160,7 +170,7 @@ class FusedStrip(Strip):
         return centres
 
     def _for_tiles(
-        self, columns: Index, task: Callable[..., T], stop: int | None = None
+        self, columns: Index, task: Callable[..., T], stop: int | None = None, extra: int = 0
     ) -> list[T]:
         """task(panels, their slice, centres, their slice, scratch), up to the panel `stop`."""
         resources, count, results = self.gram.resources, stop or self.count, []
@@ -187,7 +197,7 @@ class FusedStrip(Strip):
                 )
                 return task(panels, part, centres, batch, scratch)
 
-            work = count * self.lanes * len(centres[0]) * self.gram.cost
+            work = count * self.lanes * len(centres[0]) * (self.gram.cost + extra)
             most = max(1, _PACK_BYTES // 4 // self.panel_bytes)
             results += resources.map(run, resources.split(count, work, most=most))
         return results
@@ -210,6 +220,24 @@ class FusedStrip(Strip):
 
         self._for_tiles(columns, task)
         return self._total(out, unit, columns, weights)
+
+    def products(self, columns: Index, weights: Array) -> Array:
+        """`product` for each line of the weights, from the same entries."""
+        units, lines = zip(*map(self._scaled, weights), strict=True)
+        width, recipe = -(-len(lines) // LINES) * LINES, self.product_recipe
+        scaled, out = (
+            np.zeros((len(columns), width), self.dtype),
+            np.zeros((self.count, width, 2, self.lanes)),
+        )
+        scaled[:, : len(lines)] = np.transpose(lines)
+
+        def task(panels: Array, part: slice, centres: Any, batch: slice, scratch: Array) -> None:
+            sums = aligned_empty((width, self.lanes), self.dtype)
+            tiles.add_products(panels, centres, scaled[batch], recipe, scratch, sums, out[part])
+
+        self._for_tiles(columns, task, extra=2 * width)
+        each = enumerate(zip(units, weights, strict=True))
+        return np.array([self._total(out[:, c], unit, columns, line) for c, (unit, line) in each])
 
     def own_product(self, rows: Index, weights: Array) -> Array:
         """Each wave of columns meets the rows up to its own; those before it serve both sides.

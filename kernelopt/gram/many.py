@@ -2,36 +2,32 @@
 
 import math
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from kernelopt.base.arrays import Array
-from kernelopt.gram.base import Gram
 from kernelopt.runtime.resources import Resources
+
+if TYPE_CHECKING:
+    from kernelopt.gram.base import Gram
 
 #: The sides of a block. No power of two, as lines that far apart in memory evict each other.
 _LONGEST_SIDE, _SHORTEST_SIDE = 432, 48
 
 
-def shares_entries(gram: Gram) -> bool:
-    """Whether its products go by the kernel's entries, here. Features have none to share."""
-    return gram.space is None and not gram.remote
-
-
-def _side(gram: Gram) -> int:
+def _side(gram: "Gram") -> int:
     affordable = math.isqrt(max(gram.spare_memory, 0) // (64 * gram.resources.threads))
     return max(_SHORTEST_SIDE, min(_LONGEST_SIDE, affordable - affordable % _SHORTEST_SIDE))
 
 
-def depth_of_many(gram: Gram) -> int:
+def depth(gram: "Gram") -> int:
     """As `Gram.depth`: BLAS sums a block in any order, and each block is added once."""
     return _side(gram) + gram.size // _side(gram) + 4
 
 
-def times_many(gram: Gram, weights: Array, *, float32: bool = False) -> Array:
+def by_blocks(gram: "Gram", weights: Array, float32: bool) -> Array:
     """K @ each line of the weights. Among the support, a mirrored block serves both sides."""
-    if len(weights) == 1 or not shares_entries(gram):
-        return np.array([gram.times(line, float32=float32) for line in weights])
     used, side = weights.any(axis=0), _side(gram)
     order, count = np.argsort(~used, kind="stable"), int(used.sum())
     waves = [slice(start, min(start + side, count)) for start in range(0, count, side)]

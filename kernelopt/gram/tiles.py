@@ -17,6 +17,7 @@ import numpy as np
 from kernelopt.base.arrays import Array
 from kernelopt.compiled import compiled, inlined
 from kernelopt.compiled.exact import two_sum
+from kernelopt.compiled.lines import add_lines
 from kernelopt.compiled.simd import (
     absolute,
     cos_turns,
@@ -45,6 +46,8 @@ TILE = 8 * GROUP
 #: Panels whose entries are summed for each centre before the lanes are. With the 32 lanes of the
 #: widest float64 vector, a term then goes through no more roundings than in a tile.
 _RUN = 16
+#: Tiles between two compensated steps, in a product with many vectors.
+RUN_OF_TILES = 32
 #: Bytes of centres that stay in the second-level cache while the panels pass by.
 _CENTRE_BYTES = 1 << 19
 #: Beyond this t a Matern kernel is zero to rounding, and its polynomial must stop growing.
@@ -309,6 +312,33 @@ def add_product(
                 store(tile, 0, total)
                 for lane in range(tile.shape[1]):
                     _accumulate(out, p, lane, tile[0, lane])
+
+
+@compiled
+def add_products(
+    panels: Array,
+    centres: Centres,
+    weights: Array,
+    recipe: Recipe,
+    scratch: Array,
+    sums: Array,
+    out: Array,
+) -> None:
+    """`add_product` for each column of the weights, from the same entries, to out[panel, column].
+
+    The sums of `RUN_OF_TILES` tiles are added up plainly before each compensated step.
+    """
+    for start in range(0, len(weights), RUN_OF_TILES * TILE):
+        for p in range(len(panels)):
+            sums[:] = 0
+            for first in range(start, min(start + RUN_OF_TILES * TILE, len(weights)), TILE):
+                count = min(TILE, len(weights) - first)
+                _fill_tile(panels[p], centres, first, count, recipe, scratch)
+                add_lines(scratch[0], count, weights[first:], sums)
+            own = out[p]
+            for column in range(len(sums)):
+                for lane in range(sums.shape[1]):
+                    _accumulate(own, column, lane, sums[column, lane])
 
 
 @compiled

@@ -38,6 +38,10 @@ class Local(ABC):
     def diagonal(self) -> Array:
         """About that of the Hessian, and at least 0."""
 
+    def dominant(self) -> Array:
+        """A diagonal by which to divide, to invert the Hessian itself roughly."""
+        return self.diagonal() + np.abs(self.v)
+
     def among(self, columns: Any, weights: Array) -> Array:
         """B diag(weights) H B', for a CSR matrix B."""
         each = (columns @ (weights * self.bend(row.toarray().ravel())) for row in _rows(columns))

@@ -181,3 +181,5 @@ class _Hazards(Local):
 
     def diagonal(self) -> Array:
         return self._in_place(self.expected)
+
+    dominant = diagonal

@@ -84,6 +84,9 @@ class _Softmax(Local):
         sizes = np.abs(self.v)
         return sizes * np.maximum(1 - sizes, 0)
 
+    def dominant(self) -> Array:
+        return self.chances.ravel()
+
     def among(self, columns: Any, weights: Array) -> Array:
         """H is diag(chances) less, in each row, their outer product."""
         chances, rows = self.chances.ravel(), self.chances.shape[1]

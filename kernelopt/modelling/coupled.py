@@ -9,12 +9,13 @@ import numpy as np
 
 from kernelopt.base.arrays import Array, frozen
 from kernelopt.base.errors import InputError
+from kernelopt.base.lazy import sparse
 from kernelopt.base.validation import listed
 from kernelopt.form.blocks import Block
 from kernelopt.form.reduction import total_weight
 from kernelopt.losses.joint import JointLoss, total
 from kernelopt.modelling.affine import Affine, as_affine, common_shape
-from kernelopt.modelling.joining import stack
+from kernelopt.modelling.joining import joined
 from kernelopt.modelling.objectives import Losses, Objective, Risk, signs_of
 from kernelopt.modelling.symbolic import Symbolic, refuse_cvxpy
 from kernelopt.modelling.targets import checked_targets, checked_weights, sorted_labels
@@ -76,9 +77,9 @@ class JointLosses(Losses):
         targets = checked_targets(y, loss, size)
         if loss.task == "classification":
             targets = signs_of(targets, loss) if width is None else _codes(targets, loss, width)
-        joined = stack(each._broadcast((size,)) for each in parts)
+        whole = joined((each._broadcast((size,)) for each in parts), sparse.csc_array)
         return cls(
-            (JointRisk(loss, joined, frozen(targets, y), np.ones(size), width=width),), (size,)
+            (JointRisk(loss, whole, frozen(targets, y), np.ones(size), width=width),), (size,)
         )
 
     def mean(self, sample_weight: Any = None) -> Objective:

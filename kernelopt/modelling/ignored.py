@@ -32,7 +32,9 @@ from kernelopt.penalties.bound import CoefficientCost, weigh
 def thinned(offset: Offset) -> Offset:
     """With its column as a sparse row. Many classes' intercepts would not fit in memory else."""
     places = np.flatnonzero(column := np.asarray(offset.column))
-    row = sparse.csr_array((column[places], places, [0, len(places)]), (1, len(column)))
+    kind = np.int32 if len(column) < 2**31 else np.int64
+    indices = places.astype(kind), np.array([0, len(places)], kind)
+    row = sparse.csr_array((column[places], *indices), (1, len(column)))
     return offset._replace(column=row)
 
 

@@ -14,6 +14,11 @@ from kernelopt.modelling.symbolic import Symbolic
 
 def stack(tup: Iterable[Any]) -> Affine:
     """The entries of expressions and constants, one after another."""
+    return joined(tup, sparse.csr_array)
+
+
+def joined(tup: Iterable[Any], kind: Any) -> Affine:
+    """With matrices of this kind. CSR, which arithmetic needs, is as long as all for each leaf."""
     parts = list(tup)
     if others := [x for x in parts if isinstance(x, Symbolic) and not isinstance(x, Affine)]:
         raise InputError(f"Only affine expressions can be joined, not {others[0]!r:.80}. Add it.")
@@ -28,7 +33,7 @@ def stack(tup: Iterable[Any]) -> Affine:
     for leaf, own in pieces.items():
         triples = ((part.data, rows, part.col) for part, rows in own)
         data, rows, columns = map(np.concatenate, zip(*triples, strict=True))
-        terms[leaf] = sparse.csr_array((data, (rows, columns)), (ends[-1], own[0][0].shape[1]))
+        terms[leaf] = kind((data, (rows, columns)), (ends[-1], own[0][0].shape[1]))
     return Combination(terms, (int(ends[-1]),), any(each._rounded for each in parts))
 
 

@@ -118,8 +118,9 @@ def lay_out(statement: Statement) -> Layout:
     block, found, needed = _limits(limits, matrix[loss_terms:])
     matrix = matrix[np.r_[np.arange(loss_terms), loss_terms + needed]]
     require_squarable(matrix, "the expressions' coefficients")
+    by_column = matrix.tocsc()
     for function, span in spans.items():
-        if matrix[:, span].nnz == 0:
+        if by_column.indptr[span.start] == by_column.indptr[span.stop]:
             raise unused(function)
 
     counts = [each.counts for each in terms]
@@ -133,14 +134,13 @@ def lay_out(statement: Statement) -> Layout:
     cleared = dict(free)  # they decide which numbers are held at 0; one that is not stays as it is
     for function in (function for function in points if function.fit_intercept):
         span, name = spans[function], statement.names[function]
-        values = matrix[:, span.start : span.start + points[function].values]
-        column, whole = _row_sums(values)
+        column, kept_column, whole = _intercept(
+            by_column[:, span.start : span.start + points[function].values]
+        )
         label = "intercept" if len(points) == 1 else f"{name} intercept"
         free[function, 0] = cleared[function, 0] = held(Offset(label, column))
-        if (
-            traces := (column != 0) & (np.abs(column) <= CANCELLED * abs(values).sum(axis=1))
-        ).any():
-            cleared[function, 0] = held(Offset(label, column * ~traces))
+        if kept_column is not column:
+            cleared[function, 0] = held(Offset(label, kept_column))
         exact &= whole
     table = Table.of(list(cleared.values()), blocks) if is_coupled else None
     kept, runaway, cancels = table.span() if table else independent(list(cleared.values()), weights)
@@ -265,6 +265,26 @@ def _variable_offsets(
             require_squarable(column, f"the coefficients of {entry}")
             free[variable, j] = Offset(entry, column, prices[j], least)
     return free
+
+
+def _intercept(values: Any) -> tuple[Array, Array, bool]:
+    """Its column; that without the sums which have all but cancelled; and if those are exact."""
+    column, (terms, places) = (
+        np.zeros(values.shape[0]),
+        np.unique(values.indices, return_inverse=True),
+    )
+    if len(terms) == 0:
+        return column, column, True
+    own = sparse.csc_array(
+        (values.data, places, values.indptr), (len(terms), values.shape[1])
+    ).tocsr()
+    column[terms], exact = _row_sums(own)
+    traces = terms[np.abs(column[terms]) <= CANCELLED * abs(own).sum(axis=1)]
+    if not column[traces].any():
+        return column, column, exact
+    cleared = column.copy()
+    cleared[traces] = 0
+    return column, cleared, exact
 
 
 def _row_sums(matrix: Any) -> tuple[Array, bool]:

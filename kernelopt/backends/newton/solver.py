@@ -140,7 +140,7 @@ class Newton(RidgeSolver):
             primal = 2 * self.rho * (rest + float(C @ values) + mismatch)
             relative = gap / scale if scale else math.inf
             self.report(relative, primal, primal - 2 * self.rho * gap)
-            if gap <= tol * scale and count:
+            if gap <= tol * scale and (count or tol >= 1):
                 return True
             self.gap = gap
             stall.see(gap)

@@ -25,8 +25,6 @@ from kernelopt.losses.bound import BoundLoss
 _FEW_TERMS = 400
 #: The first rank, and the factor from each to the next. A Hessian costs the square of the rank.
 _FIRST_RANK, _RANK_FACTOR, _HIGHEST_RANK = 40, 3.0, 4500
-#: The relative gap to which the low-rank problems are solved.
-_ROUGH = 1e-2
 #: Directions that are kept, and Newton steps within their span.
 _MOST_DIRECTIONS, _SEARCHES = 30, 4
 #: The rank is doubled after so many passes, if the gap is still so many times too large.
@@ -77,6 +75,8 @@ class SubspaceNewton(Newton):
     """
 
     patience = 24
+    #: The relative gap to which the low-rank problems are solved.
+    rough_gap = 1e-2
 
     def __init__(self, run: Run, rho: float, start: Candidate | None) -> None:
         super().__init__(run, rho, start)
@@ -164,7 +164,7 @@ class SubspaceNewton(Newton):
                 break
             if self.alpha.any():
                 self._restart()
-            super().advance(_ROUGH)
+            super().advance(self.rough_gap)
             w = self.low_rank.project(self.alpha)
             objective = self._objective(self.low_rank.expand(w), float(w @ w))
             if self.rough is None or objective < self.rough[0]:

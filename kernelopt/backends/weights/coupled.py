@@ -27,7 +27,7 @@ def coupled_changes(
     seen = p + form.shift
     joint = [(block.joint.at(seen[span]), span) for block, span in form.spans if block.is_joint]
     bend, damping = system.Hessian(C, joint, W).times, 1e-12 * (basis.power(2) @ C)
-    approximate = system.Preconditioner(kernel, W, gram.diagonal[form.rows], basis, damping)
+    approximate = system.Preconditioner(kernel, form, W, gram.diagonal[form.rows], damping)
     found = [
         system.solve(approximate, bend, damping, -bend(move), wanted, _ACCURACY)
         for move, wanted in zip(moves, sums.T, strict=True)

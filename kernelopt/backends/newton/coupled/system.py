@@ -10,21 +10,28 @@ with a diagonal h for H, which has a closed form: with S = 1 / (1 + h D) and w =
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from kernelopt.backends.newton.coupled.low_rank import LowRankSheets
 from kernelopt.backends.saddle import Inverse, cholesky_inverse
-from kernelopt.base.arrays import Array
+from kernelopt.base.arrays import Array, Index
+from kernelopt.base.lazy import linalg, sparse
+from kernelopt.form import Form
 from kernelopt.losses.coupled import Local
+from kernelopt.numerics.ball import TINY
 from kernelopt.numerics.cholesky import weighted_square
 from kernelopt.runtime.clock import pause
+from kernelopt.runtime.resources import Resources
 
-#: In large systems, a term whose h G_tt is below this is kept only with a chance in proportion.
-_SAMPLED_BELOW, _MANY_TERMS = 1.0, 5000
+#: In large systems, a term whose h G_tt is below these is kept only with a chance in proportion.
+_SAMPLED_BELOW, _ROUGHLY_BELOW, _MANY_TERMS = 0.4, 1.0, 5000
+#: Blocks that take under this many seconds are mostly Python, and so share no threads.
+_BRIEF = 0.003
 #: The most steps, and the most entries of the earlier ones that each is made conjugate to.
-_MOST_STEPS, _REMEMBERED = 400, 2e6
+_MOST_STEPS, _REMEMBERED = 400, 2_000_000
 
 
 class Hessian:
@@ -55,50 +62,99 @@ class Preconditioner:
     """It serves until the rank grows. Each sheet has its own block, and the offsets join them."""
 
     def __init__(
-        self, kernel: LowRankSheets, h: Array, diagonal: Array, basis: Any, damping: Array
+        self,
+        kernel: LowRankSheets,
+        form: Form,
+        h: Array,
+        diagonal: Array,
+        damping: Array,
+        *,
+        rough: bool = False,
     ) -> None:
-        self.kernel, self.basis, self.curvature = kernel, basis, h
-        self.h = h = _sampled(h, diagonal) if len(h) > _MANY_TERMS else h
+        self.kernel, self.curvature = kernel, h
+        self.basis, ignored = form.offsets.basis, _ignored_constants(form)
+        self.border = basis = (
+            sparse.vstack([self.basis, *ignored], "csr") if ignored else self.basis
+        )
+        damping = np.append(damping, [1e-9 * (each @ h)[0] + TINY for each in ignored])
+        if len(h) > _MANY_TERMS:
+            h = _sampled(h, diagonal, _ROUGHLY_BELOW if rough else _SAMPLED_BELOW)
+        self.is_rough = rough and np.count_nonzero(h) < 0.9 * np.count_nonzero(self.curvature)
         self.S = 1 / (1 + h * kernel.left)
-        weighted, L = basis.multiply(self.S * h).tocsr(), kernel.factor.matrix
-        schur = (weighted @ basis.T).toarray() + np.diag(damping)
-        self.blocks: list[tuple[Inverse, Array, Array]] = []
-        size = L.shape[1]
-        for m, line in enumerate(kernel.lines(self.S * h) if kernel.rank else ()):
-            factor, own = kernel.factors[m, 0], weighted[:, m * size : (m + 1) * size]
-            core = weighted_square(L, factor**2 * line, kernel.resources, pause)
-            inverse, used = (
-                cholesky_inverse(core + np.eye(len(L))),
-                np.flatnonzero(np.diff(own.indptr)),
-            )
-            border = factor * (L @ own[used].toarray().astype(L.dtype).T).astype(float)
-            solved = inverse(border) if len(used) else border
+        self.softened, L = self.S * h, kernel.factor.matrix
+        self.weighted = basis.multiply(self.softened).tocsr()
+        self.weighted.eliminate_zeros()
+        own = (self.weighted @ basis.T).toarray()
+        self.blocks, resources = [], kernel.resources
+        if kernel.rank:  # each sheet has a thread, or the one has all
+            sheets = range(len(kernel.factors))
+            inner = resources if len(sheets) == 1 else Resources(resources.memory, 1)
+            self.blocks = resources.map(partial(self._block, inner), sheets, brief=_BRIEF)
+        schur = own + np.diag(damping)
+        for _, used, border, solved in self.blocks:
             schur[np.ix_(used, used)] -= border.T @ solved
-            self.blocks.append((inverse, used, solved))
-        # What cancels in the complement is lost to the factor's precision.
-        lost = 8 * np.finfo(L.dtype).eps * (weighted @ basis.T).diagonal()
+        lost = 8 * np.finfo(L.dtype).eps * own.diagonal()  # what cancels in the complement
         np.fill_diagonal(schur, np.maximum(np.diagonal(schur), 0) + lost)
         self.schur = cholesky_inverse(schur) if len(schur) else lambda right: right
 
-    def __call__(self, right: Array, sums: Array) -> tuple[Array, Array, Array, Array]:
-        """x, y, G x and B'y."""
-        kernel, scaled = self.kernel, self.S * right
-        w, excess = kernel.lines(kernel.project(scaled)), self.basis @ scaled - sums
-        for line, (inverse, used, solved) in zip(w, self.blocks, strict=False):
+    def _block(self, resources: Resources, m: int) -> tuple[Inverse, Index, Array, Array]:
+        """The inverse of I + L' S h L; the offsets in it, L' S h B' for those, and the product."""
+        kernel = self.kernel
+        L, factor, line = kernel.factor.matrix, kernel.factors[m, 0], kernel.lines(self.softened)[m]
+        own, curved = self.weighted[:, m * len(line) : (m + 1) * len(line)], np.flatnonzero(line)
+        used = np.flatnonzero(np.diff(own.indptr))
+        if len(kernel.factors) > 1:
+            L, own, line = kernel.columns(curved), own[:, curved], line[curved]
+        inverse = _inverse(weighted_square(L, factor**2 * line, resources, pause), L.dtype)
+        border = factor * (L @ own[used].toarray().astype(L.dtype).T).astype(float)
+        return inverse, used, border, np.reshape([*map(inverse, border.T)], border.T.shape).T
+
+    def __call__(self, right: Array, imbalance: Array) -> tuple[Array, Array, Array]:
+        """x, y and G x, where `imbalance` is B right less the sums."""
+        kernel, x = self.kernel, self.S * right
+        w, excess = kernel.lines(kernel.project(x)), -(self.weighted @ (kernel.left * right))
+        excess[: len(imbalance)] += imbalance
+        for line, (inverse, used, _, solved) in zip(w, self.blocks, strict=False):
             excess[used] -= line @ solved
             line[:] = inverse(line)
         y = self.schur(excess)
-        for line, (_, used, solved) in zip(w, self.blocks, strict=False):
+        for line, (_, used, _, solved) in zip(w, self.blocks, strict=False):
             line -= solved @ y[used]
-        shift, free = kernel.expand(w.ravel()), y @ self.basis
-        x = scaled - self.S * self.h * (shift + free)
+        shift, free = kernel.expand(w.ravel()), y @ self.border
+        x -= self.softened * (shift + free)
         shift += kernel.left * x
-        return x, y, shift, free
+        return x, y[: len(imbalance)], shift
 
 
-def _sampled(h: Array, diagonal: Array) -> Array:
+def _ignored_constants(form: Form) -> list[Any]:
+    """A column for each joint loss that ignores a constant, as h must be made to."""
+    size = len(form.weights)
+    return [
+        sparse.csr_array((np.ones(len(b)), np.arange(s.start, s.stop), [0, len(b)]), (1, size))
+        for b, s in form.spans
+        if b.is_joint and len(b.joint.differences()[0]) < len(b)
+    ]
+
+
+def _inverse(square: Array, dtype: Any) -> Inverse:
+    """That of I + `square` on one vector, in the factor's precision if that can hold it."""
+    square[np.diag_indices_from(square)] += 1
+    try:
+        triangle = np.linalg.cholesky(square).astype(dtype, copy=False).T
+    except np.linalg.LinAlgError:
+        return cholesky_inverse(square)
+    solve = linalg.get_blas_funcs("trsv", [triangle])
+
+    def inverse(right: Array) -> Array:
+        unit = np.abs(right).max() or 1.0
+        return unit * solve(triangle, solve(triangle, right / unit, trans=1)).astype(float)
+
+    return inverse
+
+
+def _sampled(h: Array, diagonal: Array, below: float) -> Array:
     """The same on average, but 0 on most of the terms that have little curvature."""
-    chances = np.minimum(h * diagonal / min(_SAMPLED_BELOW, h @ diagonal / _MANY_TERMS * 4), 1)
+    chances = np.minimum(h * diagonal / min(below, h @ diagonal / _MANY_TERMS), 1)
     chances[diagonal == 0] = 1
     return np.where(np.random.default_rng(0).random(len(h)) < chances, h / chances, 0)
 
@@ -116,15 +172,18 @@ def solve(
     Each direction is made conjugate to as many earlier ones as there is room for, since rounding,
     and products by differences, would soon spoil the short recurrence.
     """
-    basis, residual = approximate.basis, right.copy()
-    x, y, first = np.zeros(len(right)), np.zeros(len(sums)), 0.0
-    room = int(np.clip(_REMEMBERED // len(right), 1, _MOST_STEPS))
+    basis, kernel = approximate.basis, approximate.kernel
+    kernel.centre(residual := right.copy())
+    x, y, first = right - residual, np.zeros(len(sums)), 0.0
+    room = min(_REMEMBERED, kernel.resources.memory // 200) // len(right)
+    room = min(room, _MOST_STEPS) if room > 10 else 1
     # For each direction: its x, its G x, and its effect on the residual; its y, and that on B's.
     large, small = np.empty((3, room, len(x))), np.empty((2, room, len(y)))
     curvatures, imbalance = np.ones(room), basis @ right - sums
     for step in range(_MOST_STEPS):
         pause()
-        dx, dy, shift, _ = approximate(residual, basis @ residual - imbalance)
+        dx, dy, shift = approximate(residual, imbalance)
+        kernel.centre(dx, shift)
         energy = float(residual @ shift + imbalance @ dy)
         first = first or energy
         if not energy > accuracy * first or step == _MOST_STEPS - 1:
@@ -136,7 +195,9 @@ def solve(
         if kept := min(step, room):
             (xs, shifts, effects), (ys, pulls) = large[:, :kept], small[:, :kept]
             shares = (effects @ shift + pulls @ dy) / curvatures[:kept]
-            dx, dy, shift = dx - shares @ xs, dy - shares @ ys, shift - shares @ shifts
+            dx -= shares @ xs if kept > 1 else shares[0] * xs[0]
+            shift -= shares @ shifts if kept > 1 else shares[0] * shifts[0]
+            dy = dy - shares @ ys
         effect = bend(shift + dy @ basis)
         pull = basis @ effect + damping * dy
         effect += dx

@@ -64,9 +64,9 @@ def _matched(loss: BoundJoint, q: Array, wanted: Array, weights: Array) -> Array
 
 def _linear_step(local: Any, excess: Array, weights: Array) -> Array | float:
     """The damping bounds the step if no gradient is as wanted, and fades with the excess."""
-    diagonal = local.diagonal()
-    damping = np.abs(excess) / _REACH + 1e-12 * diagonal + EPS * EPS * diagonal.mean() + TINY
-    scales = 1 / (diagonal + np.abs(local.v) + damping)
+    diagonal = local.dominant()
+    damping = np.abs(excess) / _REACH + 1e-14 * diagonal + EPS * EPS * diagonal.mean() + TINY
+    scales = 1 / (diagonal + damping)
 
     def multiply(d: Array) -> tuple[Array, float]:
         image = local.bend(d) + damping * d
@@ -78,7 +78,7 @@ def _linear_step(local: Any, excess: Array, weights: Array) -> Array | float:
     steps = conjugate_gradients(multiply, precondition, excess)
     step, _, first = next(steps)
     for step, _, energy in itertools.islice(steps, _LINEAR_STEPS):  # noqa: B007
-        if energy <= 1e-10 * first:
+        if energy <= 1e-8 * first:
             break
     return step
 
