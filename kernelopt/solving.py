@@ -282,7 +282,7 @@ def minimise_stack(
     Args:
         products: Of the whole Gram matrix, whose kernel must be known to be PSD.
         stored: Whether to hold the matrix among their rows. If not, they must `suit_sweeps`.
-        start: Each term's coefficient in a solution at another lam.
+        start: Two rows, with each term's coefficient and f in a solution at another lam.
         square: The `stored_square` of these rows, if it is at hand.
     """
     from kernelopt.backends.smo.stack import solve_stack

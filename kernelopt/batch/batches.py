@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.base.arrays import Index, is_sparse
+from kernelopt.base.arrays import Array, Index, is_sparse
 from kernelopt.base.errors import TooLargeError
 from kernelopt.base.validation import size_text
 from kernelopt.batch.grams import SharedGram
@@ -65,7 +65,7 @@ def solve_jobs(
     fits = Fits(batch.table, training, jobs.problem, Solution)
     fits.kept = batch.kept
     if batch.series is not None:
-        batch.series.remember(jobs, fits)
+        batch.series.remember(jobs, fits, batch.points)
     return fits
 
 
@@ -105,6 +105,7 @@ class _Batch:
         self.kept: dict[int, Solution] = {}
         self.series = current_series()
         self.previous: Fits | None = None
+        self.points: Array | None = None
 
     @cached_property
     def keeps_objects(self) -> bool:
@@ -143,7 +144,7 @@ class _Batch:
             shared = copy.copy(self.series.shared(jobs.source, float(share @ share)))
             # With an indefinite kernel or a limit on the steps, the end depends on the start.
             if self.evidence is None and self.goal.max_steps == Goal.max_steps:
-                self.previous = self.series.previous(jobs)
+                self.previous, self.points = self.series.previous(jobs)
         self.shared = shared
         if len(subsets) > 1:  # the budget is for the results too, but half of it is for solving
             shared.held += min(self.held, max(resources.memory - shared.held, 0) // 2)
@@ -154,8 +155,9 @@ class _Batch:
         jobs, pool, subsets, shared = self.jobs, self.pool, self.jobs.subsets, self.shared
         if self.stackable:
             assert isinstance(jobs, ClassJobs)
-            coef = None if self.previous is None else self.previous.table.coef
-            stacks = Stacks(jobs, self.table, shared, pool, self.goal, coef)
+            if self.series is not None and self.points is None:
+                self.points = np.zeros((2, subsets.total))
+            stacks = Stacks(jobs, self.table, shared, pool, self.goal, self.points)
             stacks.solve(indices, evidence)
             indices = indices[~stacks.done[indices]]
         # The largest go first, so that the workers finish together.

@@ -20,12 +20,15 @@ from kernelopt.certificate.stack import stored_square
 from kernelopt.fits import Fits
 from kernelopt.gram import Gram, GramSource, make_gram
 from kernelopt.gram.blocks import StoredGram
+from kernelopt.gram.storing import READ_COST
 from kernelopt.kernels.base import Kernel, traits
 from kernelopt.model import Expansion
 from kernelopt.runtime.resources import Resources
 
 #: The share of a series' memory for the blocks that it keeps, besides a stored matrix.
 _KEPT = 0.25
+#: Beyond this many entries, a cheap kernel is computed faster than a kept block of it is read.
+_CHEAP_ENTRIES = 1 << 22
 
 _current: ContextVar["Series | None"] = ContextVar("series", default=None)
 
@@ -80,7 +83,7 @@ class Series:
         self._squares: dict[bytes, tuple[Array, Index]] = {}
         self._room = 0.0
         #: By the rows' weights, since calibration fits folds of the fold.
-        self._last: dict[bytes, tuple[Jobs, Fits]] = {}
+        self._last: dict[bytes, tuple[Jobs, Fits, Array | None]] = {}
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -116,18 +119,18 @@ class Series:
         known = self._shared.source
         return equal(known.kernel, source.kernel) and same_rows(known.rows, source.rows)
 
-    def previous(self, jobs: Jobs) -> Fits | None:
-        """The solutions to the same problems under the last weight of the penalty."""
-        earlier, fits = self._last.get(jobs.weights.tobytes(), (None, None))
-        if earlier is None or len(earlier) != len(jobs):
-            return None
+    def previous(self, jobs: Jobs) -> tuple[Fits | None, Array | None]:
+        """The same problems' solutions under the last weight of the penalty, and stacks' points."""
+        earlier, fits, points = self._last.get(jobs.weights.tobytes(), (None, None, None))
+        if earlier is None or not np.array_equal(earlier.subsets.sizes, jobs.subsets.sizes):
+            return None, None
         parts = ("loss", "penalty", "fit_intercept")
         alike = all(equal(earlier.arguments.get(n), jobs.arguments.get(n)) for n in parts)
-        return fits if alike and np.array_equal(earlier.subsets.sizes, jobs.subsets.sizes) else None
+        return (fits, points) if alike else (None, None)
 
-    def remember(self, jobs: Jobs, fits: Fits) -> None:
+    def remember(self, jobs: Jobs, fits: Fits, points: Array | None) -> None:
         if self._shared is not None and self._shared.source.rows is jobs.source.rows:
-            self._last[jobs.weights.tobytes()] = jobs, fits
+            self._last[jobs.weights.tobytes()] = jobs, fits, points
 
     def keeps(self, size: int) -> bool:
         """Whether it has room for blocks of so many bytes in all."""
@@ -154,9 +157,11 @@ class Series:
         if not same_rows(expansion.rows, take(source.rows, support)):
             return None
         if self._across is None:
-            if (size := 8 * rows.shape[0] * source.rows.shape[0]) > self._room:
+            entries = rows.shape[0] * source.rows.shape[0]
+            is_cheap = not shared.whole.stored and shared.whole.cost <= READ_COST
+            if 8 * entries > self._room or (is_cheap and entries > _CHEAP_ENTRIES):
                 return None
-            self._room -= size
+            self._room -= 8 * entries
             gram = make_gram(source.fitted, source.encoded, source.diagonal, self._resources)
             strip = gram.strip_of(source.fitted.encode(rows))
             self._across = rows, strip.block(np.arange(gram.size))

@@ -67,7 +67,8 @@ class Stacks:
     """Solves the problems that `can_be_stacked` and are small, and enters them in a table.
 
     Args:
-        start: The table's coefficients for the same problems at another lam.
+        points: Two rows, with a coefficient and f at each of the table's members. The problems
+            start from them, and leave theirs in their place.
 
     Attributes:
         done: Whether each problem has met its goal. Any other record is only the best so far.
@@ -80,9 +81,9 @@ class Stacks:
         shared: SharedGram,
         pool: Pool,
         goal: Goal,
-        start: Array | None = None,
+        points: Array | None = None,
     ) -> None:
-        self._start = start
+        self._points = points
         self.jobs, self.table, self.shared, self.pool, self.goal = jobs, table, shared, pool, goal
         if len(jobs) > _POLISHED:
             self.goal = dataclasses.replace(goal, polish=False)
@@ -137,12 +138,14 @@ class Stacks:
             return
         stack, places = self._stack(indices)
         gram = self.shared.gram(resources)
-        start = None if self._start is None else self._start[places]
+        start = None if self._points is None else self._points[:, places]
         series = current_series()
         square = series.square(gram, stack.rows) if series and plan.stored else None
         solved = minimise_stack(
             stack, products, gram, self.goal, clock, stored=plan.stored, start=start, square=square
         )
+        if self._points is not None:
+            self._points[:, places] = solved.coef, solved.fitted
         verdicts, records = solved.verdicts, np.zeros(len(indices), RECORD)
         for name, values in verdicts.numbers.items():
             records[name] = values

@@ -60,6 +60,12 @@ CASES = {
         "neg_log_loss",
     ),
     "multinomial": (KernelClassifier(multiclass="multinomial"), {"C": [1, 5]}, THREE, margin),
+    "learned": (
+        KernelClassifier(kernel=kernels.Learned([GAUSSIAN, kernels.Linear()])),
+        {"C": [2]},
+        TWO,
+        margin,
+    ),
     "slope": (KernelClassifier(), {"C": [0.3, 2]}, TWO, "neg_log_loss"),
     "default": (KernelClassifier(), {"C": CS, "class_weight": [None, "balanced"]}, THREE, None),
     "learning": (

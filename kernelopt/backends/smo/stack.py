@@ -17,6 +17,7 @@ from kernelopt.base.arrays import Array, Index
 from kernelopt.certificate.stack import StackJudge, Verdicts
 from kernelopt.compiled import compiled
 from kernelopt.compiled.ranking import scramble
+from kernelopt.form.stack import Stack
 from kernelopt.gram import Gram
 from kernelopt.runtime.clock import Clock
 
@@ -35,9 +36,10 @@ _FLAT = 1e-12
 
 
 class Solved(NamedTuple):
-    """Each term's coefficient; and each problem's intercept, steps, and whether it met the goal."""
+    """Each term's coefficient and f; each problem's intercept and steps, and if it met the goal."""
 
     coef: Array
+    fitted: Array
     intercepts: Array
     steps: Array
     done: Array
@@ -50,14 +52,15 @@ def solve_stack(judge: StackJudge, goal: Goal, clock: Clock, start: Array | None
     assert stack.loss.pieces is not None
     with np.errstate(all="ignore"):
         lines = polylines.from_pieces(stack.loss.pieces, stack.C)
-        alpha, steps = np.zeros(len(stack.rows)), np.zeros(len(stack), np.intp)
+        alpha, fitted = np.zeros((2, len(stack.rows)))
+        steps = np.zeros(len(stack), np.intp)
+        if start is not None:
+            alpha, fitted = _best_multiples(stack, *start)
         try:
-            if start is not None:
-                alpha = _best_multiples(judge, start)
             if judge.stored:
                 _on_matrix(judge, goal, clock, lines, alpha, steps)
             else:
-                _by_sweeps(judge, goal, clock, alpha, steps)
+                _by_sweeps(judge, goal, clock, fitted, alpha, steps)
         except KeyboardInterrupt:
             clock.interrupted.set()
     solved = _judged(judge, lines, allowed, alpha, steps)
@@ -67,25 +70,25 @@ def solve_stack(judge: StackJudge, goal: Goal, clock: Clock, start: Array | None
     return solved
 
 
-def _best_multiples(judge: StackJudge, start: Array) -> Array:
-    """For each problem, the multiple of `start` in range at which the dual is greatest.
+def _best_multiples(stack: Stack, start: Array, fitted: Array) -> tuple[Array, Array]:
+    """For each problem, the multiple of `start` in range at which the dual is greatest; and its f.
 
     Along t a the dual is t a'targets - t^2 (a'Ka + sum curvature a^2 / C) / 2. A multiple keeps
     the sum at zero. A problem whose start has another sum, or a wrong sign, starts from zero.
     """
-    stack = judge.stack
     assert stack.loss.pieces is not None
     low, high, up, down, curvature_up, curvature_down = stack.loss.pieces
     rising = start > 0
     bounds = np.where(rising, high, low) * stack.C
-    bend = judge.times(start) + np.where(rising, curvature_up, curvature_down) * start / stack.C
+    bend = fitted + np.where(rising, curvature_up, curvature_down) * start / stack.C
     best = stack.sums(start * np.where(rising, up, down)) / stack.sums(start * bend)
     room = np.minimum.reduceat(np.where(start == 0, np.inf, bounds / start), stack.ends[:-1])
     factors = np.minimum(best, room)
     balanced = np.abs(stack.sums(start)) <= _FLAT * stack.sums(np.abs(start))
     factors[~(balanced & (factors > 0) & (factors < np.inf))] = 0
     alpha = stack.each_term(factors) * start
-    return np.where(np.abs(alpha) >= (1 - _FLAT) * np.abs(bounds), bounds, alpha)
+    alpha = np.where(np.abs(alpha) >= (1 - _FLAT) * np.abs(bounds), bounds, alpha)
+    return alpha, np.nan_to_num(stack.each_term(factors) * fitted)
 
 
 def _judged(
@@ -101,7 +104,8 @@ def _judged(
         if stack.loss.pieces.is_linear:
             _hinge_intercepts(stack.ends, stack.loss.y, stack.counts, fitted, intercepts)
     verdicts = judge.judge(alpha, intercepts)
-    return Solved(alpha, intercepts, steps, verdicts.certified & (violations <= allowed), verdicts)
+    done = verdicts.certified & (violations <= allowed)
+    return Solved(alpha, fitted, intercepts, steps, done, verdicts)
 
 
 def _on_matrix(
@@ -118,12 +122,14 @@ def _on_matrix(
         )
 
 
-def _by_sweeps(judge: StackJudge, goal: Goal, clock: Clock, alpha: Array, steps: Array) -> None:
+def _by_sweeps(
+    judge: StackJudge, goal: Goal, clock: Clock, fitted: Array, alpha: Array, steps: Array
+) -> None:
     stack, allowed = judge.stack, goal.violation or math.inf
     y = stack.loss.y
     low, high = np.minimum(y * stack.C, 0), np.maximum(y * stack.C, 0)
     buffer, waiting = sweeps_buffer(int(stack.sizes.max())), {}
-    rates = y - judge.times(alpha)
+    rates = y - fitted
     for index in range(len(stack)):
         span = stack.span(index)
         waiting[index] = sweeper = Sweeper(judge.gram, stack.rows[span], buffer)
