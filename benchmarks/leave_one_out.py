@@ -11,7 +11,7 @@ from measure import Table, timed
 
 from kernelopt import Problem, kernels, losses, solve
 
-CASES = [(losses.Logistic(), 1), (losses.Logistic(), 100), (losses.Hinge(), 1)]
+CASES = [*((losses.Logistic(), C) for C in (1, 10, 100)), (losses.Hinge(), 1)]
 
 
 def main():

@@ -71,7 +71,7 @@ class LeavingOut:
         self.gram = source_of(self.problem).gram(self.resources)
         values, step, refits, rows = self._plan()
         if step is not None:
-            values[self.form.rows] = step.left_out + self.form.origin
+            values[self.form.rows] = step.corrected() + self.form.origin
         if refits is not None:
             for row, point in refits.without(rows, self.progress):
                 values[row] = np.nan if point is None else point.values[row]

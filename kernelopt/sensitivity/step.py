@@ -17,6 +17,9 @@ from kernelopt.sensitivity.system import System
 
 #: The closed form counts as exact if rounding moves it by less than this many of the loss's units.
 _ROUNDING = 1e-6
+#: So many terms at most get more steps, if the first moved them by this many of those units.
+_MOST_CORRECTED, _FAR = 200, 0.1
+_MORE_STEPS = 3
 
 
 def is_quadratic(form: Form) -> bool:
@@ -43,6 +46,7 @@ class NewtonStep:
         self.coef, doubt = dual / (2 * form.cost.ridge), None
         if is_quadratic(form) and len(system.terms) == len(dual):
             self.coef, predictions, doubt = self._least_squares()
+        self.predictions = predictions
         self.moving = np.union1d(np.flatnonzero(self.coef), system.terms)
         self.own = np.zeros(len(dual))
         self.own[self.moving] = system.self_influence(self.moving)
@@ -52,6 +56,43 @@ class NewtonStep:
         if doubt is not None:
             error = np.abs(doubt) * (np.nan_to_num(self.own) + system.inverse_curvature)
             self.exact = ~np.isnan(self.own) & (error.max() <= _ROUNDING * form.loss.unit)
+
+    def corrected(self) -> Array:
+        """`left_out`, after more steps with the same matrix for the terms that move furthest."""
+        form, terms, values = self.form, self.system.terms, self.left_out.copy()
+        if is_quadratic(form) or not form.loss.smooth:
+            return values
+        moves = np.nan_to_num(np.abs(self.coef * self.own)[terms])
+        count = min(_MOST_CORRECTED, int(np.sum(moves > _FAR * form.loss.unit)))
+        far = np.argsort(-moves)[:count]
+        for span in blocks(count, len(terms), self.gram):
+            with np.errstate(all="ignore"):
+                change = self._corrections(far[span])
+            # Beyond a share of the first step, the same matrix no longer serves.
+            values[terms[far[span]]] += np.where(abs(change) < moves[far[span]] / 2, change, 0)
+        return values
+
+    def _corrections(self, places: Index) -> Array:
+        """For each of these among the system's terms, in a column of its own.
+
+        When the other terms move by dp, the loss of each asks for some e_j more than the linear
+        change in a_j. That acts as D e on the right side. By symmetry, a unit of it moves p_i by
+        dp_j / da_i of the first step.
+        """
+        form, terms, D = self.form, self.system.terms, self.system.inverse_curvature[:, None]
+        own, sums = (places, np.arange(len(places))), np.zeros((form.offsets.count, len(places)))
+        is_own = np.arange(len(terms))[:, None] == places
+        s = self.system.solve(1.0 * is_own, sums)[0]
+        s, removed, p = s / s[own], self.coef[terms[places]], self.predictions[terms]
+        C, v = form.weights[terms] / (2 * (form.cost.ridge or 1.0)), form.loss.dual(p, terms)
+        dp = first = np.where(is_own, 0, D * s * removed)
+        for step in range(_MORE_STEPS):
+            wanted = np.transpose([C * (form.loss.dual(p + each, terms) - v) for each in dp.T])
+            e = np.nan_to_num(np.where(is_own, 0, wanted + dp / D), posinf=0, neginf=0)
+            if step + 1 < _MORE_STEPS:
+                da = self.system.solve(D * e, sums)[0]
+                dp = np.where(is_own, 0, first - D * (da - s * da[own] - e))
+        return -(first * e).sum(axis=0) / removed
 
     def _least_squares(self) -> tuple[Array, Array, Array]:
         """a and p to the limit of float64, and the error in a that a step of refinement finds."""

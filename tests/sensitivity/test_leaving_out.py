@@ -106,10 +106,11 @@ def test_the_step_is_right_for_light_rows_and_says_that_it_approximates(loss, ke
     assert "approximate" in repr(found)
 
 
-def test_the_logistic_loss_is_within_a_percent_of_refits():
+@pytest.mark.parametrize("C", [3, 50])
+def test_the_logistic_loss_is_within_a_percent_of_refits(C):
     rows = np.random.default_rng(0).normal(size=(80, 3))
     y = np.sign(rows[:, 0] * rows[:, 1] + rows[:, 2] / 2)
-    solution = solve(Problem(rows, y, kernel=GAUSSIAN, loss=losses.Logistic(), C=3))
+    solution = solve(Problem(rows, y, kernel=GAUSSIAN, loss=losses.Logistic(), C=C))
     fitted, step, refitted = (
         np.logaddexp(0, -y * p).mean()
         for p in (
