@@ -17,6 +17,7 @@ nav:
   - Guide:
       - Functions and constraints: functions.md
       - Kernels: kernels.md
+      - Learning the kernel: kernel-learning.md
       - Positive semi-definiteness: psd.md
       - Solvers and troubleshooting: solvers.md
       - Large data: large.md

@@ -9,14 +9,17 @@ stands for z^2 in the lower bound, which therefore holds for all weights at once
 """
 
 import copy
+from dataclasses import replace
 from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from kernelopt.base.arrays import Array
 from kernelopt.certificate import joint
+from kernelopt.certificate.dual import DualPoint
 from kernelopt.certificate.joint import weakest
-from kernelopt.certificate.judge import Judge
+from kernelopt.certificate.judge import Judge, Verdict
+from kernelopt.certificate.primal import PrimalPoint
 from kernelopt.certificate.products import Product, Products, make_product
 from kernelopt.form import Form
 from kernelopt.gram import Gram, GramSource
@@ -103,12 +106,17 @@ class LearnedJudge(Judge):
             part.judge.pause = self.pause
         return _WeightedProducts(self, precise)
 
-    def evaluate(self, coef: Array, offsets: Array, precise: bool = False) -> Any:
+    def evaluate(self, coef: Array, offsets: Array, precise: bool = False) -> PrimalPoint:
         for part, weight in zip(self._parts, self.weights, strict=True):
             if weight and part.judge.evidence.psd != "construction":
                 with np.errstate(all="ignore"):
                     part.judge._check_model(part.product(coef, precise))
         return super().evaluate(coef, offsets, precise)
+
+    def compare(self, primal: PrimalPoint, dual: DualPoint) -> Verdict:
+        """A q-norm's square need not be strongly convex, so the gap bounds no distance."""
+        verdict = super().compare(primal, dual)
+        return replace(verdict, certificate=replace(verdict.certificate, distance_bound=None))
 
     def _check_model(self, product: Product) -> None:
         """Each part has been asked."""

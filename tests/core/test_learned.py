@@ -87,6 +87,7 @@ def test_equal_to_cvxpy(name):
     expected = np.where(norms.value > 1e-5, norms.value, 0) ** (2 - q)
     np.testing.assert_allclose(weights, expected / np.linalg.norm(expected, power), atol=0.01)
     assert list(weights == 0) == list(expected == 0)
+    assert certificate.distance_bound is None
     assert np.linalg.norm(weights, power) == pytest.approx(1, abs=1e-14)
     values = at(weights, parts)(X) @ solution.coef + solution.intercept
     np.testing.assert_allclose(solution.decision_function(X), values, atol=1e-8)
