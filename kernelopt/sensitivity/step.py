@@ -19,7 +19,8 @@ from kernelopt.sensitivity.system import System
 _ROUNDING = 1e-6
 #: So many terms at most get more steps, if the first moved them by this many of those units.
 _MOST_CORRECTED, _FAR = 200, 0.1
-_MORE_STEPS = 3
+#: The most that each of those is taken to be, as a share of the one before.
+_SLOWEST = 0.7
 
 
 def is_quadratic(form: Form) -> bool:
@@ -77,7 +78,8 @@ class NewtonStep:
 
         When the other terms move by dp, the loss of each asks for some e_j more than the linear
         change in a_j. That acts as D e on the right side. By symmetry, a unit of it moves p_i by
-        dp_j / da_i of the first step.
+        dp_j / da_i of the first step. Three such steps are continued as a geometric series, by
+        Aitken's rule, as they may swing or converge slowly.
         """
         form, terms, D = self.form, self.system.terms, self.system.inverse_curvature[:, None]
         own, sums = (places, np.arange(len(places))), np.zeros((form.offsets.count, len(places)))
@@ -86,13 +88,17 @@ class NewtonStep:
         s, removed, p = s / s[own], self.coef[terms[places]], self.predictions[terms]
         C, v = form.weights[terms] / (2 * (form.cost.ridge or 1.0)), form.loss.dual(p, terms)
         dp = first = np.where(is_own, 0, D * s * removed)
-        for step in range(_MORE_STEPS):
+        found = []
+        for step in range(3):
             wanted = np.transpose([C * (form.loss.dual(p + each, terms) - v) for each in dp.T])
             e = np.nan_to_num(np.where(is_own, 0, wanted + dp / D), posinf=0, neginf=0)
-            if step + 1 < _MORE_STEPS:
+            found.append(-(first * e).sum(axis=0) / removed)
+            if step < 2:
                 da = self.system.solve(D * e, sums)[0]
                 dp = np.where(is_own, 0, first - D * (da - s * da[own] - e))
-        return -(first * e).sum(axis=0) / removed
+        before, last = np.diff(found, axis=0)
+        ratio = np.minimum(np.nan_to_num(last / before), _SLOWEST)
+        return found[-1] + last * ratio / (1 - ratio)
 
     def _least_squares(self) -> tuple[Array, Array, Array]:
         """a and p to the limit of float64, and the error in a that a step of refinement finds."""
