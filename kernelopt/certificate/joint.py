@@ -18,15 +18,6 @@ from kernelopt.numerics.doubled import Doubled
 _WEAKEST_FIRST = ("unchecked", "sampled", "checked", "construction", "unneeded")
 
 
-def judge_of(
-    form: Form, source: GramSource, gram: Gram, tol: float, evidence: Evidence | None = None
-) -> Judge:
-    """The judge of any form."""
-    if isinstance(source, JointSource):
-        return JointJudge(form, source, gram, tol, evidence)
-    return Judge(form, source, gram, tol, evidence)
-
-
 def weakest(found: Sequence[Evidence]) -> Evidence:
     """What is known of all these kernels."""
     psd = min((each.psd for each in found), key=_WEAKEST_FIRST.index)

@@ -15,28 +15,17 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from kernelopt.base.arrays import Array
-from kernelopt.certificate import joint
 from kernelopt.certificate.dual import DualPoint
 from kernelopt.certificate.joint import weakest
 from kernelopt.certificate.judge import Judge, Verdict
 from kernelopt.certificate.primal import PrimalPoint
 from kernelopt.certificate.products import Product, Products, make_product
 from kernelopt.form import Form
-from kernelopt.gram import Gram, GramSource
 from kernelopt.gram.learned import LearnedGram
 from kernelopt.gram.psd import Evidence
 from kernelopt.numerics.ball import SAFE, Ball, U
 from kernelopt.numerics.doubled import Doubled, weighted_rows
 from kernelopt.numerics.norms import dual_exponent, enclose_norm
-
-
-def judge_of(
-    form: Form, source: GramSource, gram: Gram, tol: float, evidence: Evidence | None = None
-) -> Judge:
-    """The judge of any form."""
-    if isinstance(gram, LearnedGram):
-        return LearnedJudge(form, gram, tol)
-    return joint.judge_of(form, source, gram, tol, evidence)
 
 
 class _Part:
