@@ -165,7 +165,7 @@ def solve(
         clock = Clock(line.update, time_limit)
         try:
             with pacing(clock):
-                gram = _prepared(problem, resources, preparation_check(clock, start), warm_start)
+                gram = _prepared(problem, resources, preparation_check(clock, start))
                 if solver is not None:
                     solver = conic.checked_solver(solver)
                 solution = minimise(
@@ -173,24 +173,19 @@ def solve(
                 ).solution
         except Unready:
             solution = unstarted(problem, tol, clock)
+        except KeyboardInterrupt as interrupt:
+            if not isinstance(interrupt, Interrupted):  # it came before any progress
+                vars(interrupt)["solution"] = warm_start
+            raise
     warn_unless_optimal(solution)
     return solution
 
 
-def _prepared(
-    problem: Problem | Minimize,
-    resources: Resources,
-    check: Callable[[], None],
-    warm_start: Solution | None,
-) -> Gram:
-    try:
-        with checking(check):
-            gram = source_of(problem).gram(resources)
-            with single_threaded_blas():
-                return stored_if_cheaper(gram, passes_of_a_solve(gram))
-    except KeyboardInterrupt as interrupt:  # while the kernel was fitted, before any progress
-        vars(interrupt)["solution"] = warm_start
-        raise
+def _prepared(problem: Problem | Minimize, resources: Resources, check: Callable[[], None]) -> Gram:
+    with checking(check):
+        gram = source_of(problem).gram(resources)
+        with single_threaded_blas():
+            return stored_if_cheaper(gram, passes_of_a_solve(gram))
 
 
 def unstarted(problem: Problem | Minimize, tol: float, clock: Clock) -> Solution:

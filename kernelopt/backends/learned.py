@@ -16,6 +16,8 @@ from kernelopt.base.arrays import Array
 from kernelopt.certificate.learned import LearnedJudge
 from kernelopt.form import Candidate
 from kernelopt.numerics.norms import norm
+from kernelopt.penalties import SquaredNorm
+from kernelopt.penalties.bound import RadialCost
 from kernelopt.penalties.separate import Group
 from kernelopt.result import Status
 from kernelopt.runtime.resources import single_threaded_blas
@@ -25,6 +27,8 @@ _ROUNDS = 100
 _PATIENCE = 12
 #: Weights below this share of the largest are tried as 0, once the model is certified.
 _SMALL = 1e-2
+#: A penalty of this many times the losses leaves them no say.
+_HEAVY = 1e4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,15 +57,19 @@ def learn_weights(run: Run, solve: Callable[[Run], str]) -> str:
         if run.offer(start).certificate.certified:
             return ""
     search = WeightSearch(weights, np.zeros(0), np.arange(count), cautious=run.form.has_constraints)
-    failures, is_last = 0, False
+    failures, is_last, retreat = 0, False, _Retreat(run, solve)
     for _ in range(_ROUNDS):
         try:
             inner, cause = _solve_at(run, weights, start, target, solve)
         except Stop as stop:
-            if stop.status != Status.INFEASIBLE or weights.all():
+            if stop.status != Status.INFEASIBLE or (other := retreat.away_from(weights)) is None:
                 raise
-            weights = np.maximum(weights, _SMALL * weights.max())  # it needs some that were dropped
-            weights, start = weights / norm(weights, kernel.p), None
+            weights, start = other, None
+            continue
+        if inner.is_feasible:
+            retreat.feasible = weights
+        elif (other := retreat.away_from(weights)) is not None and (failures := failures + 1) < 3:
+            weights, start = other, None
             continue
         failures = 0 if inner.certified else failures + 1
         if is_last or (run.certified and (kernel.p > 1 or not _has_small(weights))):
@@ -87,9 +95,50 @@ def learn_weights(run: Run, solve: Callable[[Run], str]) -> str:
         target /= 3 ** min(stall.waited, 3)
     run.wind_up()
     stalled = (
-        "The kernels' weights stopped improving. Use a larger tol, a larger p or fewer kernels."
+        "The kernels' weights stopped improving. Centre and scale the features, or use a larger "
+        "tol, a larger p or fewer kernels."
     )
     return "" if run.certified else cause or stalled
+
+
+class _Retreat:
+    """Constraints that no model meets at some weights may well be met at others.
+
+    Attributes:
+        feasible: The last weights at which they were. Such weights are a convex set.
+    """
+
+    def __init__(self, run: Run, solve: Callable[[Run], str]) -> None:
+        assert isinstance(run.judge, LearnedJudge)
+        self.run, self.solve, self.whole = run, solve, run.judge.whole
+        self.feasible: Array | None = None
+        self._radius, self._has_searched = run.form.costs[0][0].radius, False
+
+    def away_from(self, weights: Array) -> Array | None:
+        """Weights to try instead, or None if no others can do better."""
+        if self.feasible is not None:
+            weights = weights + self.feasible
+        elif self._radius < math.inf and not self._has_searched:
+            weights, self._has_searched = self._of_least_norm(), True
+        elif self._radius == math.inf and weights.min() < _SMALL * weights.max():
+            weights = np.ones(len(weights))  # all positive weights span the same functions
+        else:
+            return None
+        return weights / norm(weights, self.whole.kernel.p)
+
+    def _of_least_norm(self) -> Array:
+        """Those under a penalty that outweighs the losses. If any fit into the ball, these do."""
+        run, form = self.run, self.run.form
+        with np.errstate(all="ignore"):
+            losses = np.abs(form.loss.value(np.zeros(len(form.weights))))
+        height = float(form.weights @ np.nan_to_num(losses, posinf=0)) or 1.0
+        cost = RadialCost(SquaredNorm(), _HEAVY * height / self._radius**2)
+        judge = LearnedJudge(replace(form, cost=cost), self.whole, run.tol)
+        goal = Goal(run.tol, disposable=run.goal.disposable)
+        own = Run(judge, goal, run.clock, solver=run.solver, batched=run.batched)
+        learn_weights(own, self.solve)
+        weights = None if own.best is None else own.best.primal.product.kernel_weights
+        return judge.weights if weights is None else weights
 
 
 def _has_small(weights: Array) -> bool:

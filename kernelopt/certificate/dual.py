@@ -65,7 +65,11 @@ def evaluate_capped(
     mu: Array,
     at: Array | None,
 ) -> DualPoint:
-    """`evaluate` for a form with caps, where `near` is for the weights of `form.priced(mu)`."""
+    """`evaluate` for a form with caps, where `near` is for the weights of `form.priced(mu)`.
+
+    Those are mu w to a relative U. So heights, which are not negative, add up under them to at most
+    mu (1 + U) times their level.
+    """
     mu = form.multipliers(mu)
     point, factors = (
         evaluate(form.priced(mu), products, primal, near, given, None, at),
@@ -74,7 +78,7 @@ def evaluate_capped(
     height = point.height
     if np.isfinite(height.value):
         for multiplier, level in zip(mu, form.levels, strict=True):
-            height -= level * multiplier
+            height -= level * Ball(multiplier, U * multiplier)
     return replace(
         point, v=factors * point.v, phi=factors * point.phi, height=height, multipliers=mu
     )

@@ -23,6 +23,7 @@ from kernelopt.certificate.products import Product, Products, make_product
 from kernelopt.form import Form
 from kernelopt.gram.learned import LearnedGram
 from kernelopt.gram.psd import Evidence
+from kernelopt.numerics import norms
 from kernelopt.numerics.ball import SAFE, Ball, U
 from kernelopt.numerics.doubled import Doubled, weighted_rows
 from kernelopt.numerics.norms import dual_exponent, enclose_norm
@@ -111,8 +112,9 @@ class LearnedJudge(Judge):
         """Each part has been asked."""
 
     def _sway(self, u: Array, norm: Any, square: Any) -> float:
-        """A norm of the squares rises by at most the sum of their rises."""
-        return sum(part.judge._sway(u, norm, square) for part in self._parts)
+        """A norm of the squares rises by at most that norm of their rises."""
+        sways = np.array([part.judge._sway(u, norm, square) for part in self._parts])
+        return norms.norm(sways, dual_exponent(self.whole.kernel.p))
 
     @property
     def _is_rounded(self) -> bool:

@@ -179,7 +179,7 @@ _Penalties = dict[Function | Norms, list[tuple[float, RadialPenalty]]]
 
 def _penalties(problem: Minimize) -> _Penalties:
     penalties: _Penalties = {function: [] for function in problem.functions.values()}
-    for function, penalty, factor in problem.objective._penalties:
+    for function, penalty, factor, _ in problem.objective._penalties:
         if factor:
             penalties.setdefault(function, []).append((as_weight(factor), penalty))
     bounded = _subjects(Objective(), problem.constraints)
@@ -209,7 +209,7 @@ def _plain_layout(problem: Minimize, risks: Sequence[Risk], penalties: _Penaltie
     (risk,), ((name, function),) = risks, problem.functions.items()
     evaluation = _lone_evaluation(risk.predictions)
     has_prices = affine is not None and (affine._leaves or affine._rounded)
-    if evaluation is None or risk.rounded or has_prices:
+    if evaluation is None or risk.rounded or has_prices or problem.objective._has_rounded_power:
         return None
     balls = [(1.0, NormBall(each.radius)) for each in bounds]  # type: ignore[attr-defined]
     constant = 0.0 if affine is None else float(affine._constant[0])
@@ -241,6 +241,7 @@ def _statement(problem: Minimize, risks: Sequence[Risk], penalties: _Penalties) 
     """The first risk's factor goes into `total`, which is exact."""
     total = 1 / risks[0].factor if risks else Fraction(1)
     terms, rounded = terms_of_risks(risks, total)
+    rounded |= problem.objective._has_rounded_power
     names = {each: name for name, each in (problem.functions | problem.variables).items()}
     affine = as_affine(0.0) if problem.objective._affine is None else problem.objective._affine
     prices, hidden = part_of(affine, Variable, type(ONE)), {}

@@ -1,5 +1,6 @@
 """Convex sums of risks, penalties and an affine scalar. Their weights are kept as fractions."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -68,6 +69,8 @@ class Penalised(NamedTuple):
     function: Function | Norms
     penalty: RadialPenalty
     factor: Fraction
+    #: Whether taking a power has rounded its factor or its exponent.
+    rounded: bool = False
 
 
 class _Convex(Symbolic):
@@ -110,6 +113,19 @@ def _item(value: Any) -> Any:
 def as_weight(factor: Fraction) -> float:
     weight = float(min(factor, Fraction(1e308)))
     return number("The weight of a risk or a penalty", weight, at_least=1e-290, at_most=1e290)
+
+
+def _raised(weight: Fraction, p: float) -> Fraction:
+    """weight ** p, exactly if p is whole. It is refused unless it could be a weight."""
+    if not weight:
+        return weight
+    digits = p * math.log10(as_weight(weight))
+    if abs(digits) > 290:
+        raise InputError(
+            f"The weight {float(weight):g} to the power {p:g} is about 1e{digits:.0f}, which is "
+            "beyond the range of 1e-290 to 1e290. Put the weight outside the power."
+        )
+    return weight ** int(p) if p.is_integer() else Fraction(float(weight) ** p)
 
 
 def _weights(value: Any) -> Array:
@@ -323,9 +339,15 @@ class Objective(_Convex):
         subject, weight, power = found[0], found[1], found[2] * p
         if abs(power - round(power)) <= 2 * EPS * power:  # as in (r ** q) ** (2 / q)
             power = round(power)
-        factor = weight ** int(p) if p.is_integer() else Fraction(float(weight) ** p)
+        factor = _raised(weight, p)
+        rounded = self._has_rounded_power or power != Fraction(found[2]) * Fraction(p)
+        rounded |= not (p.is_integer() or weight in (0, 1))
         penalty = SquaredNorm() if power == 2 else Power(power)
-        return replace(self, _penalties=(Penalised(subject, penalty, factor),))
+        return replace(self, _penalties=(Penalised(subject, penalty, factor, rounded),))
+
+    @property
+    def _has_rounded_power(self) -> bool:
+        return any(term.rounded for term in self._penalties)
 
     def __le__(self, bound: Any) -> "NormBound | RiskBound":
         affine = as_affine(0.0) if self._affine is None else self._affine
@@ -344,10 +366,10 @@ class Objective(_Convex):
                 "all have the same power. Bound those apart, or put this into the objective."
             )
         (subject, factor, p), bound = found, number("The bound on a norm", _item(bound), above=0)
-        weight = number("The weight of a bounded norm", float(factor), above=0)
+        weight = number("The weight of a bounded norm", factor and as_weight(factor), above=0)
         if factor == 1 == p:
-            return NormBound(subject, bound)
-        radius = (bound / weight) ** (1 / p)
+            return NormBound(subject, bound, rounded=self._has_rounded_power)
+        radius = number("The bound on a norm over its weight", bound / weight, above=0) ** (1 / p)
         radius *= 1 - EPS * (4 + abs(np.log(radius)))  # so that rounding has not widened the ball
         return NormBound(subject, radius, slope=weight * p * radius ** (p - 1), rounded=True)
 
@@ -357,7 +379,7 @@ class Objective(_Convex):
     def _value(self, leaves: Callable[[Any], Array], norms: Callable[[Function], float]) -> float:
         total = 0.0 if self._affine is None else self._affine._value(leaves)
         total += sum(risk.entries(leaves).sum() for risk in self._risks)
-        for function, penalty, factor in self._penalties:
+        for function, penalty, factor, _ in self._penalties:
             if isinstance(function, Norms):
                 each = np.array([norms(member) for member in function.functions])
                 r = norm(each * function.scales, function.q)

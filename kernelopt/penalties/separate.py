@@ -20,6 +20,9 @@ from kernelopt.penalties.bound import RadialCost
 #: A scale d is the root of a rounded weight, with a rounded exponent. This times 1 + |log d| bounds
 #: its relative error, with that of a norm which it multiplies or divides.
 _SCALE_ERROR = 24 * U
+#: A ball may have a multiplier if the norm is above this share of its radius.
+_ACTIVE = 0.99
+_SHARING_STEPS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,8 +133,8 @@ class SeparateCosts:
         """Each term's share of each function's z. A function's shares add up to at least 1.
 
         At an optimum each term takes its gradient. An active ball adds a multiplier to that, and a
-        group that vanishes has many gradients, so in turn the first and the last term of each
-        function takes what the others leave. Whichever way gives the best bound is used.
+        group that vanishes has many gradients, so those share what the others leave. Or else the
+        first or the last term of each function takes it. Whichever gives the best bound is used.
         """
         holds = np.zeros((len(self.terms), len(z)), bool)
         slopes = np.zeros(holds.shape)
@@ -141,15 +144,54 @@ class SeparateCosts:
         if (holds.sum(axis=0) == 1).all() or not np.isfinite(z @ slopes.sum(axis=0)):
             return holds.astype(float)
         slopes *= 1 - 256 * U  # so that rounding takes none beyond its `limit`
-        trials = [np.where(slopes.any(axis=0), slopes, holds)]
+        filled = slopes + self._of_balls(z - slopes.sum(axis=0), r)
+        filled += self._of_vanished(np.maximum(z - filled.sum(axis=0), 0), r)
+        trials = [np.where(each.any(axis=0), each, holds) for each in (slopes, filled)]
         for order in (slice(None), slice(None, None, -1)):
             is_last = holds[order] & (holds[order].cumsum(axis=0) == holds.sum(axis=0))
             taken = np.minimum(np.where(is_last, np.inf, slopes[order]).cumsum(axis=0), z)
             trials.append(np.where(z > 0, np.diff(taken, axis=0, prepend=0), is_last)[order])
-        best = min((t / t.sum(axis=0) for t in trials), key=lambda t: self._price(t * z, r))
+        trials = [each / each.sum(axis=0) for each in trials]
+        usable = (each for each in trials if np.isfinite(each).all())
+        best = min(usable, key=lambda each: self._price(each * z, r), default=holds)
         # The quotients of a sum of n numbers add up to 1 within (n + 1) U.
         is_shared = holds.sum(axis=0) > 1
         return np.where(is_shared, best * (1 + 2 * U * (holds.sum(axis=0) + 2)), holds)
+
+    def _of_balls(self, rest: Array, r: Array) -> Array:
+        """The active balls' gradients, times the multipliers that best make up the `rest` of z."""
+        normals = np.zeros((len(self.terms), len(r)))
+        for normal, term in zip(normals, self.terms, strict=True):
+            if term.norm(r) > _ACTIVE * term.cost.radius:
+                normal[term.members] = term.gradient(r)
+        # Weighted by the norms, as the gap is. The z of a function that vanishes may be less.
+        matrix, wanted = (normals * r).T, rest * r
+        if not (matrix.any() and np.isfinite(matrix.sum() + wanted.sum())):
+            return np.zeros(normals.shape)
+        from scipy.optimize import nnls
+
+        sizes = np.where(matrix.any(axis=0), matrix.max(axis=0), 1.0)
+        return (
+            normals * (nnls(matrix / sizes, wanted, maxiter=100 * len(sizes))[0] / sizes)[:, None]
+        )
+
+    def _of_vanished(self, rest: Array, r: Array) -> Array:
+        """The `rest` of z, shared among the groups that vanish so that none exceeds its slope at 0.
+
+        Each takes a share in proportion to a weight, which falls for as long as it is overloaded.
+        """
+        parts, claims = np.zeros((2, len(self.terms), len(r)))
+        each = ((k, term) for k, term in enumerate(self.terms) if term.q > 1 and not term.norm(r))
+        vanished = {k: (term, slope) for k, term in each if (slope := term.cost.slope(0.0))}
+        for k, (term, slope) in vanished.items():
+            claims[k, term.members] = slope * term.scales**term.q
+        for _ in range(_SHARING_STEPS if vanished else 0):
+            parts = rest * claims / np.maximum(claims.sum(axis=0), TINY)
+            loads = np.array([t.dual_norm(parts[k]) / s for k, (t, s) in vanished.items()])
+            if not loads.max() > 1 or loads.min() > 0.999 * loads.max():
+                break
+            claims[[*vanished]] /= np.maximum(loads / loads.max(), 0.5)[:, None]
+        return parts
 
     def _price(self, parts: Array, r: Array) -> float:
         """About what the dual objective pays, with the cost of shrinking u into the limits."""

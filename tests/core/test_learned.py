@@ -23,6 +23,7 @@ from kernelopt import (
     tuning,
 )
 from kernelopt.estimators import KernelClassifier, KernelRegressor, compact
+from kernelopt.gram.learned import LearnedGram
 
 random = np.random.default_rng(0)
 X = random.normal(size=(40, 4))
@@ -101,6 +102,36 @@ def test_cvxpy_backends_and_programs(form):
     for solution in program.solution(), solve(svm(), backend=form):
         assert solution.certificate.primal_objective == optimum
         assert list(solution.kernel_weights == 0) == list(best.kernel_weights == 0)
+
+
+@pytest.mark.filterwarnings("ignore::kernelopt.NotCertifiedWarning")
+def test_a_ball_that_only_the_best_weights_fit_into():
+    least = solve(svm(loss=losses.HardMargin(), lam=1)).certificate.primal_objective
+    equal = solve(svm(at(np.full(4, 0.25)), loss=losses.HardMargin(), lam=1))
+    assert equal.certificate.lower_bound > 1.1 * least
+    for share, status in (1.02, "optimal"), (0.98, "infeasible"):
+        penalty = penalties.SquaredNorm() + penalties.NormBall(np.sqrt(share * least))
+        solution = solve(svm(loss=losses.HardMargin(), penalty=penalty, lam=1))
+        assert solution.status == status
+        assert share < 1 or solution.certificate.primal_objective == pytest.approx(least, rel=2e-6)
+
+
+def test_an_interrupt_before_the_first_step_has_the_warm_start(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    start = solve(svm())
+    monkeypatch.setattr(LearnedGram, "at", interrupt)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        solve(svm(lam=0.01), warm_start=start)
+    assert caught.value.solution is start
+
+
+def test_rounded_parts_cost_no_more_for_being_many():
+    part = kernels.from_function(lambda A, B: PARTS[0](A, B).astype(np.float32), vectorized=True)
+    one, many = (solve(svm(kernels.Learned([part] * count))).certificate for count in (1, 12))
+    assert any("may move the optimum" in each for each in one.assumptions)
+    assert many.assumptions == one.assumptions
 
 
 def test_derivatives_and_nu():

@@ -9,7 +9,7 @@ from collections import Counter
 
 import cvxpy as cp
 import numpy as np
-from language.problems import LOSSES, PENALTIES, Case
+from language.problems import LOSSES, PENALTIES, Case, GroupedCase
 
 from kernelopt import NotCertifiedWarning, solve
 from kernelopt.base.errors import InputError
@@ -44,12 +44,8 @@ class Reference:
         self.numbers = {f: cp.Variable() if free else 0.0 for f, free in case.intercepts.items()}
         self.numbers |= {c: cp.Variable(size or ()) for c, size in case.sizes.items()}
         r = case.by_features(self.betas, self.numbers, cp.multiply)
-        terms = [price(r) for price in case.prices]
-        for risk in case.risks:
-            weights = np.ones(len(risk.y)) if risk.weights is None else risk.weights
-            used = np.flatnonzero(weights)
-            each = LOSSES[risk.loss].formula(risk.expression(r)[used], risk.y[used])
-            terms.append(risk.factor * weights[used] / weights.sum() @ each)
+        terms = [*(price(r) for price in case.prices), *(risk.by_hand(r) for risk in case.risks)]
+        terms += [g.lam * g.by_hand(self.betas) for g in case.groups.values() if not g.radius]
         for f, (name, lam) in case.powers.items():
             beta = self.betas[f]
             size = cp.sum_squares(beta) if name == "squared" else PENALTIES[name][1](cp.norm(beta))
@@ -57,6 +53,10 @@ class Reference:
         self.objective = cp.sum(terms)
         self.excesses = {name: limit.excess(r) for name, limit in case.limits.items()}
         self.excesses |= {n: cp.norm(self.betas[f]) - most for n, (f, most) in case.balls.items()}
+        self.excesses |= {n: risk.by_hand(r) - most for n, (risk, most) in case.caps.items()}
+        self.excesses |= {
+            n: g.by_hand(self.betas) - g.radius for n, g in case.groups.items() if g.radius
+        }
         self.equalities = {name for name, limit in case.limits.items() if limit.sense == "=="}
         self.constraints = {
             name: e == 0 if name in self.equalities else e <= 0 for name, e in self.excesses.items()
@@ -71,7 +71,8 @@ class Reference:
     def _has_unique_multipliers(self):
         """They are if the objective is smooth, and the active constraints clearly independent."""
         case = self.case
-        smooth = all(LOSSES[risk.loss].smooth for risk in case.risks) and not case.balls
+        smooth = all(LOSSES[risk.loss].smooth for risk in case.risks)
+        smooth &= not (case.balls or case.groups or case.caps)
         if not (
             smooth and case.limits and {name for name, _ in case.powers.values()} == {"squared"}
         ):
@@ -132,6 +133,10 @@ def _violations(case, solution):
             yield f"{name} is violated by {worst:.1e}"
         if limit.sense != "==" and np.min(solution[name]) < 0:
             yield f"{name} has a negative multiplier"
+    for name, (risk, most) in case.caps.items():
+        each = LOSSES[risk.loss].loss.value(risk.expression(reading), risk.y)
+        if (excess := risk.factor * np.average(each, weights=risk.weights) - most) > 0:
+            yield f"{name} is exceeded by {excess:.1e}"
     for name, (f, radius) in case.balls.items():
         if functions[f].norm() > radius or solution[name] < 0:
             yield f"{name} has the norm {functions[f].norm()} and the multiplier {solution[name]}"
@@ -177,11 +182,14 @@ def main():
     parser.add_argument("--count", type=int, default=200)
     parser.add_argument("--backends", nargs="+", default=BACKENDS, choices=BACKENDS)
     parser.add_argument("--only", type=int, nargs="+", help="these cases alone, in full")
+    parser.add_argument("--grouped", action="store_true", help="add groups and bounds on risks")
     parser.add_argument("--time-limit", type=float, default=20, help="seconds for each solve")
     options = parser.parse_args()
     totals, slowest = {backend: Counter() for backend in options.backends}, {}
     for number in options.only or range(options.count):
-        reference = Reference(case := Case(options.seed, number))
+        reference = Reference(
+            case := (GroupedCase if options.grouped else Case)(options.seed, number)
+        )
         if reference.status == "unsolved" or options.only:
             print(f"{number} cvxpy: {reference.status}, {reference.optimum} [{case}]")
         for backend, total in totals.items():

@@ -1,6 +1,7 @@
 """Random small problems in the language, each also written in cvxpy from its description.
 
     python tests/language/problems.py --seed 0 --count 200 [--backends auto smo] [--only NUMBER]
+    python tests/language/problems.py --grouped    # with sums of norms, and bounds on risks
 
 An expression is described as a function of a *reading*, which says what the unknowns are:
 kernelopt's, cvxpy's, or numbers. Constraints are built around a *witness*, a model that meets them.
@@ -114,6 +115,35 @@ class Risk(NamedTuple):
     factor: float
     weights: np.ndarray | None = None
 
+    def written(self, reading):
+        return self.factor * LOSSES[self.loss].loss(self.expression(reading), self.y).mean(
+            self.weights
+        )
+
+    def by_hand(self, reading):
+        weights = np.ones(len(self.y)) if self.weights is None else self.weights
+        used = np.flatnonzero(weights)
+        each = LOSSES[self.loss].formula(self.expression(reading)[used], self.y[used])
+        return self.factor * weights[used] / weights.sum() @ each
+
+
+class Group(NamedTuple):
+    """lam N ** power, or N <= radius, for the q-norm N of the functions' norms times `scales`."""
+
+    scales: dict
+    q: float
+    power: float
+    lam: float
+    radius: float | None
+
+    def written(self, functions):
+        total = sum((d * functions[f].norm()) ** self.q for f, d in self.scales.items())
+        return total ** (self.power / self.q)
+
+    def by_hand(self, betas):
+        norms = cp.hstack([d * cp.norm(betas[f]) for f, d in self.scales.items()])
+        return cp.norm(norms, self.q) ** self.power
+
 
 class Limit(NamedTuple):
     """`expression` `sense` `bound`. It has room if the witness is known to meet it strictly."""
@@ -140,6 +170,8 @@ class Case:
         powers: The name and the weight of each function's penalty, if it has one.
         balls: The function and the radius of each bound on a norm, by its name.
         prices: Affine scalars in the objective.
+        groups: The norms of several functions that have a penalty or a bound, by name.
+        caps: Each bounded risk and its bound, by name.
     """
 
     def __init__(self, seed, number):
@@ -149,7 +181,7 @@ class Case:
         self.signal = np.sin(2 * self.X[:, 0]) + self.X[:, 1] + 0.4 * random.normal(size=self.size)
         self.spaces, self.intercepts, self.powers, self.balls = {}, {}, {}, {}
         self.risks, self.prices, self.limits, self.notes = [], [], {}, []
-        self.betas, self.numbers, self.sizes = {}, {}, {}
+        self.betas, self.numbers, self.sizes, self.groups, self.caps = {}, {}, {}, {}, {}
         self.is_flat, self.indexes = random.random() < 0.35, random.random() < 0.3
         for name in "fgh"[: random.choice([1, 2, 3], p=[0.5, 0.3, 0.2])]:
             self._add_function(name)
@@ -384,14 +416,56 @@ class Case:
             for f, space in self.spaces.items()
         }
         r = self.by_calls(functions, {c: Variable(n, name=c) for c, n in self.sizes.items()})
-        terms = [
-            risk.factor * LOSSES[risk.loss].loss(risk.expression(r), risk.y).mean(risk.weights)
-            for risk in self.risks
-        ]
+        terms = [risk.written(r) for risk in self.risks]
         terms += [lam * PENALTIES[name][0](functions[f]) for f, (name, lam) in self.powers.items()]
         constraints = {name: limit.condition(r) for name, limit in self.limits.items()}
         constraints |= {name: functions[f].norm() <= most for name, (f, most) in self.balls.items()}
+        constraints |= {name: risk.written(r) <= most for name, (risk, most) in self.caps.items()}
+        for name, group in self.groups.items():
+            if group.radius:
+                constraints[name] = group.written(functions) <= group.radius
+            else:
+                terms.append(group.lam * group.written(functions))
         return Minimize(_total([*terms, *(price(r) for price in self.prices)]), constraints)
+
+
+class GroupedCase(Case):
+    """The same with groups and caps, which the witness meets. No status is planted."""
+
+    def __init__(self, seed, number):
+        super().__init__(seed, number)
+        names = list(self.spaces)
+        for _ in range(self._pick([0, 1, 1, 1, 2]) * (len(names) > 1)):
+            self._add_group(self.random.permutation(names)[: self._pick([2, 3])].tolist())
+        for _ in range(self._pick([0, 1, 2] if self.groups else [1, 1, 2])):
+            self._add_risk([self._pick(names)])
+            risk = self.risks.pop()
+            each = LOSSES[risk.loss].loss.value(risk.expression(self.witness), risk.y)
+            height = risk.factor * np.average(each, weights=risk.weights)
+            room = 10 ** self.random.uniform(-3, -0.5) * (abs(height) + 0.1)
+            self.caps[f"cap {len(self.caps)}"] = risk, float(height + room)
+            self.notes[-1] += " capped"
+
+    def _add_conflict(self):
+        self.status = "optimal"
+
+    _add_runaway = _add_conflict
+
+    def _add_group(self, names):
+        scales = {f: self._pick([1.0, 1.0, self.random.uniform(0.3, 3)]) for f in names}
+        q, power, radius = self._pick([1, 1, 4 / 3, 2]), self._pick([1, 2, 2, 3]), None
+        if "covariance" in self.notes:  # a norm might not hold it back
+            power = 2
+        if self.random.random() < 0.3:
+            norms = [d * np.linalg.norm(self.betas[f]) for f, d in scales.items()]
+            power, radius = 1, float(np.linalg.norm(norms, q) + self.random.uniform(0.2, 1.5))
+        lam = 10 ** self.random.uniform(-3, -0.7)
+        self.groups[f"group {len(self.groups)}"] = Group(scales, q, power, lam, radius)
+        self.notes.append(f"{q:.2g}-norm of {''.join(names)} {'ball' if radius else f'^{power}'}")
+        if self.random.random() < 0.6:
+            for f in names:
+                self.powers.pop(f, None)
+                self.balls.pop(f"{f} ball", None)
 
 
 def _total(terms):

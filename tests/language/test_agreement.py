@@ -3,8 +3,9 @@
 import dataclasses
 
 import numpy as np
+import pytest
 from language.comparison import BACKENDS, Reference, attempt, faults
-from language.problems import Case
+from language.problems import Case, GroupedCase
 
 #: Cases of seed 0 among which each of the `FEATURES` occurs.
 SAMPLE = [12, 15, 24, 26, 29, 63, 67, 76, 86, 91, 92]
@@ -26,6 +27,14 @@ def test_backends_agree_with_cvxpy(number):
     solutions = {name: found for name in BACKENDS if (found := attempt(case, name))}
     assert {"auto", "newton"} <= solutions.keys()
     assert [(n, fault) for n, each in solutions.items() for fault in faults(reference, each)] == []
+
+
+@pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
+def test_groups_and_bounds_on_risks_agree_with_cvxpy(full_grid):
+    """In the first, several balls that hold one function are active at once."""
+    for seed, number in [(0, 77), *((1, each) for each in range(100 * full_grid))]:
+        reference = Reference(case := GroupedCase(seed, number))
+        assert [*faults(reference, attempt(case, "auto"))] == [], (seed, number)
 
 
 def test_the_sample_has_every_feature():

@@ -168,6 +168,54 @@ def test_bounds_that_no_model_meets_are_named(backend):
         assert status == "optimal" or ("fit" in solution.message and "idle" not in solution.message)
 
 
+@pytest.mark.parametrize("kind", ["columns", "factor", "targets"])
+def test_a_bound_that_takes_a_large_norm_is_not_called_infeasible(kind):
+    f, linear = Function(kernels.Gaussian(1.0), fit_intercept=False), Function(kernels.Linear())
+    function, p, targets = {
+        "columns": (linear, linear(X * [1e6, 1, 1, 1]), X @ [1, 2, -1, 0.5]),
+        "factor": (f, f(X) / 1e6, t),
+        "targets": (f, f(X), t + 1e6),
+    }[kind]
+    risk = losses.Squared()(p, targets).mean()
+    solution = solve(Minimize(1e9 * function.norm() ** 2, [risk <= 0.1]))
+    assert solution.status == "optimal"
+    assert solution[risk] <= 0.1 + 1e-5
+
+
+def test_a_bound_at_the_least_risk_is_refused():
+    f = Function(kernels.Gaussian(1.0))
+    for loss, least in (losses.Hinge(), 0), (losses.Squared() + 3, 3):
+        with pytest.raises(ValueError, match=f"by {least}, the least that it can be"):
+            solve(Minimize(f.norm() ** 2, [loss(f(X), y).mean() <= least]))
+
+
+def test_overlapping_groups_that_vanish_share_the_pull():
+    Z = np.random.default_rng(1).normal(size=(60, 9))
+    fs = [Function(kernels.Columns(kernels.Gaussian(0.5), [j])) for j in range(9)]
+    risk = losses.Squared()(sum(f(Z) for f in fs), np.sin(2 * Z[:, 0]) + Z[:, 1]).mean()
+    groups = sum(sum(f.norm() ** 2 for f in fs[j : j + 3]) ** 0.5 for j in range(7))
+    solution = solve(Minimize(risk + 0.04 * groups), backend="newton")
+    assert solution.status == "optimal"
+    assert [j for j, f in enumerate(fs) if solution[f].norm()] == [0, 1]
+
+
+def test_powers_that_leave_the_range_are_refused_and_rounded_ones_are_stated():
+    m = Ours()
+    a, b = m.r[:2]
+    for write in (
+        lambda: (1e200 * a + b) ** 2.5, lambda: (1e200 * a + b) ** 2, lambda: (1e-200 * a) ** 2.5,
+        lambda: 1e250 * a <= 1e-250, lambda: 1e-250 * (a + b) <= 1e250,
+    ):  # fmt: skip
+        with pytest.raises(ValueError, match="weight"):
+            write()
+    for penalty, count in (
+        (sum(m.r) ** 2.5, 0),
+        ((3 * sum(m.r)) ** 2.5, 1),
+        (m.norm(ALL, 1.1, 2), 1),
+    ):
+        assert len(solve(Minimize(m.risk("squared") + penalty)).certificate.assumptions) == count
+
+
 def test_a_bounded_risk_holds_a_variable_back():
     f, c = Function(kernels.Gaussian(1.0), fit_intercept=False), Variable()
     risk = losses.Absolute()(f(X) + c, t).mean()

@@ -70,6 +70,26 @@ def _draw_dual(random, dual):
     return how, _finite(dual)
 
 
+def draw_multipliers(random, values):
+    """Those of the bounds on risks: the same, near them, or wild and of either sign."""
+    if len(values) == 0 or (chance := random.random()) < 0.6:
+        return values
+    return _perturbed(random, values, _size(random)) if chance < 0.85 else _wild(random, values)
+
+
+def draw_weights(random, values):
+    """Those of a Learned kernel: the same, near them, with one left out or put in, or scaled."""
+    how = random.choice(["same", "perturbed", "one entry", "scaled"], p=[0.5, 0.2, 0.15, 0.15])
+    weights, size = values.copy(), _size(random)
+    if how == "perturbed":
+        weights = np.abs(_perturbed(random, values, size))
+    elif how == "one entry":
+        weights[random.integers(len(values))] = abs(size) * random.integers(2)
+    elif how == "scaled":
+        weights *= np.exp(size)
+    return how, weights if weights.any() else values
+
+
 def _size(random):
     return random.choice([-1, 1]) * 10 ** random.uniform(-16.5, 0.5)
 

@@ -4,8 +4,11 @@
     D = -sum_t (w_t phi_t(u_t / w_t) + u_t shift_t) - sum_m h_m*(|A_m'u|_K)
 
 A constraint is a term with p + shift >= 0, or = 0. It has phi = 0, and an inequality has u >= 0.
+A group adds a penalty on a norm of several norms. The terms of a cap are left out of P, and add up
+to at most its bound; D has their weights times a multiplier, less that times the bound.
 """
 
+from collections import Counter
 from typing import NamedTuple
 
 from proof import formulas
@@ -73,6 +76,23 @@ def penalty_conjugate(penalty, z):
     return INF if r == INF else z * r - penalty.value(r)
 
 
+class Group(NamedTuple):
+    """A penalty on (sum_m weights[m] r_m^q)^(1 / q), where `weights` is a dict."""
+
+    weights: dict
+    q: object
+    penalty: object
+
+    def norm(self, r):
+        return fsum(w * r[m] ** self.q for m, w in self.weights.items()) ** (1 / self.q)
+
+    def dual_norm(self, z):
+        each = [z[m] / w ** (1 / self.q) for m, w in self.weights.items()]
+        if self.q == 1:
+            return max(each)
+        return fsum(x ** (self.q / (self.q - 1)) for x in each) ** (1 - 1 / self.q)
+
+
 class Term(NamedTuple):
     """Its rows of A and B are dicts. A constraint's entry has a `name`, and no loss.
 
@@ -89,6 +109,7 @@ class Term(NamedTuple):
     y: object = None
     name: str = ""
     is_equality: bool = False
+    cap: str = ""
 
 
 class Value(NamedTuple):
@@ -98,6 +119,7 @@ class Value(NamedTuple):
         violations: For each term; 0 for a loss.
         beyond: The largest share by which a norm is beyond its bound.
         predictions: p + shift, for each term.
+        excesses: By how much each cap's risk exceeds its bound, which may be negative.
     """
 
     relaxed: object
@@ -105,25 +127,39 @@ class Value(NamedTuple):
     beyond: object
     predictions: list
     norms: list
+    excesses: dict
 
     @property
     def objective(self):
-        return INF if self.beyond or any(self.violations) else self.relaxed
+        broken = self.beyond or any(self.violations) or any(map(plus, self.excesses.values()))
+        return INF if broken else self.relaxed
 
 
 class Oracle(NamedTuple):
-    """`functions` has the rows, the Gram matrix and the penalty of each. `prices` is a dict."""
+    """`functions` has the rows, the Gram matrix and the penalty of each.
+
+    `prices` is a dict, and so is `caps`, of their bounds.
+    """
 
     terms: list
     functions: list
     prices: dict
+    groups: list
+    caps: dict
+
+    @property
+    def penalties(self):
+        """The groups, and each function's own penalty as one."""
+        each = enumerate(h for *_, h in self.functions)
+        own = [Group({m: ONE}, ONE, h) for m, h in each if h.powers or h.radius < INF]
+        return [*own, *self.groups]
 
     @property
     def floor(self):
         """What the objective's height is measured from, or None if it has prices."""
         if any(self.prices.values()):
             return None
-        floors = (term.weight * term.loss.floor(term.y) for term in self.terms if term.loss)
+        floors = (t.weight * t.loss.floor(t.y) for t in self.terms if t.loss and not t.cap)
         return fsum(floors) + fsum(penalty.constant for *_, penalty in self.functions)
 
     def predictions(self, coef, numbers):
@@ -139,23 +175,37 @@ class Oracle(NamedTuple):
         fitted, addends = self.predictions(coef, numbers)
         total = fsum(price * numbers[j] for j, price in self.prices.items())
         violations, predictions, norms, beyond = [], [], [], ZERO
+        excesses = {name: -bound for name, bound in self.caps.items()}
         for term, parts in zip(self.terms, addends, strict=True):
             p, violation = fsum(parts) + term.shift, ZERO
-            if term.loss:
+            if term.cap:
+                excesses[term.cap] += term.weight * term.loss.value(p, term.y)
+            elif term.loss:
                 total += term.weight * term.loss.value(p, term.y)
             elif abs(p) > NOISE * fsum(parts, absolute=True):
                 violation = abs(p) if term.is_equality else plus(-p)
             violations.append(violation)
             predictions.append(p)
-        for span, _, penalty in self.functions:
+        for span, *_ in self.functions:
             norms.append(mp.sqrt(plus(fdot(coef[span], fitted[span]))))
-            total += penalty.value(norms[-1])
-            beyond = max(beyond, norms[-1] / penalty.radius - 1 - NOISE)
-        return Value(total, violations, beyond, predictions, norms)
+        for group in self.penalties:
+            total += group.penalty.value(group.norm(norms))
+            beyond = max(beyond, group.norm(norms) / group.penalty.radius - 1 - NOISE)
+        return Value(total, violations, beyond, predictions, norms, excesses)
 
-    def dual(self, u):
+    def conjugate(self, z, trials):
+        """h*(z). Where penalties overlap it is at least z'r - h(r), at the `trials` and at 0."""
+        groups = self.penalties
+        if max(Counter(m for group in groups for m in group.weights).values()) == 1:
+            return fsum(penalty_conjugate(g.penalty, g.dual_norm(z)) for g in groups)
+        inside = (r for r in trials if all(g.norm(r) <= g.penalty.radius for g in groups))
+        gains = (fdot(z, r) - fsum(g.penalty.value(g.norm(r)) for g in groups) for r in inside)
+        return max([ZERO, *gains])
+
+    def dual(self, u, multipliers, trials):
         """D(u), with B'u = g left aside; and the largest share of its terms by which that fails."""
-        pulls, total = [ZERO] * self.functions[-1][0].stop, ZERO
+        pulls = [ZERO] * self.functions[-1][0].stop
+        total = -fsum(multipliers[name] * bound for name, bound in self.caps.items())
         balances = {j: [-price] for j, price in self.prices.items()}
         for term, each in zip(self.terms, u, strict=True):
             for i, x in term.a.items():
@@ -164,13 +214,13 @@ class Oracle(NamedTuple):
                 balances.setdefault(j, []).append(x * each)
             total -= each * term.shift
             if term.loss:  # the weights are quotients, so v is rounded back to what it was
+                weight = term.weight * multipliers.get(term.cap, 1)
                 with mp.workdps(mp.dps - 30):
-                    v = each / term.weight
-                total -= term.weight * term.phi(v, term.y)
+                    v = each / weight
+                total -= weight * term.phi(v, term.y)
             elif each < 0 and not term.is_equality:
                 total = -INF
-        for span, K, penalty in self.functions:
-            square = fdot(pulls[span], [fdot(row, pulls[span]) for row in K])
-            total -= penalty_conjugate(penalty, mp.sqrt(plus(square)))
+        squares = (fdot(pulls[s], [fdot(row, pulls[s]) for row in K]) for s, K, _ in self.functions)
+        total -= self.conjugate([mp.sqrt(plus(square)) for square in squares], trials)
         shares = (abs(fsum(x)) / (fsum(x, absolute=True) + 1e-290) for x in balances.values())
         return total, max(shares, default=ZERO)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from proof import formulas, problems
 from proof.formulas import INF, ONE, Radial, exact, fdot, fsum, mpf
-from proof.general_oracle import CONJUGATES, Oracle, Term, differentiated
+from proof.general_oracle import CONJUGATES, Group, Oracle, Term, differentiated
 
 from kernelopt import Function, Minimize, Variable, kernels
 from kernelopt.base.errors import InputError
@@ -64,6 +64,7 @@ class Case(problems.Case):
         self._X = self._draw_inputs()
         self._functions, self._formulas, self._penalties = {}, {}, {}
         self._prices, self._risks, self._limits = {}, [], {}
+        self._groups, self._caps = [], {}
         for name in "fgh"[: self._pick([1, 1, 2, 2, 3])]:
             self._draw_function(name)
         self.tags.add(f"{len(self._functions)} functions")
@@ -174,7 +175,10 @@ class Case(problems.Case):
             total = sum(atom.factors * leaf(atom) for atom in each.atoms)
             return (total.mean() if each.is_mean else total) + each.shift
 
-        terms = [k * loss(written(e), y).mean(w) for loss, _, _, e, y, w, k in self._risks]
+        def risks(own):
+            return [k * loss(written(e), y).mean(w) for loss, _, _, e, y, w, k in own]
+
+        terms = risks(self._risks)
         terms += [price * variables[c] for c, price in self._prices.items() if price]
         constraints = {  # the term of a == b is b - a
             name: -written(e) == 0 if is_equality else written(e) >= 0
@@ -184,6 +188,13 @@ class Case(problems.Case):
             terms += [float(w) * functions[name].norm() ** float(p) for w, p in penalty.powers]
             if penalty.radius < INF:
                 constraints[f"ball of {name}"] = functions[name].norm() <= float(penalty.radius)
+        for name, (own, bound) in self._caps.items():
+            constraints[name] = sum(risks(own)) <= bound
+        for number, (weights, q, penalty) in enumerate(self._groups):
+            total = sum(float(w) * functions[f].norm() ** float(q) for f, w in weights.items())
+            terms += [float(w) * total ** float(p / q) for w, p in penalty.powers]
+            if penalty.radius < INF:
+                constraints[f"ball {number}"] = total <= float(penalty.radius**q)
         return Minimize(sum(terms[1:], terms[0]), constraints)
 
     def oracle(self, layout, assumptions):
@@ -201,10 +212,13 @@ class Case(problems.Case):
             K = self._matrix(name, placed.source, rows, assumptions)
             functions.append((placed.span, K, self._penalties[name]))
         terms = []
-        for _, formula, phi, each, y, weights, factor in self._risks:
+        risks = [(risk, "") for risk in self._risks]
+        risks += [(risk, name) for name, (own, _) in self._caps.items() for risk in own]
+        for (_, formula, phi, each, y, weights, factor), cap in risks:
             shares = [mpf(factor) * weight / fsum(exact(weights)) for weight in exact(weights)]
             entries = zip(self._terms(each, places), shares, exact(y), strict=True)
-            terms += [t._replace(weight=w, loss=formula, phi=phi, y=y) for t, w, y in entries if w]
+            shared = {"loss": formula, "phi": phi, "cap": cap}
+            terms += [t._replace(weight=w, y=y, **shared) for t, w, y in entries if w]
         for name, (each, is_equality) in self._limits.items():
             for term, place in zip(
                 self._terms(each, places), layout.constraints[name][1], strict=True
@@ -217,9 +231,17 @@ class Case(problems.Case):
         numbers |= {name: int(place[0]) for name, (_, place) in layout.variables.items()}
         prices = {name: mpf(price) for name, price in self._prices.items()}
         if ROUNDED in form.assumptions:
-            terms = [_as_rounded(term, form, t, numbers) for t, term in enumerate(terms)]
+            units = self.units_of_caps(form)
+            terms = [_as_rounded(term, form, t, numbers, units) for t, term in enumerate(terms)]
             prices = {name: price for name, price in prices.items() if numbers[name] >= 0}
-        return Oracle(terms, functions, prices), numbers
+        groups = [_placed(group, layout) for group in self._groups]
+        caps = {name: mpf(bound) for name, (_, bound) in self._caps.items()}
+        return Oracle(terms, functions, prices, groups, caps), numbers
+
+    def units_of_caps(self, form):
+        """Each cap's risk in the form, over that as it was written."""
+        bounds = {cap.name: ONE * cap.bound.numerator / cap.bound.denominator for cap in form.caps}
+        return {name: bound / self._caps[name][1] for name, bound in bounds.items()}
 
     def _terms(self, each, places):
         sizes = sum(np.abs(atom.factors) for atom in each.atoms)
@@ -254,14 +276,83 @@ class Case(problems.Case):
         )
 
 
-def _as_rounded(term, form, t, numbers):
+class GroupedCase(Case):
+    """The same, with penalties and bounds on norms of several functions, and bounds on risks."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self._random, names = np.random.default_rng([seed, 4]), list(self._functions)
+        if self._chance(0.6):
+            self._limits, self._prices = {}, {c: self._prices[c] for c in self._used_variables()}
+            self.tags -= {"inequality", "equality", "pinched"}
+        for _ in range(self._pick([0, 1, 1, 1, 2]) * (len(names) > 1)):
+            count = self._random.integers(2, len(names) + 1)
+            self._draw_group(self._random.permutation(names)[:count].tolist())
+        for _ in range(self._pick([0, 0, 1, 2] if self._groups else [1, 1, 2])):
+            self._draw_cap(names)
+        if self._caps and not any(self._prices.values()) and self._chance(0.15, "no risk"):
+            self._caps["cap of all"], self._risks = self._capped(self._risks), []
+
+    def _used_variables(self):
+        return [atom.name for risk in self._risks for atom in risk[3].atoms if atom.rows is None]
+
+    def _draw_group(self, names):
+        q = self._pick([1.0, 1.0, 2.0, 4 / 3, 1 + self._power(-9, 1)])
+        weights = [1, 1, 2, self._power(-1, 1) * self._extreme(0.3, -8, 8)]
+        weights = {name: mpf(self._pick(weights)) for name in names}
+        powers = self._pick([[2], [2], [1], [3], [1, 2], []])
+        weight = self._power(-4, 0) * self._extreme(0.4, -9, 6)
+        radius = self._power(-2, 2) * self._target_scale
+        radius = mpf(radius) if not powers or self._chance(0.15) else INF
+        penalty = Radial(tuple((mpf(weight), mpf(power)) for power in powers), radius)
+        self._groups.append(Group(weights, mpf(q), penalty))
+        self.tags.add("group" if radius == INF else "ball of a group")
+        if self._chance(0.6):
+            self._penalties |= dict.fromkeys(names, Radial(()))
+        else:
+            self.tags.add("overlap")
+
+    def _draw_cap(self, names):
+        objective, self._risks = self._risks, []
+        for _ in range(self._pick([1, 1, 2])):
+            self._draw_risk([self._pick(names)])
+        self._caps[f"cap {len(self._caps)}"], self._risks = self._capped(self._risks), objective
+        self.tags.add("cap")
+
+    def _capped(self, risks):
+        """With a bound between their floor and about their value for the zero model."""
+        floor = height = 0
+        for _, formula, _, each, y, weights, factor in risks:
+            shares = [factor * weight / fsum(exact(weights)) for weight in exact(weights)]
+            floor += fdot(shares, map(formula.floor, exact(y)))
+            height += fdot(shares, map(formula.value, exact(each.shift), exact(y)))
+        share = self._pick([0.9, 0.5, 0.2, 1.1, self._power(-2, 0) * self._extreme(0.5, -9, 9)])
+        return risks, float(min(floor + share * (height - floor), 1e100)) or 1.0
+
+
+def _placed(group, layout):
+    """With its functions by number. Its powers and its radius are as written, unless ROUNDED."""
+    weights, q, penalty = group
+    radius = mpf(float(penalty.radius**q)) ** (1 / q)
+    if ROUNDED not in layout.form.assumptions:
+        penalty = penalty._replace(powers=[(w, q * float(p / q)) for w, p in penalty.powers])
+    elif radius < INF:
+        radii = [mpf(each.cost.radius) for each in layout.form.cost.groups]
+        radii = [each * max(weights.values()) ** (1 / q) for each in radii]
+        written, radius = radius, min(radii, key=lambda each: abs(each - radius))
+        assert 0 <= written - radius <= _ROUNDING * written, "a radius has changed"
+    places = {list(layout.functions).index(f): weight for f, weight in weights.items()}
+    return Group(places, q, penalty._replace(radius=radius))
+
+
+def _as_rounded(term, form, t, numbers, units):
     """With the form's coefficients and weight, once they are seen to be those that were drawn."""
     a = {i: mpf(x) for i, x in enumerate(form.matrix[[t]].toarray()[0].tolist()) if x}
     b = {name: mpf(float(form.offsets.columns[j, t])) for name, j in numbers.items() if j >= 0}
     changes = [a.get(i, 0) - term.a.get(i, 0) for i in a.keys() | term.a.keys()]
     changes += [b[name] - term.b.get(name, 0) for name in b]
     assert fsum(changes, absolute=True) <= _ROUNDING * term.size, "a coefficient has changed"
-    weight = exact_weights(form)[t] * bool(term.loss)
+    weight = exact_weights(form)[t] * bool(term.loss) / units.get(term.cap, 1)
     assert abs(weight - term.weight) <= 1e-15 * weight, "a weight has changed"
     return term._replace(a=a, b=b, weight=weight)
 

@@ -1,6 +1,8 @@
 """What must be true of a certificate for a problem with constraints or several functions."""
 
 import re
+from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 from proof import candidates, general_problems
@@ -12,6 +14,8 @@ from proof.trial import Trial, exceeds, faults, is_tight, text
 
 from kernelopt import certify, solve
 from kernelopt.backends.improve import judge_as_given
+from kernelopt.carrying import carried_over
+from kernelopt.certificate import dual as duals
 from kernelopt.certificate import judge_of
 from kernelopt.runtime.resources import Resources
 
@@ -44,6 +48,7 @@ class GeneralTrial(Trial):
             return self.report
         offsets = form.internal(solution.intercept, solution.offsets)
         start = Candidate(solution.coef, 0.0, offsets, solution._term_dual)
+        prices = carried_over(solution, layout, exactly=False).multipliers
         if (solution.status == "optimal") != solution.certificate.certified:
             self.fail("wrong status", "solve", f"{solution.status}, but the certificate differs")
         self.report.counts["problems certified by solve"] += solution.certificate.certified
@@ -61,12 +66,13 @@ class GeneralTrial(Trial):
                     name, candidate = self.on_an_edge(random, start._replace(dual=candidate.dual))
                 name, (coef, _, offsets, dual) = f"{number}: {name}", candidate
                 tol = case.tol if random.random() < 0.6 else 10 ** random.uniform(-14, -1)
+                mu = candidates.draw_multipliers(random, prices)
                 with self.calling(name):
                     judge = judge_of(form, layout.source, gram, tol)
-                    verdict = judge_as_given(
-                        judge, coef, offsets, start.dual if dual is None else dual
+                    verdict, v = _judged(
+                        judge, coef, offsets, start.dual if dual is None else dual, mu
                     )
-                    self.record(name, candidate, verdict.certificate, tol, verdict.dual.v)
+                    self.record(name, candidate, verdict.certificate, tol, v)
         self.judge(solution)
         return self.report
 
@@ -91,9 +97,9 @@ class GeneralTrial(Trial):
         (oracle, _), here = self.oracle(()), self.value(start)
         past = 1 + random.choice([-1, 1]) * 10 ** random.uniform(-18, -13)
         balls = [
-            (s, h.radius / r)
-            for (s, _, h), r in zip(oracle.functions, here.norms, strict=True)
-            if r
+            (np.r_[*(oracle.functions[m][0] for m in each.weights)], each.penalty.radius / r)
+            for each in oracle.penalties
+            if (r := each.norm(here.norms))
         ]
         balls = [(span, ratio) for span, ratio in balls if ratio < 1e100]
         coef, offsets = start.coef.copy(), start.offsets
@@ -101,6 +107,8 @@ class GeneralTrial(Trial):
             span, ratio = balls[random.integers(len(balls))]
             coef[span] *= float(ratio) * past
             return "on a ball", start._replace(coef=coef)
+        if oracle.caps and random.random() < 0.7:
+            return "on a cap", self.on_a_cap(random, start)
         moves = [x * random.normal(size=len(x)) for x in (coef, offsets)]
         there = self.value(start._replace(coef=coef + moves[0], offsets=offsets + moves[1]))
         each = zip(oracle.terms, here.predictions, there.predictions, strict=True)
@@ -111,14 +119,30 @@ class GeneralTrial(Trial):
         moved = start._replace(coef=coef + step * moves[0], offsets=offsets + step * moves[1])
         return "on a constraint", moved
 
+    def on_a_cap(self, random, start):
+        """The model, scaled by the secant method until a risk is at its bound."""
+        name = random.choice(list(self.oracle(())[0].caps))
+
+        def scaled(factor):
+            return start._replace(coef=factor * start.coef, offsets=factor * start.offsets)
+
+        points = [(each, self.value(scaled(each)).excesses[name]) for each in (1 - 1e-7, 1.0)]
+        while len(points) < 7 and points[-1][1] != points[-2][1]:
+            (a, before), (b, excess) = points[-2:]
+            factor = float(np.clip(float(b - excess * (b - a) / (excess - before)), 0.5, 2))
+            points.append((factor, self.value(scaled(factor)).excesses[name]))
+        return scaled(points[-1][0] * (1 + random.normal() * 10 ** random.uniform(-17, -14)))
+
     def judge(self, solution):
         counts, weights = self.report.counts, exact_weights(self.layout.form)
         values = [self.value(each[1], each[2].assumptions) for each in self.judged]
         best = min(value.objective for value in values)
+        units = self.case.units_of_caps(self.layout.form)
+        norms = [[r * k for r in values[0].norms] for k in (1, 1 - mpf(1e-14))]
         counts.update({"problems": 1, "problems with a feasible model": int(best < INF)})
         if (
             solution.status == "infeasible"
-            and "norms are below" not in solution.message
+            and not re.search("norms are below|times an ordinary one", solution.message)
             and best < INF
         ):
             self.fail(
@@ -129,11 +153,12 @@ class GeneralTrial(Trial):
         for (name, candidate, certificate, tol, v), value in zip(self.judged, values, strict=True):
             oracle = self.oracle(certificate.assumptions)[0]
             lower, upper = mpf(certificate.lower_bound), mpf(certificate.upper_bound)
-            u = (
-                exact(candidate.dual)
-                if v is None
-                else [w * x for w, x in zip(weights, exact(v), strict=True)]
-            )
+            if v is None:
+                u = exact(candidate.dual)
+            else:
+                mu = dict(zip(units, exact(v.multipliers), strict=True))
+                each = zip(weights, exact(v.v), oracle.terms, strict=True)
+                u = [w * x * mu.get(term.cap, 1) for w, x, term in each]
             charge = fdot(map(abs, u), value.violations) * (1 - mpf(1e-15))
             found = [] if upper == INF else list(_broken(oracle, value, certificate, v is None))
             # Weak duality holds for the objective with the charge, so no model beats both.
@@ -142,7 +167,7 @@ class GeneralTrial(Trial):
             )
             found += faults(certificate, tol, charged, best, oracle.floor)
             if v is not None and lower > -INF:
-                truth, imbalance = oracle.dual(u)
+                truth, imbalance = oracle.dual(u, {n: mu[n] * units[n] for n in mu}, norms)
                 if exceeds(lower, truth):
                     found.append(
                         (
@@ -163,6 +188,24 @@ class GeneralTrial(Trial):
             self.report.tags.update(self.case.tags)
 
 
+class GroupedTrial(GeneralTrial):
+    Case = general_problems.GroupedCase
+
+
+def _judged(judge, *candidate):
+    """The verdict, and its dual point before a cap's v is multiplied by its multiplier."""
+    points, evaluate = [], duals.evaluate
+
+    def recorded(*arguments):
+        points.append(evaluate(*arguments))
+        return points[-1]
+
+    with mock.patch.object(duals, "evaluate", recorded):
+        verdict = judge_as_given(judge, *candidate)
+    point = next(each for each in reversed(points) if each.square is verdict.dual.square)
+    return verdict, replace(verdict.dual, v=point.v)
+
+
 def _broken(oracle, value, certificate, may_lack_room):
     """Of a model with a finite bound. Only a solve finds out that inequalities leave no room."""
     assumed = "\n".join(certificate.assumptions)
@@ -172,6 +215,9 @@ def _broken(oracle, value, certificate, may_lack_room):
     )
     if value.beyond > _TIE * is_tied:
         yield "ball left", f"by a share of {text(value.beyond)}"
+    for name, excess in value.excesses.items():
+        if excess > 0:
+            yield "cap exceeded", f"{name} by {text(excess)}"
     for term, violation in zip(oracle.terms, value.violations, strict=True):
         allowed = _TIE * is_tied * abs(term.shift)
         if stated and term.name in stated[2] and (term.is_equality or may_lack_room):

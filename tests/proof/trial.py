@@ -127,6 +127,7 @@ class Trial:
             solution = solve(problem, tol=tol, time_limit=time_limit, n_jobs=1, progress=False)
         if solution is None:
             return {}
+        self.solution = solution
         candidate = Candidate(solution.coef, solution.intercept, solution.offsets, solution.dual)
         if (solution.status == "optimal") != solution.certificate.certified:
             self.fail("wrong status", "solve", f"{solution.status}, but the certificate differs")

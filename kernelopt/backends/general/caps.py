@@ -7,6 +7,7 @@ import numpy as np
 
 from kernelopt.backends.run import Run, Stop
 from kernelopt.base.arrays import Array
+from kernelopt.base.errors import InputError
 from kernelopt.base.validation import listed
 from kernelopt.certificate import Verdict
 from kernelopt.certificate.primal import PrimalPoint
@@ -91,19 +92,36 @@ class Mixture:
 
 
 def check_floors(run: Run) -> None:
-    """Raises if a bound is below the least that its loss can be."""
+    """Raises unless each bound is above the least that its loss can be."""
     form = run.judge.form
     for cap, level in zip(form.caps, form.levels, strict=True):
         blocks = [
             block for block, span in form.spans if cap.span.start <= span.start < cap.span.stop
         ]
-        if level.upper < 0 and all(block.bound.floor is not None for block in blocks):
-            least = (float(cap.bound) - level.value) / cap.unit
+        if level.lower > 0 or any(block.bound.floor is None for block in blocks):
+            continue
+        least = (float(cap.bound) - level.value) / cap.unit
+        if level.upper < 0:
             raise Stop(
                 Status.INFEASIBLE,
                 f"The problem is infeasible: no model meets {cap.name}, as its risk is never "
                 f"below {least:.6g}. Raise the bound.",
             )
+        raise InputError(
+            f"{cap.name} bounds a risk by {least:.6g}, the least that it can be, which leaves no "
+            "room for rounding. Raise the bound a little, or constrain the values themselves, as "
+            "in y * f(X) >= 1 or f(X) == y."
+        )
+
+
+def _norms_of_unit_values(run: Run) -> Array:
+    """For each function, about the norm at which it moves every block that it is in by 1."""
+    form, norms = run.judge.form, []
+    for part, (_, rows) in zip(form.by_function(), form.costs, strict=True):
+        lengths = part.map.magnitude(np.sqrt(np.abs(run.gram.diagonal[rows])))
+        each = (lengths[span] for _, span in form.spans if lengths[span].any())
+        norms.append(max((1 / own[own > 0].mean() for own in each), default=0.0))
+    return np.array(norms)
 
 
 def check_prices(run: Run, verdict: Verdict, multiple: float) -> None:
@@ -124,16 +142,14 @@ def check_prices(run: Run, verdict: Verdict, multiple: float) -> None:
         if term.cost.radius < math.inf:
             gain -= term.cost.radius * term.dual_norm(z)
             z[term.members] = 0
-    size = form.loss.unit + max(np.abs(form.shift).max(), np.abs(verdict.primal.predictions).max())
+    given = [form.shift, verdict.primal.predictions, *(block.targets for block in form.blocks)]
+    size = form.loss.unit + max(np.abs(x[np.isfinite(x)]).max(initial=0) for x in given)
     with np.errstate(all="ignore"):
         ends = [np.abs(form.loss.value(np.full(len(dual.v), p))) for p in (-size, size)]
     losses = np.nan_to_num(np.maximum(*ends), posinf=0)
     risk = float((form.weights * losses)[form.in_objective].sum())
     risk += float(np.abs(form.offsets.prices).sum()) * size
-    lengths = [np.sqrt(np.abs(run.gram.diagonal[span]).mean()) for _, span in form.costs]
-    pull = size * float(
-        z @ np.divide(1, lengths, out=np.zeros(len(z)), where=np.greater(lengths, 0))
-    )
+    pull = size * float(z @ _norms_of_unit_values(run))
     if gain > 2 * multiple * max(risk, pull):
         prices = dual.multipliers * [form.weights[cap.span].sum() for cap in form.caps]
         names = [

@@ -14,6 +14,7 @@ from kernelopt.backends.general.conflicts import CANCELLED, NO_ROOM, ZOOM, infea
 from kernelopt.backends.run import Run
 from kernelopt.base.arrays import Array, Index
 from kernelopt.base.lazy import cp
+from kernelopt.gram.joint import grams_of
 from kernelopt.numerics.ball import Ball
 from kernelopt.numerics.cholesky import pivoted_cholesky
 
@@ -23,6 +24,17 @@ _MOST_TERMS = 600
 _PASSES = 10
 #: A norm counts as infinite at these multiples of what one limit needs: surely, and at last.
 SURELY, AT_LAST = 1e8, 1e5
+#: On more terms a solver takes so long to fail that a conflict is looked for first.
+MANY_TERMS = 1000
+
+
+def out_of_reach(run: Run) -> float:
+    """The multiple that ends a solve at once.
+
+    Only the interior-point method, on few terms or on features, can reach the larger one.
+    """
+    on_features = any(gram.features is not None for gram in grams_of(run.gram))
+    return SURELY if on_features or len(run.form.weights) <= MANY_TERMS else AT_LAST
 
 
 def _suspects(run: Run, lengths: Array) -> Index:

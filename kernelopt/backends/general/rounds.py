@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from kernelopt.backends.general.caps import Mixture, check_prices, levels_of
-from kernelopt.backends.general.kernel_conflicts import AT_LAST
+from kernelopt.backends.general.kernel_conflicts import out_of_reach
 from kernelopt.backends.general.view import RidgeView
 from kernelopt.backends.ridge import ROUGH, RidgeSolver, first_weight
 from kernelopt.backends.run import Run
@@ -53,7 +53,7 @@ def solve_in_rounds(run: Run, make: type[RidgeSolver]) -> str:
             run.aim.projects = True
         if run.certified:
             return ""
-        check_prices(run, verdict, AT_LAST)
+        check_prices(run, verdict, out_of_reach(run))
         run.check_time()
         if run.at_rounding_floor:
             return "it reached the level of rounding"

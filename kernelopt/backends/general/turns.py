@@ -5,18 +5,19 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from kernelopt.backends.general.caps import check_floors
+from kernelopt.backends.general.caps import check_floors, check_prices
 from kernelopt.backends.general.conflicts import check_values
-from kernelopt.backends.general.kernel_conflicts import AT_LAST, SURELY, KernelConflict
+from kernelopt.backends.general.kernel_conflicts import (
+    AT_LAST,
+    MANY_TERMS,
+    KernelConflict,
+    out_of_reach,
+)
 from kernelopt.backends.general.rays import find_ray
 from kernelopt.backends.general.rounds import prefer_zero_functions
 from kernelopt.backends.repair import feasible_dual
 from kernelopt.backends.run import Run
-from kernelopt.gram.joint import grams_of
 from kernelopt.runtime.resources import single_threaded_blas
-
-#: On more terms a solver takes so long to fail that a conflict is looked for first.
-_MANY_TERMS = 1000
 
 
 def take_turns(run: Run, names: Iterator[str], turn: Callable[[str], str]) -> list[str]:
@@ -31,7 +32,7 @@ def take_turns(run: Run, names: Iterator[str], turn: Callable[[str], str]) -> li
         run.offer_zero()
     conflict, has_looked = None, False
     no_dual = form.runaway or feasible_dual(form, np.zeros(len(form.weights))) is None
-    if no_dual or (len(form.weights) > _MANY_TERMS and not _seems_feasible(run)):
+    if no_dual or (len(form.weights) > MANY_TERMS and not _seems_feasible(run)):
         conflict, has_looked = _look_for_cause(run), True
     while name and not (run.certified or run.at_rounding_floor):
         run.check_time()
@@ -54,8 +55,11 @@ def take_turns(run: Run, names: Iterator[str], turn: Callable[[str], str]) -> li
     run.wind_up()
     if run.certified:
         prefer_zero_functions(run)
-    elif conflict:
+        return reasons
+    if conflict:
         conflict.raise_beyond(AT_LAST)
+    if run.best:
+        check_prices(run, run.best, AT_LAST)
     return reasons
 
 
@@ -75,10 +79,7 @@ def _seems_feasible(run: Run) -> bool:
 def _look_for_cause(run: Run) -> KernelConflict | None:
     conflict = KernelConflict(run) if run.form.limits else None
     if conflict:
-        # Only the interior-point method, on few terms or on features, can reach such norms.
-        on_features = any(gram.features is not None for gram in grams_of(run.gram))
-        within_reach = on_features or len(run.form.weights) <= _MANY_TERMS
-        conflict.raise_beyond(SURELY if within_reach else AT_LAST)
+        conflict.raise_beyond(out_of_reach(run))
     has_bound = run.best is not None and run.best.dual.objective > -np.inf  # it rules a ray out
     if not has_bound and (stop := find_ray(run)):
         if conflict:
