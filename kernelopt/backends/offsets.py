@@ -65,7 +65,10 @@ def within_limits(form: Form, fitted: Array, start: Array, *, at_any_cost: bool)
         from kernelopt.backends.newton.coupled.tangents import balancing
 
         p = form.predictions(fitted, start)
-        return start + balancing(form, p, form.offsets.basis, form.offsets.prices)
+        return (
+            start
+            + balancing(form, p, form.offsets.basis, form.offsets.totals) @ form.offsets.change
+        )
     if form.offsets.count > _MANY or form.caps:
         return start
     offsets, span = np.maximum(start, form.offsets.least), form.limit_span

@@ -35,9 +35,9 @@ from kernelopt.runtime.clock import pause
 
 #: The most that a probe moves a prediction, in the order tried.
 _STEPS = (1e-4, 1e-7, 1e-1)
-#: Probes of a sum over rows move only some: for each offset, so many of the most curved, and so
-#: many others.
-_CURVED, _OTHERS = 12, 4
+#: Probes of a sum over rows first move only some: for each offset, so many of the most curved, and
+#: a third as many others. That serves if it leaves rho this small.
+_CURVED, _AMPLE = (3, 24), 1e-3
 #: The form's counts are multiples of the sample weights to within this.
 _COUNTS = 3 * U
 
@@ -109,10 +109,7 @@ def feasible_tangent(form: Form, near: Array, at: Array | None) -> Tangent | Non
     if len(prices):
         total = Ball(np.float64(form.total), U * float(form.total))
         residual = total * prices - _product(columns, Ball(*v) * form.counts)
-        few = [_few(each, columns) for each in whole]
-        choices = [few, whole][all(a is b for a, b in zip(few, whole, strict=True)) :]
-        tries = (_mixture(form, parts, columns, residual, t) for parts in choices for t in _STEPS)
-        if (moved := next(filter(None, tries), None)) is None:
+        if (moved := _first_mixture(form, whole, columns, residual)) is None:
             return None
         v[1, moved.terms] += moved.v
         phi[1, moved.terms] += moved.phi
@@ -127,17 +124,17 @@ def _product(matrix: Any, vector: Ball) -> Ball:
     return Ball(value, SAFE * (error + abs(matrix) @ vector.error))
 
 
-def _few(whole: _Moving, columns: Any) -> _Moving:
+def _few(whole: _Moving, columns: Any, curved: int) -> _Moving:
     loss, count = whole.loss, columns.shape[0]
     rows = len(loss.y)
-    if not loss.by_rows or rows < 4 * (_CURVED + _OTHERS) * count:
+    if not loss.by_rows or rows < 2 * curved * count:
         return whole
     own = columns[:, whole.terms[0] : whole.terms[-1] + 1]
     effects = own.data**2 * loss.at(whole.point).diagonal()[own.indices]
     effects *= loss.sample_weight[own.indices % rows]
-    chosen = [np.arange(0, rows, rows // (_OTHERS * count))]
+    chosen = [np.arange(0, rows, 3 * rows // (curved * count))]
     for span in map(slice, own.indptr[:-1], own.indptr[1:]):
-        chosen.append(own.indices[span][np.argsort(effects[span])[-_CURVED:]] % rows)
+        chosen.append(own.indices[span][np.argsort(effects[span])[-curved:]] % rows)
     used = np.unique(np.concatenate(chosen))
     terms = np.add.outer(np.arange(0, loss.size, rows), used).ravel()
     return _Moving(loss.take(used), whole.terms[terms], whole.point[terms], whole.shift[terms])
@@ -149,6 +146,17 @@ class _Moved(NamedTuple):
     terms: Index
     v: Array
     phi: Array
+    radius: float
+
+
+def _first_mixture(form: Form, whole: list[_Moving], columns: Any, residual: Ball) -> _Moved | None:
+    for curved in _CURVED:
+        few = [_few(each, columns, curved) for each in whole]
+        if any(part is not each for part, each in zip(few, whole, strict=True)):
+            moved = _mixture(form, few, columns, residual, _STEPS[0])
+            if moved and moved.radius <= _AMPLE:
+                return moved
+    return next(filter(None, (_mixture(form, whole, columns, residual, t) for t in _STEPS)), None)
 
 
 def _mixture(
@@ -176,11 +184,16 @@ def _mixture(
         found = -_product(own, Ball(*changes[0]) * counts)
         return found.value, found.error
 
-    moves = (direction @ own for direction in directions)
-    moves = (move * (step / np.abs(move).max()) for move in moves)
+    def along(direction: Array) -> Array:
+        move, each = direction @ own, zip(parts, spans, strict=True)
+        move = np.hstack([part.loss.centred(move[span]) for part, span in each])
+        return move * (step / np.abs(move).max())
+
+    moves = map(along, directions)
     rising, falling = np.transpose([(probe(m), probe(-m)) for m in moves], (1, 2, 3, 0))
     radius = _radius(residual, Ball(*rising), Ball(*falling))
-    return _Moved(terms, *(SAFE * radius * reach + TINY)) if radius <= 1 else None
+    v, phi = SAFE * radius * reach + TINY
+    return _Moved(terms, v, phi, radius) if radius <= 1 else None
 
 
 def _conjugate_directions(hessian: Array) -> Array | None:

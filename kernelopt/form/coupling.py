@@ -22,44 +22,51 @@ from kernelopt.numerics.ball import Ball
 
 
 class CoupledOffsets(Offsets):
-    """Their columns are sparse, as each of many classes has an intercept, and are their own basis.
+    """Their columns are sparse, as each of many classes has an intercept. So is their `basis`.
 
     Attributes:
+        matrix: The columns, as the rows of a CSR matrix.
         seen: Those that move the joint losses independently.
         hidden: For each of the others, the combination that does not, on the separable terms.
     """
 
     def __init__(
-        self, offsets: Sequence[Offset], matrix: Any, seen: Index, hidden: Sequence[Offset]
+        self,
+        offsets: Sequence[Offset],
+        matrix: Any,
+        change: Array,
+        seen: Index,
+        hidden: Sequence[Offset],
     ) -> None:
         self.names, self.count = tuple(each.name for each in offsets), len(offsets)
-        self.prices = self.totals = np.array([each.price for each in offsets], float)
+        self.prices = np.array([each.price for each in offsets], float)
         self.least = np.array([each.least for each in offsets], float)
         self.has_intercept = "intercept" in self.names
-        self.basis, self.change, self.group_count = matrix, np.eye(self.count), 0
+        self.matrix, self.change, self.totals = matrix, change, change @ self.prices
+        is_plain = (change == np.eye(self.count)).all()
+        self.basis, self.group_count = matrix if is_plain else sparse.csr_array(change) @ matrix, 0
         self.seen, self.hidden = seen, list(hidden)
 
     @cached_property
     def columns(self) -> Array:  # type: ignore[override]
-        return self.basis.toarray()
+        return self.matrix.toarray()
 
     def apply(self, c: Array) -> Array:
-        return c @ self.basis
+        return c @ self.matrix
 
     def addends(self, c: Array) -> tuple[list[Array], list[float], Any]:
-        total = enclose_product(self.basis.T.tocsr(), Ball(c))
+        total = enclose_product(self.matrix.T.tocsr(), Ball(c))
         return [total.value], [1.0], total.error
 
     def scaled(self, terms: Array, total: float, weights: Array) -> Offsets:
         """Only solvers get it, and they ask for nothing `hidden`."""
         free = list(map(Offset, self.names, self.prices, self.prices / total, self.least))
-        return CoupledOffsets(free, self.basis @ sparse.diags_array(terms), self.seen, ())
-
-    def in_basis(self, c: Array) -> Array:
-        return c
+        return CoupledOffsets(
+            free, self.matrix @ sparse.diags_array(terms), self.change, self.seen, ()
+        )
 
     def residual(self, u: Array) -> Array:
-        return self.basis @ u - self.prices
+        return self.basis @ u - self.totals
 
 
 def separable_part(form: Form) -> tuple[Form | None, Array]:
@@ -83,7 +90,7 @@ def seen_columns(form: Form) -> tuple[Any, Array]:
     offsets = form.offsets
     assert isinstance(offsets, CoupledOffsets)
     whole = len(offsets.seen) == offsets.count
-    return offsets.basis if whole else offsets.basis[offsets.seen], offsets.prices[offsets.seen]
+    return offsets.matrix if whole else offsets.matrix[offsets.seen], offsets.prices[offsets.seen]
 
 
 def pooled(form: Form, gaps: Array) -> Array:

@@ -96,6 +96,17 @@ class BoundJoint(BoundLoss):
         """
         return np.arange(self.size), np.full(self.size, -1)
 
+    def centred(self, p: Array) -> Array:
+        """p, moved towards 0 in the directions that the loss ignores. Rounding then costs least."""
+        first, _ = self.differences()
+        if len(first) == self.size:
+            return p
+        if (self.width or 1) > 1 and len(first) == self.size - len(self.y):
+            return (lines := p.reshape(-1, len(self.y))).ravel() - np.tile(
+                lines.max(axis=0), len(lines)
+            )
+        return p - np.median(p[first]) if len(first) else p
+
     def take(self, rows: Index) -> "BoundJoint":
         raise NotImplementedError
 
@@ -106,10 +117,11 @@ class BoundJoint(BoundLoss):
     def shares(self, total: Ball, weights: Array) -> Ball:
         """The value of every term, if L is this under these multiples of the sample weights.
 
-        The sum of the weights, its multiple, the quotient and the form's weights round once each.
+        The sum of the weights, its multiple and the quotient round once each, and the form's
+        weights up to three times.
         """
         divisor = (self.width or 1) * float(dot(weights, np.ones(len(weights))).value)
-        error = (total.error + 5 * U * abs(total.value)) / divisor + TINY
+        error = (total.error + 7 * U * abs(total.value)) / divisor + TINY
         return known(np.full(self.size, total.value / divisor), np.full(self.size, error))
 
     def dual(self, p: Array, terms: Index | slice = ALL) -> Array:

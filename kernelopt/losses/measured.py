@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.base.arrays import Array, Index, read_only_view
+from kernelopt.base.arrays import EPS, Array, Index, read_only_view
 from kernelopt.base.errors import InputError
 from kernelopt.losses.coupled import BoundJoint, Local
 from kernelopt.losses.joint import JointLoss, call, takes_weights
@@ -43,6 +43,9 @@ class MeasuredJoint(BoundJoint):
             f"about {ACCURACY:.0e} (tested, not proved)",
         )
         self._noise = np.random.default_rng(0).normal(size=self.size)
+        # A small value or slope may be the difference of terms as large as those of a poor fit.
+        typical = np.abs(self.slopes(self._noise)).sum() / self.weights.sum()
+        self._cancelled = 4 * EPS * min(float(np.nan_to_num(typical)), 1.0)
         self.has_hessian = self._call("hessian_product", self._noise, self._noise) is not None
         if not tested:
             return
@@ -86,7 +89,8 @@ class MeasuredJoint(BoundJoint):
         """What is assumed; or more, if the values at the nearest points scatter more."""
         nudges = (np.abs(p) + self.unit) * self._noise * np.array([[1e-14], [-3e-13], [1e-11]])
         scatter = max(abs(self.total(p + each) - value - slopes @ each) for each in nudges)
-        return max(ACCURACY * (abs(value) + np.abs(slopes) @ np.abs(p)), 8 * scatter)
+        assumed = ACCURACY * (abs(value) + np.abs(slopes) @ np.abs(p))
+        return max(assumed + self._cancelled * (self.weights @ np.abs(p)), 8 * scatter)
 
     def enclose(self, p: Ball) -> Ball:
         """Over the ball, L moves by its radii times the slopes there."""
@@ -100,7 +104,8 @@ class MeasuredJoint(BoundJoint):
 
     def enclose_dual(self, q: Array) -> Ball:
         v = -self.slopes(q) / self.weights
-        return known(v, ACCURACY * (np.abs(v) + np.abs(v) @ self.weights / self.weights.sum()))
+        typical = np.abs(v) @ self.weights / self.weights.sum()
+        return known(v, ACCURACY * (np.abs(v) + typical) + self._cancelled)
 
     def require_tangent(self, q: Array) -> None:
         if fault := self.fault(q):
@@ -133,7 +138,10 @@ class MeasuredJoint(BoundJoint):
             *map(self.slopes, (up, down)),
         )
         rises = slopes @ (up - down), (ahead + behind - 2 * slopes) @ (up - down) / 6
-        error = 4 * (error + ACCURACY * (abs(above) + abs(below)))
+        error += ACCURACY * (abs(above) + abs(below)) + self._cancelled * self.weights @ np.abs(
+            move
+        )
+        error *= 4
         if above + below < 2 * value - error:
             return (
                 f"The loss {self.loss!r} is not convex: its value at one point, {value:.10g}, is "

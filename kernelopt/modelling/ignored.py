@@ -28,6 +28,9 @@ from kernelopt.numerics.doubled import normalised
 from kernelopt.penalties.base import Penalty
 from kernelopt.penalties.bound import CoefficientCost, weigh
 
+#: Beyond this, as of a covariate that is nearly constant, solvers get another basis.
+_CONDITION = 300.0
+
 
 def thinned(offset: Offset) -> Offset:
     """With its column as a sparse row. Many classes' intercepts would not fit in memory else."""
@@ -114,7 +117,21 @@ class Table(NamedTuple):
                     "numbers, but only to rounding. Give it a Variable that is in no joint loss."
                 )
             hidden.append(Offset(real[place].name, found[:-1], found[-1]))
-        return CoupledOffsets(real, matrix, np.array(seen, np.intp), hidden)
+        return CoupledOffsets(
+            real, matrix, _change(self.columns[list(kept)]), np.array(seen, np.intp), hidden
+        )
+
+
+def _change(columns: Array) -> Array:
+    """To a basis of entries up to about 1; orthogonal only if need be, as that fills it in."""
+    if len(columns) == 0:
+        return np.eye(0)
+    change = np.diag(np.exp2(-np.rint(np.log2(np.abs(columns).max(axis=1)))))
+    triangle = np.asarray(np.linalg.qr((change @ columns).T, mode="r"))
+    if np.linalg.cond(triangle) > _CONDITION:
+        change = np.linalg.solve(triangle.T, change)
+        change /= np.abs(change @ columns).max(axis=1, keepdims=True)
+    return change
 
 
 def _exactly(columns: Array, shares: list[Fraction]) -> Array | None:

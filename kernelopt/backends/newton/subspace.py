@@ -25,8 +25,8 @@ from kernelopt.losses.bound import BoundLoss
 _FEW_TERMS = 400
 #: The first rank, and the factor from each to the next. A Hessian costs the square of the rank.
 _FIRST_RANK, _RANK_FACTOR, _HIGHEST_RANK = 40, 3.0, 4500
-#: Directions that are kept, and Newton steps within their span.
-_MOST_DIRECTIONS, _SEARCHES = 30, 4
+#: Directions that are kept.
+_MOST_DIRECTIONS = 30
 #: The rank is doubled after so many passes, if the gap is still so many times too large.
 _MANY_PASSES, _FAR = 8, 100
 #: If by then this share of the terms has no curvature, `Newton` takes over, and leaves them out.
@@ -77,6 +77,8 @@ class SubspaceNewton(Newton):
     patience = 24
     #: The relative gap to which the low-rank problems are solved.
     rough_gap = 1e-2
+    #: The most Newton steps within the span of the directions, after each new one.
+    searches = 4
 
     def __init__(self, run: Run, rho: float, start: Candidate | None) -> None:
         super().__init__(run, rho, start)
@@ -249,7 +251,7 @@ class SubspaceNewton(Newton):
         self.shifts[index] = (self._exact_times if self.exact else self.low_rank.times)(direction)
         self.directions[index], self.count = direction, self.count + 1
         before, first = self.envelope.p, self._search(totals, scale)
-        for _ in range(_SEARCHES - 1):
+        for _ in range(self.searches - 1):
             if not self._search(totals, scale) > 0.01 * first:
                 break
         self._reduce_gap()

@@ -7,6 +7,7 @@ in its conjugate's domain. With r = C v - alpha, the gap is then r'Kr / 2.
 
 import math
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +28,8 @@ _FEW, _TINY = 200, 100
 _ROUGH, _FINE, _COARSE, _FORCING = 3e-2, 3e-3, 0.1, 0.1
 #: The factor is as good as the kernel if it leaves less than this of the trace of W K.
 _COMPLETE = 0.1
+#: Within this relative gap a lone joint loss is so nearly quadratic that one search will do.
+_NEAR = 1.0
 #: The preconditioner is made afresh when the curvature has changed by this share.
 _DRIFT = 0.5
 #: The rank is doubled after so many passes, if the gap is still so many times too large.
@@ -54,11 +57,6 @@ class CoupledNewton(SubspaceNewton):
     def reweigh(self, rho: float) -> None:
         self.C = self.form.weights / (2 * rho)
         super().reweigh(rho)
-
-    @cached_property
-    def _lengths(self) -> Array:
-        """How far each offset moves a typical prediction."""
-        return np.sqrt(self.basis.power(2) @ self.C / self.C.sum())
 
     def _first_alpha(self, start: Candidate) -> Array:
         """Where the coefficients determine alpha they are the nearer start, unless they are 0."""
@@ -97,19 +95,20 @@ class CoupledNewton(SubspaceNewton):
         return moving
 
     def candidate(self) -> Candidate:
-        form = self.form
-        return Candidate(form.per_row(self.alpha), self.theta, form.weights * self.envelope.v)
+        form, offsets = self.form, self.theta @ self.form.offsets.change
+        return Candidate(form.per_row(self.alpha), offsets, form.weights * self.envelope.v)
 
     iterate = candidate
 
     def interim(self) -> Candidate:
+        """A low-rank model's slopes bound nothing of use, and would take a pass to judge."""
         own, rough = self.candidate(), math.inf if self.rough is None else self.rough[0]
         if self.exact and self._objective() <= min(rough, self.first[0]):
             return own
         if self.rough is None or self.first[0] <= rough:
             return self.first[1]
         coef = self.form.per_row(self.low_rank.on_pivots(self.rough[1]))
-        return Candidate(coef, self.rough[2], own.dual)
+        return Candidate(coef, self.rough[2] @ self.form.offsets.change, 0 * own.dual)
 
     def correct(self, candidate: Candidate, fitted: Array) -> None:
         self.fitted, self.count = self.form.map.apply(fitted), 0
@@ -117,7 +116,16 @@ class CoupledNewton(SubspaceNewton):
     def _inner_gap(self, wanted: Array, W: Array, totals: Array) -> float:
         imbalance = self.basis @ (self.alpha + wanted) - totals
         gap = self.low_rank.square(wanted) / 2
-        return gap + float(np.abs(imbalance) @ (1 / self._lengths)) * self.form.loss.unit
+        return gap + float(np.abs(imbalance) @ (self.form.loss.unit + np.abs(self.theta)))
+
+    def _damping(self, imbalance: Array) -> Array:
+        """An offset with curvature needs none. It may have far to go, to cancel a large f."""
+        least, curved = super()._damping(0 * imbalance), self._squares @ self._curvature()
+        return np.maximum(super()._damping(imbalance) - curved, least)
+
+    @cached_property
+    def _squares(self) -> Any:
+        return self.basis.power(2)
 
     def _hessian(self) -> system.Hessian:
         parts = self.envelope.each()
@@ -161,6 +169,7 @@ class CoupledNewton(SubspaceNewton):
             self._grow(self.rank)
         if not self.exact or W @ self.low_rank.left < _COMPLETE:
             self.count = 0  # the system is the true one, so earlier directions add only rounding
+        self.searches = 1 if self.gap < _NEAR * scale and len(self.form.blocks) == 1 else 4
         self.of_offsets = None  # its Hessian serves for all the searches of a step
         return self._follow(wanted, W, totals, scale)
 

@@ -36,6 +36,8 @@ def tangent_point(form: Form, predictions: Array, u: Array) -> tuple[Array, Arra
     found = feasible_dual(form, u)
     v, at = u / form.weights if found is None else found, predictions.copy()
     for block, span in form.spans:
+        if block.is_joint:
+            at[span] = block.joint.centred(at[span])
         if block.is_joint and u[span].any():
             shift = form.shift[span]
             at[span] = _matched(block.joint, at[span] + shift, v[span], form.weights[span]) - shift
