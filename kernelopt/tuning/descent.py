@@ -16,7 +16,7 @@ from kernelopt.batch import Pool
 from kernelopt.certificate.report import format_table
 from kernelopt.kernels import Learned
 from kernelopt.kernels.pacing import pacing
-from kernelopt.losses import HardMargin, JointLoss, Loss, NuHinge
+from kernelopt.losses import HardMargin, Loss, NuHinge
 from kernelopt.modelling.problem import Problem, form_of, require_one_function
 from kernelopt.runtime.clock import Unready
 from kernelopt.runtime.resources import DEFAULT_MEMORY
@@ -267,10 +267,6 @@ def _require_derivatives(problem: Problem) -> None:
             "descend has no gradient through constraints. Use tune, or descend on "
             "problem.replace(constraints=None) and solve with them at the point that it finds."
         )
-    if form_of(problem).is_coupled:
-        raise InputError(
-            f"descend has no gradient through {problem.loss!r}, which couples the rows. Use tune."
-        )
     if isinstance(problem.kernel, Learned):
         raise InputError(
             "descend has no gradient through a Learned kernel's weights. Use tune; or descend on a "
@@ -295,7 +291,7 @@ def _checked_scoring(problem: Problem, scoring: Any) -> Loss:
             f"scoring must be a loss such as losses.Squared(), whose gradient descend follows, got "
             f"{scoring!r}. tune takes any scorer."
         )
-    if is_plain(loss, HardMargin) or isinstance(loss, NuHinge | JointLoss):
+    if is_plain(loss, HardMargin) or isinstance(loss, NuHinge):
         raise InputError(
             f"{loss!r} does not measure how well each new row is predicted. Pass a loss that does, "
             "such as scoring=losses.Hinge()."

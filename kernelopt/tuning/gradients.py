@@ -27,14 +27,16 @@ from kernelopt.base.errors import InputError
 from kernelopt.batch import Pool, SharedGram
 from kernelopt.batch.pool import runs_on_threads
 from kernelopt.form import Candidate, Form
+from kernelopt.form.blocks import Block
 from kernelopt.gram import Gram
 from kernelopt.gram.psd import Evidence
-from kernelopt.losses import Loss
+from kernelopt.losses import JointLoss, Loss
 from kernelopt.losses.binding import bind
 from kernelopt.losses.bound import BoundLoss
 from kernelopt.modelling.problem import Problem, form_of, source_of, targets_of
 from kernelopt.runtime.clock import Unready, checking, go_on
 from kernelopt.runtime.resources import Resources, single_threaded_blas
+from kernelopt.sensitivity.coupled import CoupledSystem
 from kernelopt.sensitivity.factors import require_entries
 from kernelopt.sensitivity.system import System
 from kernelopt.solution import Status, model_of
@@ -100,7 +102,7 @@ class ValidationLoss:
                 fold.counts(len(weights)) * weights,
                 fold.test,
                 weights[fold.test] / weights[fold.test].sum(),
-                bind(scoring, self._targets[fold.test]),
+                _bound(scoring, self._targets[fold.test], weights[fold.test]),
             )
             for fold in folds
         ]
@@ -171,6 +173,8 @@ class ValidationLoss:
         """A fold's certified fit; and its system, if that was needed on the way."""
         form, system, optimum = form_of(problem), None, None
         loss, size, is_linear = form.loss, len(form.rows), is_least_squares(problem)
+        if form.is_coupled:
+            return self.pool.solve(problem, gram, self.goal, evidence=evidence, start=start), None
         all_curved = is_linear or (loss.smooth and loss.pieces is None and not loss.straightens)
         if all_curved and gram.space is None:  # the system's size is known before the fit
             what = f"Differentiating a solution on {size:,} rows"
@@ -181,7 +185,7 @@ class ValidationLoss:
         return self.pool.solve(problem, gram, self.goal, batched=True, **options), system
 
     def _differentiate(
-        self, x: Array, fit: Fit, gram: Gram, split: _Split, system: System | None
+        self, x: Array, fit: Fit, gram: Gram, split: _Split, system: System | CoupledSystem | None
     ) -> _Part:
         solution, problem = fit.solution, fit.solution.problem
         if solution.status in (Status.INFEASIBLE, Status.UNBOUNDED):
@@ -191,7 +195,12 @@ class ValidationLoss:
         rho = form.cost.ridge
         assert rho is not None
         loss, e, sums = self._validate(fit, split)
-        system = system or System(form, gram, u, p, rho)
+        if system is None:
+            system = (
+                CoupledSystem(form, gram, p, rho)
+                if form.is_coupled
+                else System(form, gram, u, p, rho)
+            )
         s = np.zeros(len(u))
         s[system.terms], t = system.solve(form.map.apply(gram.times(e))[system.terms], sums)
         left, gradient = e - form.per_row(s), np.zeros(len(x))
@@ -225,7 +234,10 @@ class ValidationLoss:
             values += problem.covariates[rows] @ model.covariate_weights
             columns[offsets.count - problem.covariates.shape[1] :] = problem.covariates[rows].T
         with np.errstate(all="ignore"):
-            loss = float(split.shares @ self.scoring.value(values, self._targets[rows]))
+            if isinstance(self.scoring, JointLoss):
+                loss = float(split.shares @ (split.loss.value(values) + split.loss.constant))
+            else:
+                loss = float(split.shares @ self.scoring.value(values, self._targets[rows]))
         if not np.isfinite(loss):
             raise InputError(
                 f"{self.scoring!r} is {loss} on a fold's validation rows. Give scoring a loss "
@@ -233,6 +245,12 @@ class ValidationLoss:
             )
         slopes = -split.shares * split.loss.dual(values)
         return loss, np.bincount(rows, slopes, len(fit.fitted)), columns @ slopes
+
+
+def _bound(scoring: Loss, y: Array, weights: Array) -> BoundLoss:
+    if isinstance(scoring, JointLoss):
+        return Block.of_joint(scoring, y, weights, None).bound
+    return bind(scoring, y)
 
 
 def _least_squares(form: Form, gram: Gram) -> tuple[System, Candidate]:
@@ -251,6 +269,8 @@ def _onto_graph(form: Form, p: Array, u: Array, unit: float) -> tuple[Array, Arr
     it moves with a kink as well as with a straight stretch. Along the graph p - k v rises at least
     as fast as p, which brackets the root.
     """
+    if form.is_coupled:  # it is smooth, so p may stay
+        return p, form.weights * form.loss.dual(p)
     v = u / form.weights
     k = unit / (float(np.abs(v).max()) or 1.0)
     level = p - k * v

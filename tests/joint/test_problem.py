@@ -18,7 +18,7 @@ from kernelopt import (
     solve,
 )
 from kernelopt.testing import check_loss
-from kernelopt.tuning import descend, tune
+from kernelopt.tuning import tune
 
 X, Y = survival()
 GAUSSIAN = kernels.Gaussian(0.3)
@@ -223,7 +223,6 @@ def test_a_covariate_that_orders_the_events_has_no_optimum_and_says_so():
         (lambda: cox(penalty=penalties.L1()), "penalty on the norm"),
         (lambda: cox(covariates=np.c_[Y[:, 1], 1 - Y[:, 1]]), "covariate 1 is constant or a comb"),
         (lambda: cox(y=np.where(Y == 1, np.nan, Y)), "NaN"),
-        (lambda: descend(cox(), ["lam"]), "couples the rows"),
         (lambda: solve(cox()).leave_one_out(), "other rows' losses"),
         (lambda: solve(cox()).influence(X), "other rows' losses"),
         (lambda: solve(cox(kernel=kernels.Linear()), backend="sgd"), "couples many"),

@@ -16,6 +16,7 @@ X = RANDOM.normal(size=(40, 2))
 Y = np.sin(2 * X[:, 0]) + 0.3 * RANDOM.normal(size=40)
 COUNTS = RANDOM.poisson(np.exp(Y))
 EXTRAS = {"sample_weight": RANDOM.integers(0, 4, 40), "covariates": RANDOM.normal(size=(40, 2))}
+SURVIVAL = np.c_[1 + COUNTS, np.arange(40) % 4 > 0]
 GAUSSIAN = kernels.Gaussian(0.7)
 SCALED = kernels.LengthScales(GAUSSIAN, [0.8, 1.5])
 WIDTH = ["C", "kernel__gamma"]
@@ -45,6 +46,19 @@ class Tube(losses.Loss):
         return np.maximum(np.abs(p - y) - self.width, 0)
 
 
+@dataclass(frozen=True)
+class Serial(losses.JointLoss):
+    """Squared errors, and their differences from row to row."""
+
+    strength: float
+
+    def value(self, p, y):
+        return np.sum((p - y) ** 2) + self.strength * np.sum(np.diff(p - y) ** 2)
+
+    def gradient(self, p, y):
+        return 2 * (p - y) - 2 * self.strength * np.diff(np.diff(p - y), prepend=0, append=0)
+
+
 def case(name, parameters, y=Y, scoring=None, **changes):
     arguments = {"X": X, "y": y, "kernel": GAUSSIAN, "loss": losses.Squared(), "C": 2.0} | changes
     return pytest.param(arguments, parameters, scoring, id=name)
@@ -65,6 +79,9 @@ CASES = [
     case("pinball", ["C", "loss__tau"], loss=losses.Pinball(0.33)),
     case("own smooth loss", ["C", "loss__delta"], loss=PseudoHuber(0.5)),
     case("own kinked loss", ["C", "loss__width"], loss=Tube(0.2)),
+    case("cox", ["C", "kernel__scales"], SURVIVAL, loss=losses.Cox(), kernel=SCALED),
+    case("cox with covariates", WIDTH, SURVIVAL, loss=losses.Cox(), **EXTRAS),
+    case("own joint loss", [*WIDTH, "loss__strength"], scoring=Serial(1.0), loss=Serial(0.5)),
     case("sum of losses", ["loss__terms__1__0"], loss=losses.Squared() + losses.Absolute()),
     case("matern 3/2", ["kernel__kernel__length_scale"], kernel=2 * kernels.Matern(1.0, 1.5)),
     case("matern 5/2", ["kernel__length_scale"], kernel=kernels.Matern(1.0, 2.5)),
