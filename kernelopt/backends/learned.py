@@ -27,6 +27,9 @@ _ROUNDS = 100
 _PATIENCE = 12
 #: Weights below this share of the largest are tried as 0, once the model is certified.
 _SMALL = 1e-2
+#: A step is taken back if it raises the objective by this multiple of the allowed gap. To take back
+#: smaller ones would jam the search at a kink.
+_RISE = 10.0
 #: A penalty of this many times the losses leaves them no say.
 _HEAVY = 1e4
 
@@ -53,11 +56,12 @@ def learn_weights(run: Run, solve: Callable[[Run], str]) -> str:
     )
     if isinstance(start, WeightedStart) and len(start.kernel_weights) == count:
         weights = start.kernel_weights / norm(start.kernel_weights, kernel.p)
-        _move_to(run, weights)
+        _move_to(run, run.judge.at(weights))
         if run.offer(start).certificate.certified:
             return ""
     search = WeightSearch(weights, np.zeros(0), np.arange(count), cautious=run.form.has_constraints)
     failures, is_last, retreat = 0, False, _Retreat(run, solve)
+    lowest: tuple[Run, LearnedJudge] | None = None
     for _ in range(_ROUNDS):
         try:
             inner, cause = _solve_at(run, weights, start, target, solve)
@@ -80,6 +84,10 @@ def learn_weights(run: Run, solve: Callable[[Run], str]) -> str:
             stall.see(run.best.certificate.gap)
         if failures > 2 or count == 1 or not inner.is_feasible:
             return cause
+        if lowest and _rise(lowest[0], inner) > _RISE * run.best.allowed:
+            inner, weights = lowest[0], _move_to(run, lowest[1]).weights
+            search.retract()
+        lowest = inner, run.judge
         with single_threaded_blas():
             forecast, start = _step(run, inner, search, target)
             scale = run.best.allowed / run.tol
@@ -141,14 +149,20 @@ class _Retreat:
         return judge.weights if weights is None else weights
 
 
+def _rise(old: Run, new: Run) -> float:
+    """At least how much higher the optimum is at the new weights."""
+    assert new.best is not None
+    assert old.best is not None
+    return new.best.dual.objective - old.best.primal.objective
+
+
 def _has_small(weights: Array) -> bool:
     return bool((weights[weights > 0] < _SMALL * weights.max()).any())
 
 
-def _move_to(run: Run, weights: Array) -> LearnedJudge:
-    """From now on the run takes candidates to have these weights."""
-    assert isinstance(run.judge, LearnedJudge)
-    run.judge = judge = run.judge.at(weights)
+def _move_to(run: Run, judge: LearnedJudge) -> LearnedJudge:
+    """From now on the run takes candidates to have this judge's weights."""
+    run.judge, judge.form = judge, run.form
     run.gram, run.aim = judge.gram, run.aim and Aim(judge, judge.gram)
     return judge
 
@@ -157,7 +171,8 @@ def _solve_at(
     run: Run, weights: Array, start: Candidate | None, tol: float, solve: Callable[[Run], str]
 ) -> tuple[Run, str]:
     """Solves the ordinary problem, and judges its answer for the real one."""
-    judge = _move_to(run, weights)
+    assert isinstance(run.judge, LearnedJudge)
+    judge = _move_to(run, run.judge.at(weights))
     inner = Run(
         judge.fixed(tol),
         Goal(tol, disposable=run.goal.disposable),

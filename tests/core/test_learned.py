@@ -2,6 +2,7 @@
 
 import dataclasses
 import pickle
+from pathlib import Path
 
 import cvxpy as cp
 import numpy as np
@@ -114,6 +115,21 @@ def test_a_ball_that_only_the_best_weights_fit_into():
         solution = solve(svm(loss=losses.HardMargin(), penalty=penalty, lam=1))
         assert solution.status == status
         assert share < 1 or solution.certificate.primal_objective == pytest.approx(least, rel=2e-6)
+
+
+def test_linear_parts_on_raw_columns():
+    """Their scales differ by 1e4, and Newton's first steps raise the objective."""
+    path = Path(__file__).parents[2] / "examples" / "winequality-red.csv"
+    table = np.loadtxt(path, delimiter=";", skiprows=1, max_rows=600)
+    kernel = kernels.Learned([kernels.Columns(kernels.Linear(), [j]) for j in range(11)])
+    rows, signs = table[:, :-1], np.where(table[:, -1] > 5, 1, -1)
+    certificate = solve(Problem(rows, signs, kernel=kernel, loss=losses.Hinge(), C=0.1)).certificate
+    w, b = cp.Variable(11), cp.Variable()
+    objective = cp.mean(cp.pos(1 - cp.multiply(signs, rows @ w + b))) + cp.norm1(w) ** 2 / 120
+    assert certificate.certified
+    assert certificate.upper_bound == pytest.approx(
+        cp.Problem(cp.Minimize(objective)).solve("CLARABEL"), rel=2e-6
+    )
 
 
 def test_an_interrupt_before_the_first_step_has_the_warm_start(monkeypatch):

@@ -195,7 +195,7 @@ class Case(problems.Case):
             terms += [float(w) * total ** float(p / q) for w, p in penalty.powers]
             if penalty.radius < INF:
                 constraints[f"ball {number}"] = total <= float(penalty.radius**q)
-        return Minimize(sum(terms[1:], terms[0]), constraints)
+        return Minimize(sum(terms[1:], terms[0] if terms else 0), constraints)
 
     def oracle(self, layout, assumptions):
         """The problem as it was drawn. The layout says only where each row, number and term is.

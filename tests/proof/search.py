@@ -3,6 +3,8 @@
     python tests/proof/search.py --candidates 100000 --jobs 2
     python tests/proof/search.py --general    # with constraints, derivatives and several functions
     python tests/proof/search.py --joint      # with joint losses
+    python tests/proof/search.py --grouped    # with sums of norms, and bounds on risks
+    python tests/proof/search.py --learned    # with Learned kernels
     python tests/proof/search.py --seed 1234 --problems 1    # one problem again
 
 The exit status is 1 if anything fails. Installing gmpy2 makes the oracle faster.
@@ -19,20 +21,27 @@ from joblib import Parallel, delayed
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from proof.general_trial import GeneralTrial
+from proof.general_trial import GeneralTrial, GroupedTrial
 from proof.joint_trial import JointTrial
+from proof.learned_trial import LearnedTrial
 from proof.trial import Report, Trial
 
 #: Candidates for each small problem, and the seconds after which its solve is cut short.
 PER_PROBLEM, TIME_LIMIT = 50, 0.25
+KINDS = {
+    "general": GeneralTrial,
+    "joint": JointTrial,
+    "grouped": GroupedTrial,
+    "learned": LearnedTrial,
+}
 
 
-def search(seeds, *, general=False, joint=False, per_problem=PER_PROBLEM, time_limit=TIME_LIMIT):
+def search(seeds, *, kind=None, per_problem=PER_PROBLEM, time_limit=TIME_LIMIT):
     """The report on these problems. It runs in this process, so it sees a test's patches."""
-    report, kind = Report(), JointTrial if joint else GeneralTrial if general else Trial
+    report, trial = Report(), KINDS[kind] if kind else Trial
     for seed in seeds:
         with warnings.catch_warnings(action="ignore"):
-            report.add(kind(seed).run(per_problem, time_limit))
+            report.add(trial(seed).run(per_problem, time_limit))
     return report
 
 
@@ -42,12 +51,12 @@ def main(arguments=None):
     parser.add_argument("--problems", type=int, help="try so many seeds instead")
     parser.add_argument("--seed", type=int, default=0, help="the first problem's seed")
     parser.add_argument("--jobs", type=int, default=1, help="processes")
-    parser.add_argument("--general", action="store_true", help="draw problems in the language")
-    parser.add_argument("--joint", action="store_true", help="draw problems with joint losses")
+    for kind in KINDS:
+        parser.add_argument(f"--{kind}", action="store_const", const=kind, dest="kind")
     parser.add_argument("--time-limit", type=float, default=TIME_LIMIT, help="for each solve")
     options = parser.parse_args(arguments)
     report, first = Report(), options.seed
-    task = delayed(functools.partial(search, general=options.general, joint=options.joint))
+    task = delayed(functools.partial(search, kind=options.kind))
     with Parallel(options.jobs, return_as="generator") as parallel:
         while (missing := options.candidates - report.counts["candidates"]) > 0:
             seeds = range(first, first + (options.problems or math.ceil(missing / PER_PROBLEM)))

@@ -20,7 +20,7 @@ def test_no_bound_is_on_the_wrong_side(full_grid):
     seeds = range(200) if full_grid else SEEDS
     assert set().union(*(general_problems.Case(s).tags for s in seeds)) >= general_problems.PARTS
     # The limit only guards against a hang, so the sample is the same on every machine.
-    report = search(seeds, general=True, per_problem=25, time_limit=30)
+    report = search(seeds, kind="general", per_problem=25, time_limit=30)
     assert not report.failures, str(report)
     counts = report.counts
     assert counts["candidates"] >= 23 * len(seeds)
@@ -72,7 +72,7 @@ def test_the_search_sees_a_planted_fault(monkeypatch, plant, first, part, kind):
     """The first seed is likely to show it, but that depends on rounding."""
     plant(monkeypatch)
     seeds = (s for s in range(first, 300) if part in general_problems.Case(s).tags)
-    reports = (search([seed], general=True, per_problem=25, time_limit=0.05) for seed in seeds)
+    reports = (search([seed], kind="general", per_problem=25, time_limit=0.05) for seed in seeds)
     assert any(failure.kind == kind for report in reports for failure in report.failures)
 
 

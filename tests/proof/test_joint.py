@@ -15,7 +15,7 @@ SEEDS = [2, 4, 10, 11]
 
 
 def test_no_bound_is_on_the_wrong_side(full_grid):
-    report = search(range(100) if full_grid else SEEDS, joint=True, per_problem=12, time_limit=2)
+    report = search(range(100) if full_grid else SEEDS, kind="joint", per_problem=12, time_limit=2)
     assert not report.failures, str(report)
     assert not report.refusals
     assert report.counts["certified"] >= 0.2 * report.counts["candidates"]
@@ -44,7 +44,7 @@ def lower_the_loss(monkeypatch):
 )
 def test_the_search_sees_a_planted_fault(monkeypatch, plant, kind, seeds):
     plant(monkeypatch)
-    reports = (search([seed], joint=True, per_problem=16, time_limit=0.1) for seed in seeds)
+    reports = (search([seed], kind="joint", per_problem=16, time_limit=0.1) for seed in seeds)
     assert any(failure.kind == kind for report in reports for failure in report.failures)
 
 

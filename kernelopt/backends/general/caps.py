@@ -134,10 +134,8 @@ def check_prices(run: Run, verdict: Verdict, multiple: float) -> None:
     form, dual = run.judge.form, verdict.dual
     if run.is_feasible or not form.caps or not math.isfinite(dual.objective):
         return
-    z, gain = (
-        np.sqrt(np.maximum(np.atleast_1d(dual.square.upper), 0)),
-        dual.objective + dual.conjugate,
-    )
+    z = np.sqrt(np.maximum(dual.square.upper, np.zeros(len(form.costs))))
+    gain = dual.objective + dual.conjugate
     for term in terms_of(form.cost):
         if term.cost.radius < math.inf:
             gain -= term.cost.radius * term.dual_norm(z)

@@ -30,6 +30,8 @@ _FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 0.1, 1e-7, 300.0
 _STIFFEST = 1e5
 #: A step that turns back is cut to this share of the last one, but by no more than this factor.
 _BACK, _SHRINKING = 0.6, 5.0
+#: After a step that is taken back, the next is shorter by this factor.
+_RETRACTED = 3.0
 #: A function of no weight is measured as if it had this share of a typical one's.
 _SEED = 0.1
 #: A forecast is worth judging once a step moves the objective by this multiple of `tol`.
@@ -115,7 +117,7 @@ class WeightSearch:
         self.thetas, self.multipliers, self.free = thetas, Multipliers(multipliers), free
         self.cautious, self._fading = cautious, np.zeros(len(free), bool)
         #: The damping, and the longest step in the norms that is trusted.
-        self.damping, self.radius = _FIRST_DAMPING, math.inf
+        self.damping, self.radius, self._length = _FIRST_DAMPING, math.inf, math.inf
         #: The last step in the free functions' norms, and in their weights.
         self._stepped, self._moved = np.zeros((2, len(free)))
 
@@ -159,6 +161,11 @@ class WeightSearch:
             dual = at.form.factors(self.multipliers.values / mu) * at.dual
             return Forecast(dual, np.zeros(len(moves.offsets)), size, False)
         return Forecast(at.dual + moves.dual @ linear, moves.offsets @ linear, size, True)
+
+    def retract(self) -> None:
+        """Forgets the last step, which raised the objective, and trusts less of the next."""
+        self.radius = min(self.radius, self._length) / (2 * _RETRACTED)
+        self._stepped, self._moved = np.zeros((2, len(self.free)))
 
     def _point(
         self, at: Optimum, moves: Response, norms: Array, risks: Array, sizes: Array
@@ -220,5 +227,5 @@ class WeightSearch:
             longer, step = step, step_at(max(4, 1.5 * length / self.radius) * self.damping)
         if length < self.radius < (most := float(np.linalg.norm(longer))):
             step = step + (longer - step) * (self.radius - length) / (most - length)
-        self._stepped = step * point.units
+        self._stepped, self._length = step * point.units, float(np.linalg.norm(step))
         return np.maximum(point.amounts + step, 0)
