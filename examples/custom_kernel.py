@@ -17,7 +17,7 @@ class Bell(kernels.Kernel):
         return np.exp(-self.gamma * cdist(X, Z, "sqeuclidean"))
 
     def __hints__(self):
-        profile = kernels.Profile("exp", "sqeuclidean", self.gamma)
+        profile = kernels.Profile("exp", "sqeuclidean", gamma=self.gamma)
         return kernels.Hints(profiles=[profile], threadsafe=True)
 
 

@@ -91,7 +91,7 @@ def _require_same_problem(solution: Result, problem: Problem, known: dict[int, A
         and agree(saved.kernel, problem.kernel)
     ):
         raise Mismatch("The model's parameters have changed since it was fitted. Fit it again.")
-    mark, stated = saved.constraint_mark, constraint_mark(problem)
+    mark, stated = saved._constraint_mark, constraint_mark(problem)
     if not (mark.matches(stated) if mark and stated else mark is stated):
         raise Mismatch(
             "The model's constraints have changed since it was fitted. Pass the same function, "

@@ -68,7 +68,11 @@ def _is_usable(kind: Any) -> bool:
     """Whether a command line can give its parameters, and a file its inputs."""
     if not dataclasses.is_dataclass(kind) or not isinstance(kind, type):
         return False
+    if not issubclass(kind, Kernel | losses.Loss | penalties.Penalty):
+        return False
     if issubclass(kind, losses.JointLoss):  # it takes several columns of y, or of predictions
+        return False
+    if kind is kernels.Learned:  # scaling and the warnings need a kernel that has values
         return False
     if kind is kernels.Subtree:  # it would take a row of numbers for a root and its leaves
         return False

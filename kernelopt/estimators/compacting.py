@@ -126,7 +126,7 @@ def bare_solution(solution: Solution, expansion: Expansion | None = None) -> Sol
     if model is not None:
         model = replace(model, expansion=expansion or replace(model.expansion))
         given = {each.name: getattr(problem, each.name, None) for each in fields(SavedProblem)}
-        problem = SavedProblem(**given | {"fingerprint": {}, "absent": {}, "term_probes": ()})  # type: ignore[arg-type,assignment]
+        problem = SavedProblem(**given | {"fingerprint": {}, "absent": {}, "_term_probes": ()})  # type: ignore[arg-type,assignment]
     return replace(
         solution, coef=_NOTHING, dual=_NOTHING, support=_NOTHING, history=(), problem=problem,  # type: ignore[arg-type]
         certificate=figures(solution.certificate), _model=model, _term_dual=None, _values=None,

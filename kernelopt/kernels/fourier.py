@@ -84,7 +84,7 @@ class Wave(Stationary):
         return np.cos(2 * math.pi * (inner_products(X, Z) + PHASE))
 
     def __hints__(self) -> Hints:
-        return compiled_as(Profile(Shape.COSINE, "dot", 1.0, PHASE))
+        return compiled_as(Profile(Shape.COSINE, "dot", offset=PHASE))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,7 +1,7 @@
 """What a kernel can tell the solvers about itself, so that they need not call its `block`."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from enum import StrEnum
 
 import numpy as np
@@ -42,12 +42,13 @@ class Profile:
 
     shape: str | Callable[[Array], Array]
     pairing: str
+    _: KW_ONLY
     gamma: float = 1.0
     offset: float = 0.0
     power: float = 1.0
     weight: float = 1.0
     #: For a part of a combined kernel, the indices of its rows in nested `Bundle`s.
-    _path: tuple[int, ...] = field(default=(), repr=False, kw_only=True)
+    _path: tuple[int, ...] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
         choice("pairing", self.pairing, ("sqeuclidean", "cityblock", "dot"))

@@ -107,7 +107,7 @@ class Radial(VectorKernel):
         return self._values(np.sqrt(t))
 
     def __hints__(self) -> Hints:
-        return compiled_as(Profile(self._of_square, "sqeuclidean", self._factor**2))
+        return compiled_as(Profile(self._of_square, "sqeuclidean", gamma=self._factor**2))
 
     def __repr__(self) -> str:
         return f"Radial({function_name(self.function)}, length_scale={self.length_scale!r})"

@@ -70,7 +70,7 @@ class Matern(_WithLengthScale):
 
     def __hints__(self) -> Hints:
         shape = _MATERN_SHAPES.get(self.nu, self._shape)
-        return compiled_as(Profile(shape, "sqeuclidean", self._gamma))
+        return compiled_as(Profile(shape, "sqeuclidean", gamma=self._gamma))
 
 
 @dataclass(frozen=True)
@@ -95,8 +95,10 @@ class RationalQuadratic(_WithLengthScale):
 
     def __hints__(self) -> Hints:
         if self.alpha > _LARGEST_COMPILED_ALPHA:
-            return compiled_as(Profile(self._shape, "sqeuclidean", self._gamma))
-        return compiled_as(Profile(Shape.RATIONAL, "sqeuclidean", self._gamma, power=self.alpha))
+            return compiled_as(Profile(self._shape, "sqeuclidean", gamma=self._gamma))
+        return compiled_as(
+            Profile(Shape.RATIONAL, "sqeuclidean", gamma=self._gamma, power=self.alpha)
+        )
 
 
 @dataclass(frozen=True)
@@ -125,4 +127,4 @@ class Periodic(_WithLengthScale):
         return np.exp(-self._gamma * distances(X, Z, "sqeuclidean"))
 
     def __hints__(self) -> Hints:
-        return compiled_as(Profile(Shape.EXP, "sqeuclidean", self._gamma))
+        return compiled_as(Profile(Shape.EXP, "sqeuclidean", gamma=self._gamma))

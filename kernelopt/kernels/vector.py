@@ -70,7 +70,9 @@ class Polynomial(VectorKernel):
         return features
 
     def __hints__(self) -> Hints:
-        return compiled_as(Profile(Shape.POWER, "dot", self.gamma, self.coef0, self.degree))
+        return compiled_as(
+            Profile(Shape.POWER, "dot", gamma=self.gamma, offset=self.coef0, power=self.degree)
+        )
 
     def _traits(self) -> Traits:
         return Traits(psd=self.coef0 >= 0)
@@ -125,7 +127,7 @@ class Gaussian(Stationary):
         return np.exp(-self.gamma * distances(X, Z, "sqeuclidean"))
 
     def __hints__(self) -> Hints:
-        return compiled_as(Profile(Shape.EXP, "sqeuclidean", self.gamma))
+        return compiled_as(Profile(Shape.EXP, "sqeuclidean", gamma=self.gamma))
 
 
 @dataclass(frozen=True)
@@ -147,5 +149,5 @@ class Laplace(Stationary):
 
     def __hints__(self) -> Hints:
         if self.metric == "l1":
-            return compiled_as(Profile(Shape.EXP, "cityblock", self.gamma))
-        return compiled_as(Profile(Shape.MATERN_1, "sqeuclidean", self.gamma * self.gamma))
+            return compiled_as(Profile(Shape.EXP, "cityblock", gamma=self.gamma))
+        return compiled_as(Profile(Shape.MATERN_1, "sqeuclidean", gamma=self.gamma * self.gamma))

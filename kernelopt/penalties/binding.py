@@ -39,7 +39,7 @@ def evaluation(part: RadialPenalty) -> Evaluation:
 
     if is_plain(part, CvxpyPenalty):
         function, constant = part.evaluator()
-        proved = expressions.has_convex_domain(part.checked_expression())
+        proved = expressions.has_convex_domain(part._checked_expression())
     else:
         function, constant = functions.measured(f"the penalty {part!r}", values), Ball(0.0)
         proved = False

@@ -36,13 +36,13 @@ class CvxpyPenalty(RadialPenalty):
     def expression(self, r: Any) -> Any:
         return expressions.as_written(self.function(r))
 
-    def checked_expression(self) -> Any:
+    def _checked_expression(self) -> Any:
         variable = cp.Variable(name="r", nonneg=True)
         return expressions.build(f"The penalty {self!r}", self.function, variable)
 
     def evaluator(self) -> tuple[Convex, Ball]:
         """g, less its added constant, as a NumPy function; and that constant."""
-        varying, constant = expressions.split_constant(self.checked_expression())
+        varying, constant = expressions.split_constant(self._checked_expression())
         name = f"the penalty {self!r}"
         if expressions.is_entrywise(varying):
             return expressions.as_function(name, varying), constant

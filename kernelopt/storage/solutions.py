@@ -61,11 +61,11 @@ class SavedProblem:
     #: The user's code in the loss, the penalty and the constraints that `load` was not given.
     absent: dict[str, str] = field(repr=False)
     #: What recognises the user's code in the first two, if the file had it.
-    term_probes: tuple[probes.Probe | None, ...] = field(default=(), repr=False)
+    _term_probes: tuple[probes.Probe | None, ...] = field(default=(), repr=False)
     constraints: Callable[..., Any] | None = None
-    constraint_mark: Mark | None = field(default=None, repr=False)
+    _constraint_mark: Mark | None = field(default=None, repr=False)
     #: That of the training data, if there are constraints.
-    row_count: int = field(default=0, repr=False)
+    _row_count: int = field(default=0, repr=False)
 
     X, y, sample_weight, covariates = map(_needs_data, ("X", "y", "sample_weight", "covariates"))
     replace, describe = map(_needs_data, ("replace", "describe"))
@@ -81,8 +81,8 @@ def saved_problem(problem: Problem | SavedProblem, known: dict[int, Any]) -> Sav
         fingerprint=fingerprint(problem, known),
         absent={},
         constraints=problem.constraints,
-        constraint_mark=constraint_mark(problem),
-        row_count=problem.X.shape[0],
+        _constraint_mark=constraint_mark(problem),
+        _row_count=problem.X.shape[0],
     )
 
 
@@ -97,7 +97,7 @@ def row_count(solution: Result) -> int:
     problem: Any = solution.problem
     if problem.constraints is None:
         return len(solution.coef)
-    return problem.row_count if isinstance(problem, SavedProblem) else problem.X.shape[0]
+    return problem._row_count if isinstance(problem, SavedProblem) else problem.X.shape[0]
 
 
 def to_record(solution: Result, encode: Encoder, known: dict[int, Any]) -> dict[str, Any]:
@@ -113,14 +113,17 @@ def to_record(solution: Result, encode: Encoder, known: dict[int, Any]) -> dict[
     record |= write_expansion(model.expansion, solution.coef, encode)
     record |= write_account(solution, encode) | {"fingerprint": problem.fingerprint}
     terms = (
-        problem.term_probes if isinstance(solution.problem, SavedProblem) else probes.take(solution)
+        problem._term_probes
+        if isinstance(solution.problem, SavedProblem)
+        else probes.take(solution)
     )
     if any(terms):
         record["term_probes"] = [None if each is None else encode.each(each) for each in terms]
     if model.kernel_weights is not None:
         record["kernel_weights"] = encode(model.kernel_weights)
     if problem.constraints is not None:
-        record |= encode.each(pick(problem, ("constraints", "constraint_mark", "row_count")))
+        stated = {"constraints": problem.constraints, "constraint_mark": problem._constraint_mark}
+        record |= encode.each(stated | {"row_count": problem._row_count})
     if (values := solution._values) is not None:
         record["multipliers"] = encode.each(values.multipliers)
         record["norm"] = encode(values.functions["f"]._known_norm)
@@ -188,8 +191,8 @@ def _problem(record: dict[str, Any], decode: Decoder) -> SavedProblem:
         if not callable(constraints) or registry.family(type(constraints)):
             raise ValueError("`constraints` must name a function")
         settings["constraints"] = constraints
-        settings["constraint_mark"] = checked_mark(*decode(record["constraint_mark"]))
-        settings["row_count"] = integer("row_count", record["row_count"], at_least=1)
+        settings["_constraint_mark"] = checked_mark(*decode(record["constraint_mark"]))
+        settings["_row_count"] = integer("row_count", record["row_count"], at_least=1)
     return SavedProblem(
         **settings,
         covariate_count=integer("covariate_count", record["covariate_count"], at_least=0),
@@ -197,5 +200,5 @@ def _problem(record: dict[str, Any], decode: Decoder) -> SavedProblem:
             n: record["fingerprint"][n] for n in ("X", "y", "sample_weight", "covariates")
         },
         absent=decode.absent([record["loss"], record["penalty"], record.get("constraints")]),
-        term_probes=term_probes,
+        _term_probes=term_probes,
     )

@@ -80,3 +80,9 @@ def test_what_the_help_lists_can_be_typed(family):
 def test_mistakes_are_explained(text, message):
     with pytest.raises(KerneloptError, match=message):
         parse_part("kernel", text)
+
+
+@pytest.mark.parametrize("name", ["hints", "profile:shape=exp,pairing=dot", "learned:p=2"])
+def test_what_a_command_cannot_fit_is_not_offered(name):
+    with pytest.raises(KerneloptError, match="there is no kernel"):
+        parse_part("kernel", name)

@@ -40,7 +40,7 @@ def pairs(A):
 
 
 def bell_hints(gamma=0.5, **options):
-    return Hints(profiles=[Profile("exp", "sqeuclidean", gamma)], **options)
+    return Hints(profiles=[Profile("exp", "sqeuclidean", gamma=gamma)], **options)
 
 
 class Own(kernels.Kernel):

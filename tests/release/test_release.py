@@ -82,7 +82,7 @@ def test_the_files_hold_every_stored_class(files):
         found.add(manifest["model"].get("estimator"))
     # Only a program that uses one of these writes it.
     later = {"kernel.Radial", "kernel.Differentiated", "kernel.Tabular"}
-    later |= {"loss.Cox", "loss.Multinomial"}
+    later |= {"kernel.Learned", "loss.Cox", "loss.Multinomial"}
     assert found - {None} == {*stored["parts"], *stored["estimators"]} - later
 
 
