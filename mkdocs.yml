@@ -2,38 +2,34 @@ site_name: kernelopt
 site_description: "Kernel methods as convex optimisation: any loss, proven optimal, fast."
 # Plain file links, so that the site can be read from a folder with no server.
 use_directory_urls: false
-exclude_docs: "*.py"
+exclude_docs: "*.py*"
+hooks: [docs/api.py]
 theme:
   name: readthedocs
   navigation_depth: 2
 
 nav:
   - Overview: index.md
-  - Start:
+  - Tutorial:
       - Tutorial: tutorial.md
-      - Worked examples: examples.md
       - Gallery: gallery.md
-      - Coming from scikit-learn or LIBSVM: migrating.md
-  - Guide:
+  - How-to guides:
+      - scikit-learn: estimators.md
+      - Real data: data.md
+      - Your own loss, penalty or kernel: extending.md
       - Functions and constraints: functions.md
-      - Kernels: kernels.md
-      - Learning the kernel: kernel-learning.md
-      - Positive semi-definiteness: psd.md
-      - Solvers and troubleshooting: solvers.md
-      - Large data: large.md
-      - Tuning: tuning.md
+      - Tuning and validation: tuning.md
       - Influence and uncertainty: uncertainty.md
-      - Estimators: estimators.md
-      - Capacity: capacity.md
-      - Plots: plots.md
-      - Command line: command-line.md
-      - Model files: model-files.md
-      - Extending: extending.md
+      - Plots and capacity: diagnostics.md
+      - Large data and clusters: large.md
+      - Deployment: deployment.md
   - Reference:
-      - Mathematics: mathematics.md
-      - What a certificate proves: proof.md
-      - Performance: performance.md
       - API: api.md
+      - Command line: command-line.md
+      - Kernels: kernels.md
+      - Solvers and troubleshooting: solvers.md
+      - Mathematics and proof: proof.md
+      - Performance: performance.md
       - Architecture: architecture.md
 
 validation:

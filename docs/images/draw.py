@@ -18,7 +18,7 @@ from PIL import Image
 
 IMAGES = Path(__file__).resolve().parent
 EXAMPLES = ("wine_cultivars", "red_wine", "maximal_margin", "shattering", "quantiles", "novelty")
-PAGES = ("tutorial", "capacity", "plots", "kernel-learning")
+PAGES = ("tutorial", "diagnostics", "tuning")
 
 
 def store(picture: Path | io.BytesIO, name: str) -> None:
