@@ -49,10 +49,10 @@ def design(form: Form, gram: Gram) -> tuple[Any, Callable[[Array], Array]]:
 
         def to_coef(beta: Array) -> Array:
             if form.is_general or not (form.offsets.has_intercept and len(beta) < len(used)):
-                return spread(used, _coefficients(dense(features), beta))
+                return spread(used, coefficients_for(dense(features), beta))
             # They sum to zero as the optimum's do, and so give the same w about any centre.
             with_ones = np.c_[dense(features), np.ones(len(used))]
-            return spread(used, _coefficients(with_ones, np.append(beta, 0.0)))
+            return spread(used, coefficients_for(with_ones, np.append(beta, 0.0)))
 
         return matrix, to_coef
     return _by_pivots(form, *pivoted_cholesky(gram.square(used)))
@@ -78,7 +78,7 @@ def _by_pivots(form: Form, factor: Array, pivots: Index) -> tuple[Any, Callable[
     )
 
 
-def _coefficients(features: Array, w: Array, stages: int = 3) -> Array:
+def coefficients_for(features: Array, w: Array, stages: int = 3) -> Array:
     """An a with F'a = w, to more digits than one float64 on each row would give.
 
     Where columns differ in scale, the narrow ones need large coefficients, whose last digits then
@@ -149,7 +149,7 @@ def precise_design(
             rest = rest - Doubled(high[:rank, pivot], low[:rank, pivot]) * coef[used[pivot]]
         others = np.flatnonzero(coef[used] == 0)
         if 0 < rank <= min(len(others), _LOW_RANK):  # and other rows, for the rounding of those
-            coef[used[others]] = _coefficients(high[:rank, others].T, rest.high, stages=1)
+            coef[used[others]] = coefficients_for(high[:rank, others].T, rest.high, stages=1)
         return coef
 
     return _to_terms(form, high[: max(rank, 1)].T), to_coef

@@ -6,6 +6,7 @@ cost little, so they are always in double-double.
 """
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from kernelopt.certificate.products import (
     require_agreement,
     sample,
 )
+from kernelopt.form.coupling import far_centre
 from kernelopt.gram import GramSource
 from kernelopt.gram.features import FeatureGram
 from kernelopt.kernels.accuracy import accuracy
@@ -32,7 +34,7 @@ from kernelopt.kernels.precise import precise_block, precise_diagonal
 from kernelopt.kernels.vector import Linear
 from kernelopt.kernels.waves import WaveDerivatives
 from kernelopt.numerics.ball import SAFE, Ball, U
-from kernelopt.numerics.doubled import DOUBLED_U, Doubled, weighted_rows
+from kernelopt.numerics.doubled import DOUBLED_U, Doubled, dot, weighted_rows
 
 #: Entries of a basis that are copied at once.
 _ENTRIES = 1 << 20
@@ -54,6 +56,7 @@ class FeatureProducts(Products):
     Attributes:
         roundings: How far an entry of R can be from the exact one, in units of U times its bound.
         has_formula: Whether R is a kernel against anchors that `kernels.precise` has.
+        is_balanced: If given, it tells whether the exact weights of every `square` add up to zero.
     """
 
     def __init__(
@@ -61,6 +64,7 @@ class FeatureProducts(Products):
     ) -> None:
         self.source, self.gram, self.pause = source, gram, pause
         self.table, self.basis = gram.space.table, gram.space.basis
+        self.is_balanced: Callable[[], bool] | None = None
         self.mapping = mapping = traits(source.fitted).feature_map
         self.roundings, self.has_formula, rows = 0.0, False, source.encoded
         if mapping is None:
@@ -137,13 +141,34 @@ class FeatureProducts(Products):
         exact, step = np.zeros(len(basis)), _ENTRIES // basis.shape[1] + 1
         return weighted_rows(vector, exact, basis.__getitem__, basis.shape[1], step)
 
-    def _weights(self, weights: Ball) -> tuple[Doubled, Array, Ball]:
+    @cached_property
+    def _centre(self) -> Array:
+        """What may be taken from each column of R in a `square`."""
+        features = self.gram.features
+        is_plain = self.mapping is None and not self.roundings and isinstance(features, np.ndarray)
+        centre = far_centre(features) if is_plain and self.is_balanced else np.zeros(0)  # type: ignore[arg-type]
+        return centre if centre.any() and self.is_balanced and self.is_balanced() else np.zeros(0)
+
+    def _gather_centred(self, weights: Ball) -> tuple[Doubled, Array]:
+        """If the exact u adds up to zero, R'u = (R - 1 m')'u for any m.
+
+        The weights' errors then count by each column's range, and not by its distance from zero.
+        """
+        s, error = self._gather(weights)
+        high, low = s.high.copy(), s.low + np.zeros(len(error))
+        for j in np.flatnonzero(self._centre):
+            column = self.gram.features[:, j] - self._centre[j]  # type: ignore[index]
+            own = dot(weights.value, column)
+            high[j], low[j] = own.value, 0.0
+            error[j] = SAFE * (own.error + np.sum(np.abs(column) * weights.error))
+        return Doubled(high, low), error
+
+    def _weights(self, s: Doubled, s_error: Array) -> tuple[Doubled, Array, Ball]:
         """r, its error and |w|^2.
 
         An error e in s moves w by G'e, and so |w|^2 by 2 r'e + |G'e|^2. That is far less than
         2 |w|'|G|'|e| if G is ill-conditioned.
         """
-        s, s_error = self._gather(weights)
         w, own = self._change(s, self.basis)
         r, r_error = self._change(
             w, np.transpose(self.basis) if np.ndim(self.basis) else self.basis
@@ -155,10 +180,10 @@ class FeatureProducts(Products):
         return r, r_error + np.dot(np.abs(self.basis), w_error), square
 
     def square(self, weights: Ball, known: Product) -> Ball:
-        return self._weights(weights)[2]
+        return self._weights(*self._gather_centred(weights))[2]
 
     def multiply(self, weights: Ball, earlier: Product | None = None) -> Product:
-        r, r_error, square = self._weights(weights)
+        r, r_error, square = self._weights(*self._gather(weights))
         table, sizes = self.table, np.abs(r.high)
         if not (sizes.any() or r_error.any()):
             return make_product(

@@ -20,7 +20,7 @@ from kernelopt.certificate.products import FastProducts, Product, Products
 from kernelopt.certificate.report import KKT, Certificate
 from kernelopt.certificate.zero import zero_slack
 from kernelopt.form import Form
-from kernelopt.form.coupling import pooled
+from kernelopt.form.coupling import offsets_for_constant, pooled
 from kernelopt.gram import Gram, GramSource
 from kernelopt.gram.features import FeatureGram
 from kernelopt.gram.psd import Evidence, refute
@@ -118,7 +118,9 @@ class Judge:
         if precise not in self._products:
             source, gram = self.source, self.gram
             if precise:
-                self._products[precise] = precise_products(source, gram, self.pause)
+                found = self._products[precise] = precise_products(source, gram, self.pause)
+                if isinstance(found, FeatureProducts) and (form := self.form).is_coupled:
+                    found.is_balanced = lambda: offsets_for_constant(form) is not None
             elif isinstance(gram, FeatureGram):
                 self._products[precise] = FeatureProducts(source, gram)
             else:

@@ -33,7 +33,7 @@ from kernelopt.numerics.ball import SAFE, TINY, Ball, U
 from kernelopt.numerics.doubled import dot
 from kernelopt.runtime.clock import pause
 
-#: The most that a probe moves a prediction, in the order tried.
+#: The most that a probe moves a prediction, in the order tried; then in the losses' own units.
 _STEPS = (1e-4, 1e-7, 1e-1)
 #: Probes of a sum over rows first move only some: for each offset, so many of the most curved, and
 #: a third as many others. That serves if it leaves rho this small.
@@ -156,7 +156,9 @@ def _first_mixture(form: Form, whole: list[_Moving], columns: Any, residual: Bal
             moved = _mixture(form, few, columns, residual, _STEPS[0])
             if moved and moved.radius <= _AMPLE:
                 return moved
-    return next(filter(None, (_mixture(form, whole, columns, residual, t) for t in _STEPS)), None)
+    units = dict.fromkeys([1.0, *(each.loss.unit for each in whole)])
+    found = (_mixture(form, whole, columns, residual, t * unit) for unit in units for t in _STEPS)
+    return next(filter(None, found), None)
 
 
 def _mixture(

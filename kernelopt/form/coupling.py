@@ -20,6 +20,9 @@ from kernelopt.form.offsets import Offset, Offsets
 from kernelopt.form.standard import Form
 from kernelopt.numerics.ball import Ball
 
+#: Sums of products of whole numbers up to this are exact.
+_SMALL = 1024
+
 
 class CoupledOffsets(Offsets):
     """Their columns are sparse, as each of many classes has an intercept. So is their `basis`.
@@ -55,8 +58,11 @@ class CoupledOffsets(Offsets):
         return c @ self.matrix
 
     def addends(self, c: Array) -> tuple[list[Array], list[float], Any]:
-        total = enclose_product(self.matrix.T.tocsr(), Ball(c))
-        return [total.value], [1.0], total.error
+        """A term that has only an intercept takes no arithmetic, however large that is."""
+        by_term = self.matrix.T.tocsr()
+        total = enclose_product(by_term, Ball(c))
+        is_copy = (np.diff(by_term.indptr) == 1) & (by_term @ np.ones(self.count) == 1)
+        return [total.value], [1.0], np.where(is_copy, 0.0, total.error)
 
     def scaled(self, terms: Array, total: float, weights: Array) -> Offsets:
         """Only solvers get it, and they ask for nothing `hidden`."""
@@ -91,6 +97,40 @@ def seen_columns(form: Form) -> tuple[Any, Array]:
     assert isinstance(offsets, CoupledOffsets)
     whole = len(offsets.seen) == offsets.count
     return offsets.matrix if whole else offsets.matrix[offsets.seen], offsets.prices[offsets.seen]
+
+
+def offsets_for_constant(form: Form) -> Array | None:
+    """Offsets of no price that the losses cannot tell from adding 1 to the form's one function.
+
+    With h = A 1, that says that h - B c is ignored, and g'c = 0. Every feasible u then has
+    h'u = c'B'u = 0, so A'u adds up to zero. Least squares only suggests c: it is checked in whole
+    numbers, so small that nothing rounds.
+    """
+    offsets, each = form.offsets, []
+    assert isinstance(offsets, CoupledOffsets)
+    move = form.map.apply(np.ones(form.size))
+    for block, span in form.spans:
+        terms = sparse.eye_array(len(block), len(move), k=span.start, format="csr")
+        if block.is_joint:
+            first, second = block.joint.differences()
+            terms = terms[first] - sparse.diags_array(1.0 * (second >= 0)) @ terms[second]
+        each.append(terms)
+    differences = sparse.vstack(each)
+    effects, wanted = differences @ offsets.basis.T, differences @ move
+    shares = np.linalg.lstsq((effects.T @ effects).toarray(), effects.T @ wanted)[0]
+    c = np.rint(shares @ offsets.change)
+    used = np.flatnonzero(c)
+    numbers = np.r_[c, offsets.matrix[used].data, () if form.is_selection else form.matrix.data]
+    is_whole = ((np.rint(numbers) == numbers) & (np.abs(numbers) <= _SMALL)).all()
+    is_alike = np.array_equal(differences @ offsets.apply(c), wanted)
+    return c if is_whole and is_alike and not offsets.prices[used].any() else None
+
+
+def far_centre(features: Array) -> Array:
+    """The middle of each column that is within a factor of 2 of it, and so is shifted exactly."""
+    low, high = features.min(axis=0), features.max(axis=0)
+    middle = low / 2 + high / 2
+    return np.where(np.abs(middle) > 1.001 * (high - low), middle, 0.0)
 
 
 def pooled(form: Form, gaps: Array) -> Array:

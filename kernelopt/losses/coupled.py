@@ -160,9 +160,9 @@ class ClosedJoint(JointLoss):
         """Raises if these targets, of the rows that have weight, determine no model."""
 
     def _on(self, p: Array, y: Array, sample_weight: Any) -> tuple[BoundJoint, Array, Index]:
-        p, y, weights, used = weighted_rows(p, y, sample_weight)
+        p, y, weights, used = weighted_rows(p, self._targets(y), sample_weight)
         self._check_width(width := p.shape[1] if p.ndim == 2 else None)
-        return self._closed(self._targets(y), weights, width), p.ravel(order="F"), used
+        return self._closed(y, weights, width), p.ravel(order="F"), used
 
     def value(self, p: Array, y: Array, sample_weight: Any = None) -> Any:
         bound, terms, _ = self._on(p, y, sample_weight)

@@ -30,8 +30,9 @@ class Cox(ClosedJoint):
     """Minus the log partial likelihood of proportional hazards, with Breslow's rule for ties.
 
     p is the log of the relative hazard. y has the columns (time, event), where an event of 0 means
-    that the row was censored; scikit-survival's structured arrays are taken too. A sample weight
-    of 2 counts a row twice. Adding a constant to p changes nothing, so an intercept is held at 0.
+    that the row was censored. In a data frame or a structured array, such as scikit-survival's, a
+    boolean event may come first, and the times may be durations. A sample weight of 2 counts a row
+    twice. Adding a constant to p changes nothing, so an intercept is held at 0.
     """
 
     _formulas = Formulas(
@@ -42,17 +43,16 @@ class Cox(ClosedJoint):
         """It has a term for each pair of an event's time and a row at risk then."""
         times, events = self._targets(y).T
         weights = np.ones(len(y)) if sample_weight is None else np.asarray(sample_weight, float)
-        moments, places = np.unique(times[events > 0], return_inverse=True)
-        tied = np.bincount(places, weights[events > 0])
+        if not (seen := weights * events > 0).any():
+            return 0 * cp.sum(p)
+        moments, places = np.unique(times[seen], return_inverse=True)
+        tied = np.bincount(places, weights[seen])
         at_risk = (np.flatnonzero((times >= moment) & (weights > 0)) for moment in moments)
         logs = [cp.log_sum_exp(p[rows] + np.log(weights[rows])) for rows in at_risk]
         return tied @ cp.hstack(logs) - (weights * events) @ p
 
     def _targets(self, y: Any) -> Array:
-        kinds = [y.dtype[n].kind for n in getattr(getattr(y, "dtype", None), "names", None) or ()]
-        if len(kinds) == 2 and kinds.count("b") == 1:
-            y = np.column_stack([y[n] for n in y.dtype.names][:: 1 if kinds[1] == "b" else -1])
-        y = as_floats(y, "y")
+        y = as_floats(_in_order(y), "y")
         if y.ndim != 2 or y.shape[1] != 2:
             raise InputError(
                 f"{self!r} takes y as two columns, time and event, but y has shape {y.shape}. "
@@ -78,6 +78,19 @@ class Cox(ClosedJoint):
 
     def _closed(self, y: Array, weights: Array, width: int | None) -> BoundJoint:
         return _BoundCox(y, weights)
+
+
+def _in_order(y: Any) -> Any:
+    """Two named columns as (time, event). One that is boolean is the event, wherever it stands."""
+    names = getattr(getattr(y, "dtype", None), "names", None) or getattr(y, "columns", ())
+    if len(set(names)) != 2 or len(names) != 2:
+        return y
+    first, second = (np.asarray(y[name]) for name in names)
+    is_swapped = first.dtype.kind == "b" != second.dtype.kind
+    times, events = (second, first) if is_swapped else (first, second)
+    if times.dtype.kind in "mM":  # only their order counts
+        times = np.where(np.isnat(times), np.nan, np.unique(times, return_inverse=True)[1])
+    return np.column_stack([times, events])
 
 
 class _BoundCox(BoundJoint):

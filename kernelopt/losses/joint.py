@@ -93,15 +93,24 @@ def takes_weights(method: Any) -> bool:
 def call(method: Any, weights: Array, *arguments: Any) -> Any:
     """One of a joint loss's methods. Without its own use for the weights, they must be equal."""
     if takes_weights(method):
-        return method(*arguments, sample_weight=weights)
+        return method(*arguments, sample_weight=weights.copy())
     found = method(*arguments)
-    return found if found is None or weights[0] == 1 else weights[0] * found
+    if found is None or weights[0] == 1:
+        return found
+    return weights[0] * (np.array(found) if isinstance(found, list | tuple) else found)
 
 
 def weighted_rows(p: Any, y: Any, sample_weight: Any) -> tuple[Array, Array, Array, Any]:
     """The arguments of a built-in loss on the rows that have weight, and those rows."""
     p, y = np.asarray(p, float), np.asarray(y)
     weights = np.ones(len(y)) if sample_weight is None else np.asarray(sample_weight, float)
+    if not len(p) == len(y) == len(weights):
+        raise InputError(
+            f"p has {len(p)} rows, y has {len(y)} and sample_weight {len(weights)}. "
+            "Their lengths must match."
+        )
+    if (weights < 0).any():
+        raise InputError(f"sample_weight must be at least 0, but has {weights.min():g}.")
     used = np.flatnonzero(weights)
     return p[used], y[used], weights[used], used
 

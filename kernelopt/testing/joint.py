@@ -43,8 +43,15 @@ def check_joint(
             weighted = "" if (s == 1).all() else f", sample_weight = {s.tolist()}"
             raise CheckFailed(
                 f"{error} Here y = {y.tolist()}{weighted}, p = {shown[0].tolist()} and "
-                f"q = {shown[1].tolist()}."
+                f"q = {shown[1].tolist()}. If it is not meant for such y, pass targets=."
             ) from None
+        except IndexError as error:
+            if width is not None:
+                raise
+            raise InputError(
+                f"{loss!r} was given a vector p and one target for each row, and failed: {error}. "
+                "For a list of expressions, pass columns=; for several targets, pass targets=."
+            ) from error
 
     rows = st.lists(st.tuples(targets, weights, scores, scores), min_size=2, max_size=_MOST_ROWS)
     search(check, examples, seed, rows)

@@ -209,10 +209,9 @@ def test_check_loss_passes_sound_losses_and_finds_small_examples():
 
 
 def test_a_covariate_that_orders_the_events_has_no_optimum_and_says_so():
-    with pytest.warns(NotCertifiedWarning):
-        solution = solve(
-            cox(y=np.c_[np.arange(40), Y[:, 1]], covariates=np.arange(40) < 20), backend="newton"
-        )
+    covariates = np.c_[X[:, 0], np.arange(40) < 20]
+    with pytest.warns(NotCertifiedWarning, match="covariate 1 has no finite optimum"):
+        solution = solve(cox(y=np.c_[np.arange(40), Y[:, 1]], covariates=covariates))
     assert solution.certificate.lower_bound < solution.certificate.upper_bound < np.inf
 
 

@@ -22,6 +22,8 @@ _TIGHT = 1e-9
 class Case:
     """The loss of f_m(x) + shift, with perhaps a covariate in the first, and a squared risk too.
 
+    The covariate may have a price, a row may have no weight, and a column may be of Unix times.
+
     Attributes:
         groups: The loss is a sum of weight (log sum_j s_j exp p_j - p_own), over these entries.
     """
@@ -57,14 +59,19 @@ class Case:
         )
         self.targets = random.normal(size=n) + 50 if random.random() < 0.3 else None
         self.tol = float(10 ** random.uniform(-12, -4))
+        more = np.random.default_rng([seed, 18])
+        self.price = float(0.01 * more.normal()) * (self.z is not None and more.random() < 0.4)
+        if more.random() < 0.3:
+            self.s[-1] = 0
+        if self.formula is fdot and more.random() < 0.4:
+            self.X[:, 1] = 1.7e9 + 10 ** more.uniform(1, 7) * more.normal(size=n)
         if self.kind == "Cox":
             times, events = random.integers(4, size=n), random.random(n) < 0.7
-            events[np.argmin(times)] = True
+            events[np.argmin(times[:-1])] = True
             self.y = np.c_[times, events]
-            at_risk = [np.flatnonzero(times >= t) for t in times]
-            self.groups = [
-                (self.s[i], i, at_risk[i], self.s[at_risk[i]]) for i in np.flatnonzero(events)
-            ]
+            at_risk = [np.flatnonzero((times >= t) & (self.s > 0)) for t in times]
+            seen = np.flatnonzero(events * self.s)
+            self.groups = [(self.s[i], i, at_risk[i], self.s[at_risk[i]]) for i in seen]
         else:
             self.y, lines = np.arange(n) % self.count, np.arange(self.count)
             self.groups = [
@@ -78,9 +85,11 @@ class Case:
         ]
         scores = [f(self.X) + shift for f, shift in zip(functions, self.shift, strict=True)]
         if self.z is not None:
-            scores[0] += self.z * Variable(name="c")
+            scores[0] += self.z * (c := Variable(name="c"))
         loss = OwnSoftmax() if self.kind == "own" else getattr(losses, self.kind)()
         objective = loss(scores[0] if self.count == 1 else scores, self.y).mean(self.s)
+        if self.price:
+            objective += self.price * c
         if self.targets is not None:  # with the same weights, so that none is rounded
             objective += losses.Squared()(functions[0](self.X), self.targets).mean(self.s)
         return Minimize(sum((self.lam * f.norm() ** 2 for f in functions), objective))
@@ -130,7 +139,7 @@ class Oracle:
         n, case = self.case.size, self.case
         parts = (x[m * n : m * n + n] for m in range(case.count))
         squares = fsum(fdot(a, [fdot(row, a) for row in self.K]) for a in parts)
-        return self._risk(x)[0] + mpf(case.lam) * squares
+        return self._risk(x)[0] + mpf(case.lam) * squares + mpf(case.price) * x[-1]
 
     def least(self, x, steps=8):
         """The objective after Newton's steps from x."""
@@ -143,7 +152,9 @@ class Oracle:
         for _ in range(steps):
             _, slopes, bends = self._risk(x)
             hessian = rows.T * (bends * rows) + penalty + mp.eye(len(x)) * mpf(10) ** -80
-            step, before = mp.lu_solve(hessian, rows.T * slopes + penalty * mp.matrix(x)), best
+            gradient = rows.T * slopes + penalty * mp.matrix(x)
+            gradient[len(x) - 1] += mpf(self.case.price)
+            step, before = mp.lu_solve(hessian, gradient), best
             for share in (1, 0.3, 0.03, 1e-3):
                 if (found := self.value(trial := list(mp.matrix(x) - share * step))) < best:
                     x, best = trial, found

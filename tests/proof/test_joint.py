@@ -2,11 +2,14 @@
 
 import numpy as np
 import pytest
+from joint.parts import classes
 from proof.formulas import exact, fsum, mp
 from proof.joint_trial import Case, Oracle
 from proof.search import search
 
+from kernelopt import Function, Minimize, Variable, kernels, losses
 from kernelopt.certificate import tangents
+from kernelopt.form.coupling import offsets_for_constant
 from kernelopt.losses.coupled import BoundJoint
 from kernelopt.numerics.ball import Ball
 from kernelopt.numerics.running import enclose_running_log_sum
@@ -53,12 +56,14 @@ def test_the_search_sees_a_planted_fault(monkeypatch, plant, kind, seeds):
 def test_the_enclosure_holds_the_gradient(seed, scale):
     case = Case(seed)
     case.z = case.targets = None
+    case.price = 0.0
     case.shift = scale * np.random.default_rng(seed).normal(size=case.shift.shape)
-    found = case.problem()._form.blocks[0].joint.enclose_dual(case.shift.ravel())
+    used = np.flatnonzero(np.tile(case.s, case.count))
+    found = case.problem()._form.blocks[0].joint.enclose_dual(case.shift.ravel()[used])
     oracle = Oracle(case)
     slopes = oracle._risk([0] * len(oracle.rows[0]))[1]
     weights = exact(np.tile(case.s, case.count))
-    for t, (value, error) in enumerate(zip(exact(found.value), exact(found.error), strict=True)):
+    for t, value, error in zip(used.tolist(), exact(found.value), exact(found.error), strict=True):
         assert abs(value + slopes[t] * oracle.total / weights[t]) <= error + 1e-100
     assert (found.error <= 1e-12 * max(scale, 10) * (1 + np.abs(found.value))).all()
 
@@ -68,3 +73,19 @@ def test_a_long_running_sum_is_enclosed_tightly():
     found, powers = enclose_running_log_sum(Ball(x)), list(map(mp.exp, exact(x)))
     for i in range(0, 1000, 37):
         assert abs(mp.log(fsum(powers[: i + 1])) - found.value[i]) <= found.error[i] < 1e-11
+
+
+@pytest.mark.parametrize(
+    ("intercept", "price", "gain", "expected"),
+    [(True, 0, 1, True), (False, 0, 1, False), (False, 0.1, 1, False), (True, 0, 0.1, False)],
+)
+def test_coefficients_are_taken_to_add_up_to_zero_only_if_they_must(
+    intercept, price, gain, expected
+):
+    X, labels = classes(12)
+    functions = [Function(kernels.Linear(), fit_intercept=intercept) for _ in range(3)]
+    scores, objective = [gain * f(X) for f in functions], sum(f.norm() ** 2 for f in functions)
+    if price:
+        scores[0], objective = scores[0] + (c := Variable()), objective + price * c
+    form = Minimize(objective + losses.Multinomial()(scores, labels).mean())._form
+    assert all((offsets_for_constant(own) is not None) == expected for own in form.by_function())

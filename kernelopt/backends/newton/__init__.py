@@ -7,6 +7,12 @@ import numpy as np
 
 from kernelopt.backends import work
 from kernelopt.backends.general.rounds import solve_in_rounds
+from kernelopt.backends.newton.coupled.features import (
+    fits_features,
+    hides_columns,
+    solve_on_features,
+)
+from kernelopt.backends.newton.coupled.separation import check_separation
 from kernelopt.backends.newton.coupled.solver import CoupledNewton
 from kernelopt.backends.newton.features import FeatureNewton
 from kernelopt.backends.newton.interior import fits_interior, solve_by_interior, solve_truncated
@@ -51,12 +57,27 @@ def _solve_general(run: Run) -> str:
     return reason
 
 
+@np.errstate(all="ignore")
+def _solve_coupled(run: Run) -> str:
+    """Steps in the features' own weights cost more, so they come first only if they are needed."""
+    has_features = fits_features(run)
+    if has_features and hides_columns(run):
+        reason, has_features = solve_on_features(run), False
+        if run.certified or run.at_rounding_floor:
+            return reason
+    reason = (solve_in_rounds if run.form.is_general else solve_by_ridge)(run, CoupledNewton)
+    if has_features and not run.certified:
+        solve_on_features(run)
+    if not run.certified:
+        check_separation(run)
+    return reason
+
+
 def _solve(run: Run) -> str:
     """A custom loss that only seemed smooth is solved again, with its kinks smoothed."""
     form, loss, has_successor = run.form, run.form.loss, run.has_successor
     if form.is_coupled:
-        with np.errstate(all="ignore"):
-            return (solve_in_rounds if form.is_general else solve_by_ridge)(run, CoupledNewton)
+        return _solve_coupled(run)
     if form.is_general:
         return _solve_general(run)
     if not (type(loss) is ValueLoss and loss.smooth):
