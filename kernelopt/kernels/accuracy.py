@@ -83,6 +83,7 @@ def accuracy(kernel: Kernel, X: Rows, moved: int = 0, *, encoded: Rows = None) -
             own = _radial(X, moved, 1 / kernel.length_scale, smooth=True)
             return Accuracy(own if reach < _LARGEST else math.inf)
         case Matern():
+            # Below nu = 0.5 its slope has no bound, so inputs that were moved stand as they are.
             rate, closed = math.sqrt(2 * kernel.nu) / kernel.length_scale, kernel._has_closed_form
             own = _radial(X, moved, rate, smooth=kernel.nu >= 1.5)
             return Accuracy(own if closed else own + _BESSEL, derived=closed)

@@ -46,7 +46,8 @@ def kernel_weights(solution: Any, *, ax: "Axes | None" = None) -> "Axes":
     bars = ax.barh(places, sizes, color=BLUE)
     ax.bar_label(bars, [f"{size:.2g}" for size in sizes], padding=2, fontsize="small", color=GREY)
     ax.set_yticks(places, [part.name for part in parts], fontsize="small")
-    ax.set(xlabel=measure, ylim=(len(parts) - 0.4, -0.6), xlim=(0, 1.15 * max(sizes) or 1))
+    ax.set(xlabel=measure, ylabel="kernel" if measure == "weight" else "function")
+    ax.set(ylim=(len(parts) - 0.4, -0.6), xlim=(0, 1.15 * max(sizes) or 1))
     if is_new:
         ax.figure.set_figheight(1 + 0.2 * max(len(parts), 6))  # type: ignore[union-attr]
     return ax

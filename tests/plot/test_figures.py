@@ -45,9 +45,12 @@ def search(grid):
     return tuning.tune(MOONS, grid, cv=2)
 
 
+BY_COLUMN = kernels.Learned([kernels.Columns(kernels.Gaussian(1.0), [j]) for j in range(2)])
 FIGURES = {
     "decision_boundary": lambda: [solve(MOONS)],
     "regression": lambda: [solve(CURVE)],
+    "kernel_weights": lambda: [solve(MOONS.replace(kernel=BY_COLUMN))],
+    "components": lambda: [solve(MOONS.replace(kernel=BY_COLUMN))],
     "surrogate_losses": lambda: [],
     "convergence": lambda: [solve(MOONS)],
     "path": lambda: [tuning.path(MOONS, [0.1, 0.01])],

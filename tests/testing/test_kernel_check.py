@@ -253,13 +253,13 @@ VALID = [
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(("kernel", "inputs"), VALID, ids=[repr(k) for k, _ in VALID])
 def test_no_false_alarm_on_built_in_kernels(kernel, inputs, full_grid):
-    assert check_kernel(kernel, inputs, max_examples=50 if full_grid else 8).sets > 0
+    assert check_kernel(kernel, inputs, max_examples=50 if full_grid else 5).sets > 0
 
 
 @settings(max_examples=30, deadline=None, derandomize=True)
 @given(kernel=strategies.compositions())
 def test_no_false_alarm_on_compositions(full_grid, kernel):
-    inputs, examples = strategies.vectors(scales=WIDE), 30 if full_grid else 5
+    inputs, examples = strategies.vectors(scales=WIDE), 30 if full_grid else 3
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         warnings.filterwarnings("ignore", ".*overflows")

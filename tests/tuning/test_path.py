@@ -23,13 +23,13 @@ def test_each_solution_is_certified_at_its_own_lam_in_the_given_order(changes):
 
 
 def test_each_fit_starts_from_the_next_larger_lam(monkeypatch):
-    starts, real = [], solving._path_start
+    starts, real = [], solving.path_start
 
     def spy(problem, previous):
         starts.append(previous.problem.lam)
         return real(problem, previous)
 
-    monkeypatch.setattr(solving, "_path_start", spy)
+    monkeypatch.setattr(solving, "path_start", spy)
     path(PROBLEM, [1e-2, 1e-3, 1e-1])
     assert starts == [1e-1, 1e-2]
 
