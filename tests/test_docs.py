@@ -14,6 +14,23 @@ from kernelopt.cli import main
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RUN = [page for page in PAGES if page.name != "gallery.md"]  # language/test_gallery.py runs that
+#: What a page says of its results, in its own names.
+CLAIMS = {
+    "tutorial.md": [
+        "X_test.max() > 1000 and np.mean(load('tumours.kopt').predict(X_test) == y_test) > 0.93",
+        "capped.predict(hours).max() <= 4 + 1e-12 < stock.predict(hours).max()",
+    ],
+    "data.md": [
+        "flagged.mean() > 1.4 * np.mean(y == 'yes')",
+        "abs(chances.mean() - np.mean(y == 'yes')) < 0.02",
+        "np.mean(pd.read_csv('scored.csv')['prediction'] == y) > 0.95",
+        "abs(solution.offsets[0] + 5) < 0.6",
+    ],
+    "tuning.md": [
+        "min(scores) > 0.9",
+        "list(solution.kernel_weights.nonzero()[0]) == [3, 11, 20, 37]",
+    ],
+}
 BLOCK = re.compile(r"^( *)```(python|sh)\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 
 
@@ -47,9 +64,11 @@ def test_page_runs(page, tmp_path, monkeypatch):
     shutil.copy(ROOT / "examples" / "winequality-red.csv", "examples")
     plt.switch_backend("agg")
     try:
-        run_page(page)
+        names = run_page(page)
     finally:
         plt.close("all")
+    for claim in CLAIMS.get(page.name, ()):
+        assert eval(claim, names), claim
 
 
 def test_links_and_pictures_lead_somewhere():
