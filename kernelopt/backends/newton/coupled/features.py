@@ -128,7 +128,8 @@ def solve_on_features(run: Run) -> str:
             break
         step = -np.linalg.solve(scaled, slopes / sizes) / sizes
         descent = -float(slopes @ step)
-        is_close = np.abs(step @ columns).max() < 1e-4 * form.loss.unit
+        moves = np.hstack([loss.centred(step @ own) for loss, _, own in blocks])
+        is_close = np.abs(moves).max() < 1e-4 * form.loss.unit
         if not 0 < descent < (last / 4 if is_close else math.inf):
             break
         if not is_close:
