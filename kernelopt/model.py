@@ -198,6 +198,7 @@ class Model:
         self_similarity: For an enclosing ball, whose decision value subtracts k(x, x) / 2: that
             k(x, x) if it must be taken as constant, or NaN to compute it. Otherwise None.
         kernel_weights: Those of a `Learned` kernel, which the expansion's kernel has already.
+        covariate_columns: The covariates' names, if they were a data frame.
     """
 
     expansion: Expansion
@@ -208,6 +209,7 @@ class Model:
     link: Callable[[Array], Array] | None = None
     self_similarity: float | None = None
     kernel_weights: Array | None = None
+    covariate_columns: tuple[str, ...] | None = None
 
     def decision_function(self, X: Any, covariates: Any, resources: Resources) -> Array:
         rows = self.expansion.prepare(X)
@@ -237,8 +239,14 @@ class Model:
         return matrix @ self.covariate_weights if matrix.shape[1] else 0.0
 
     def checked_covariates(self, covariates: Any, size: int) -> Array:
-        """Those of `size` new rows, with a column for each that the model has."""
-        wanted = len(self.covariate_weights)
+        """Those of `size` new rows, with a column for each that the model has, in its order."""
+        wanted, names, own = (
+            len(self.covariate_weights),
+            column_names(covariates),
+            self.covariate_columns,
+        )
+        if names and own and names != own and sorted(names) == sorted(own):
+            covariates = covariates[list(own)]
         matrix = np.zeros((size, 0)) if covariates is None else as_covariates(covariates, size)
         if matrix.shape[1] != wanted:
             raise InputError(
@@ -260,6 +268,8 @@ def fitted_model(problem: Problem, verdict: Verdict) -> Model:
         expansion, problem.loss, problem.classes, intercept, frozen(offsets), covariates,
         threshold, _self_similarity(problem),
     )  # fmt: skip
+    if problem._covariate_columns:
+        model = replace(model, covariate_columns=problem._covariate_columns)
     if not isinstance(problem.kernel, Learned):
         return model
     weights = verdict.primal.product.kernel_weights  # none, if the kernel was not ready in time

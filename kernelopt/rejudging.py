@@ -178,6 +178,8 @@ def _model_flaw(saved: Model, problem: Problem, verdict: Verdict) -> str:
     fresh = fitted_model(problem, verdict)
     if not np.array_equal(saved.labels, fresh.labels):  # type: ignore[arg-type]
         return "labels do"
+    if len({saved.covariate_columns, fresh.covariate_columns} - {None}) > 1:
+        return "covariates' names do"
     if saved.labels is None and saved.link and fresh.link and saved.link != fresh.link:
         # Without the loss's code the model makes no predictions, and so no false ones.
         with contextlib.suppress(InputError), np.errstate(all="ignore"):

@@ -28,7 +28,11 @@ def own_errors() -> Iterator[None]:
     except KerneloptError:
         raise
     except ValueError as error:
-        raise InputError(str(error)) from None
+        is_text = str(error).startswith("could not convert string")
+        remedy = (
+            ". Encode the columns of text first, as a ColumnTransformer with OneHotEncoder does."
+        )
+        raise InputError(str(error) + remedy * is_text) from None
 
 
 def checked_inputs(estimator: Any, kernel: Kernel | None, X: Any, *, reset: bool) -> Any:

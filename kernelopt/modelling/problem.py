@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelopt.base.arrays import Array, Rows, as_floats, frozen
+from kernelopt.base.arrays import Array, Rows, as_floats, column_names, frozen
 from kernelopt.base.errors import InputError
 from kernelopt.base.parts import function_name, is_plain, require_part, set_fields, summands
 from kernelopt.base.validation import choice, number
@@ -81,6 +81,8 @@ class Problem:
     constraints: Constraints | None = None
     #: The function on the training rows, and what `constraints` returned, unless that is nothing.
     _stated: tuple[Evaluation, dict[str, Condition]] | None = None
+    #: The covariates' names, if they were a data frame.
+    _covariate_columns: tuple[str, ...] | None = None
     _inputs: Inputs
     _given: dict[str, float | None]
 
@@ -117,6 +119,7 @@ class Problem:
         if sample_weight is not None:
             sample_weight = frozen(checked_weights(sample_weight, size), sample_weight)
         if covariates is not None:
+            set_fields(self, _covariate_columns=column_names(covariates))
             covariates = frozen(as_covariates(covariates, size), covariates)
             for index, column in enumerate(covariates.T):
                 require_squarable(column, f"covariate {index}")
@@ -193,7 +196,10 @@ class Problem:
         arguments = {name: getattr(self, name) for name in _ARGUMENTS}
         arguments["X"] = Inputs(self._source, None, self._inputs.columns)
         arguments |= {"lam": None, "C": None} if changes.keys() & {"lam", "C"} else self._given
-        return Problem(**arguments | changes)
+        problem = Problem(**arguments | changes)
+        if "covariates" not in changes and self._covariate_columns:
+            set_fields(problem, _covariate_columns=self._covariate_columns)
+        return problem
 
     def describe(self) -> str:
         """The primal and the dual as text. A notebook shows the problem itself as LaTeX."""

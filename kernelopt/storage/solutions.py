@@ -119,6 +119,8 @@ def to_record(solution: Result, encode: Encoder, known: dict[int, Any]) -> dict[
     )
     if any(terms):
         record["term_probes"] = [None if each is None else encode.each(each) for each in terms]
+    if model.covariate_columns:
+        record["covariate_columns"] = encode(model.covariate_columns)
     if model.kernel_weights is not None:
         record["kernel_weights"] = encode(model.kernel_weights)
     if problem.constraints is not None:
@@ -149,6 +151,10 @@ def _of_a_problem(record: dict[str, Any], decode: Decoder, kind: type[Result]) -
         expansion, problem.loss, problem.classes, intercept, offsets, problem.covariate_count,
         number("threshold", record["threshold"]), None if own is None else float(own),
     )  # fmt: skip
+    if "covariate_columns" in record:
+        model = replace(
+            model, covariate_columns=tuple(map(str, decode(record["covariate_columns"])))
+        )
     if isinstance(problem.kernel, Learned):
         model = replace(model, kernel_weights=_kernel_weights(record, decode, problem.kernel))
     variables, values = dict(zip(problem.offset_names, offsets.tolist(), strict=True)), None

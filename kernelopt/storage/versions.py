@@ -103,11 +103,12 @@ _STATES = {
     "estimators.KernelRegressor": f"{_STATE} _flat",
     "estimators.NoveltyDetector": _STATE,
 }
-#: The keys of a solution's record. The release skips the last three, and is right without them.
+#: The keys of a solution's record. The release skips the last four, and is right without them.
 _RECORD = (
     "kernel loss penalty lam C fit_intercept classes offset_names covariate_count intercept "
     "offsets dual message backend time fitted_kernel support coef support_rows columns threshold "
-    "self_similarity status history fingerprint certificate kkt probe term_dual bounds term_probes"
+    "self_similarity status history fingerprint certificate kkt probe term_dual bounds term_probes "
+    "covariate_columns"
 )
 
 

@@ -6,7 +6,7 @@ import pytest
 from cases import GAUSSIAN, LOSSES, PENALTIES, WHOLE_MODELS, data, make
 from scipy import sparse
 
-from kernelopt import KerneloptError, Problem, certify, kernels, losses, penalties, solve
+from kernelopt import KerneloptError, Problem, certify, kernels, load, losses, penalties, solve
 
 X, TARGETS = data(6)
 VALID = {"X": X, "y": [0, 1, 0, 1, 0, 1], "kernel": GAUSSIAN, "loss": losses.Hinge(), "C": 1}
@@ -187,3 +187,21 @@ def test_a_writable_memory_map_is_copied(tmp_path):
     problem = Problem(mapped, [0, 1], kernel=kernels.Linear(), loss=losses.Hinge(), C=1)
     mapped[0, 0] = np.nan
     np.testing.assert_array_equal(problem.X, np.eye(2))
+
+
+def test_covariates_in_a_frame_are_matched_by_name(tmp_path):
+    random = np.random.default_rng(0)
+    rows, extra = (
+        random.normal(size=(30, 1)),
+        pd.DataFrame(random.normal(size=(30, 2)), columns=["age", "dose"]),
+    )
+    target = 3 * extra["age"] - extra["dose"]
+    problem = Problem(
+        rows, target, kernel=kernels.Linear(), loss=losses.Squared(), C=1, covariates=extra
+    )
+    solution = solve(problem.replace(C=2))
+    solution.save(tmp_path / "model")
+    for model in solution, load(tmp_path / "model"):
+        found = model.predict(rows, covariates=extra[["dose", "age"]])
+        np.testing.assert_allclose(found, target, atol=1e-6)
+        assert model.verify(rows, target, covariates=extra).certified
