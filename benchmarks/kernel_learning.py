@@ -126,7 +126,7 @@ def beside_himalaya(folder):
 
     from kernelopt import tuning
 
-    X, y = Workload("california_housing", loss=losses.Squared(), rows=4000).data(folder)
+    X, y = Workload("california_housing", loss=losses.Squared(), rows=1000).data(folder)
     (X, new), (y, truth) = np.split(X, 2), np.split(y, 2)
     train, test = (np.array([k(rows, X) for k in by_column(X)]) for rows in (X, new))
     problem = learned(by_column, losses.Squared(), X, y).replace(fit_intercept=False)
@@ -139,7 +139,7 @@ def beside_himalaya(folder):
         "precomputed", solver_params={"progress_bar": False}, random_state=0
     )
     grid = {"C": np.geomspace(0.01, 100, 5)}
-    table = Table("2,000 rows of california_housing, 8 kernels", "Search", "Time", "Held-out error")
+    table = Table("500 rows of california_housing, 8 kernels", "Search", "Time", "Held-out error")
     for name, work in [
         ("himalaya's random search", lambda: peer.fit(train, y).predict(test)),
         ("`Learned`, and `tune` for C", lambda: tuning.tune(problem, grid).solution.predict(new)),

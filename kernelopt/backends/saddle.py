@@ -1,6 +1,8 @@
 """The linear system of a Newton step: a kernel block bordered by the offsets' constraints."""
 
+import ctypes
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
@@ -12,10 +14,27 @@ from kernelopt.kernels.cubic import factor_in_place
 Inverse = Callable[[Array], Array]
 #: A factor of more rows than this takes too long to be one call, which cannot be stopped.
 _AT_ONCE = 4000
+#: One of this many takes long enough to be worth running alongside other threads.
+_ALONGSIDE = 500
+
+
+@cache
+def _dpotrf() -> Callable[..., None]:
+    """SciPy's own wrapper holds the GIL, so that fits on other threads would wait for it."""
+    from numba.extending import get_cython_function_address
+
+    address = get_cython_function_address("scipy.linalg.cython_lapack", "dpotrf")
+    return ctypes.CFUNCTYPE(None, ctypes.c_char_p, *[ctypes.c_void_p] * 4)(address)
 
 
 def _factor(matrix: Array) -> tuple[Array, int]:
     """LAPACK's `dpotrf`, which leaves the matrix's strict lower triangle alone."""
+    is_plain = matrix.flags.c_contiguous and matrix.dtype == np.float64
+    if _ALONGSIDE <= len(matrix) <= _AT_ONCE and is_plain:
+        size, failed = ctypes.c_int(len(matrix)), ctypes.c_int(0)
+        counted, out = ctypes.byref(size), ctypes.byref(failed)
+        _dpotrf()(b"L", counted, matrix.ctypes.data, counted, out)
+        return matrix.T, failed.value
     if len(matrix) <= _AT_ONCE:
         return linalg.lapack.dpotrf(matrix.T, lower=True, overwrite_a=True, clean=False)
     return matrix.T, factor_in_place(matrix)
