@@ -85,7 +85,9 @@ def test_a_mixed_table_agrees_with_a_pipeline(run, count, impute):
     assert predicted.out.split() == model.predict(new).tolist()
     assert "'town' has 'Bern' in 1 row" in predicted.err
     assert run("verify m train.csv").status == 0
-    certificates = model.verify(pd.read_csv("train.csv").iloc[:, :-1], y[TRAIN])
+    certificates = model.verify(
+        pd.read_csv("train.csv", float_precision="round_trip").iloc[:, :-1], y[TRAIN]
+    )
     assert all(each.certified for each in np.atleast_1d(certificates))
     Path("train.csv").write_text(
         Path("train.csv").read_text("utf-8").replace("Oslo", "Rome", 1), "utf-8"

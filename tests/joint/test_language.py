@@ -159,7 +159,8 @@ def test_the_cvxpy_programs_have_the_same_optimum(loss, form):
         y, f = Y[:9] if isinstance(loss, losses.Cox) else X[:9, 0], functions[0]
         problem = Minimize(loss(f(T[:9]) + T[:9, 0], y).mean(1 + WEIGHTS[:9]) + ridge([f], 0.05))
     program = to_cvxpy(problem, form)
-    assert agrees(solve(problem), program.problem.solve("CLARABEL"))
+    program.problem.solve("CLARABEL")  # cvxpy 1.7 returns a support function's value less exactly
+    assert agrees(solve(problem), program.problem.solution.opt_val)
     assert program.solution(tol=1e-5).status == "optimal"
 
 

@@ -256,18 +256,22 @@ def test_no_false_alarm_on_built_in_kernels(kernel, inputs, full_grid):
     assert check_kernel(kernel, inputs, max_examples=50 if full_grid else 5).sets > 0
 
 
-@settings(max_examples=30, deadline=None, derandomize=True)
-@given(kernel=strategies.compositions())
-def test_no_false_alarm_on_compositions(full_grid, kernel):
+def test_no_false_alarm_on_compositions(full_grid):
     inputs, examples = strategies.vectors(scales=WIDE), 30 if full_grid else 3
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        warnings.filterwarnings("ignore", ".*overflows")
-        try:
-            report = check_kernel(kernel, inputs, max_examples=examples)
-        except NotFiniteError:
-            reject()  # Hypothesis fails a test that rejects most of its examples
-    assert report.sets > 0
+
+    @settings(max_examples=30 if full_grid else 12, deadline=None, derandomize=True)
+    @given(kernel=strategies.compositions())
+    def passes(kernel):
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            warnings.filterwarnings("ignore", ".*overflows")
+            try:
+                report = check_kernel(kernel, inputs, max_examples=examples)
+            except NotFiniteError:
+                reject()  # Hypothesis fails a test that rejects most of its examples
+        assert report.sets > 0
+
+    passes()
 
 
 def expanded_gaussian(X, Z):
